@@ -1,0 +1,5 @@
+import sys
+
+from kpatch.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""A small FlyDSL kernel for the `demo` recipe to patch."""

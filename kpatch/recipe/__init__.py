@@ -1,0 +1,1 @@
+"""Recipes as frozen dataclasses, read from TOML. Knows no target."""

@@ -1,0 +1,105 @@
+"""The rules of the format that span several keys."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from kpatch.errors import RecipeError
+from kpatch.recipe.model import Edit, Evidence, MoeRule, Patch, Recipe, Table
+
+MAX_EDITS = 2000
+
+T = TypeVar("T")
+
+
+def numbered(items: Iterable[T], where: str, noun: str) -> Iterator[tuple[T, str]]:
+    """Each item with its place, as messages give it."""
+    return ((item, f"{where}, {noun} {number}") for number, item in enumerate(items, 1))
+
+
+def check_rules(recipe: Recipe, where: str) -> None:
+    parts = (recipe.include, recipe.patches, recipe.tables, recipe.moe_rules, recipe.settings)
+    _require(any(parts), where, "it changes nothing; add a [[patch]], [[table]], [[moe]], [[env]] or `include`")
+    edits = sum(len(part.edits) for patch in recipe.patches for part in (patch, *patch.alternatives))
+    _require(edits <= MAX_EDITS, where, f"it has {edits} edits, and the limit is {MAX_EDITS}")
+    for patch, place in numbered(recipe.patches, where, "patch"):
+        _check_patch(patch, place)
+    for table, place in numbered(recipe.tables, where, "table"):
+        _check_table(table, place)
+    for rule, place in numbered(recipe.moe_rules, where, "moe"):
+        _check_moe_rule(rule, place)
+    for setting, place in numbered(recipe.settings, where, "env"):
+        _require(re.fullmatch(r"[A-Za-z_]\w*", setting.name), place, f"{setting.name!r} is not a variable's name")
+        _require("\0" not in str(setting.value), place, "a value cannot hold a NUL character")
+        _check_names(place, setting.target)
+        _check_evidence(setting.upstream, place)
+        _require(all(test.module for test in setting.upstream), place, "each `upstream` test needs a `module`")
+    if recipe.check:
+        _require(recipe.check.cases, f"{where}, check", "`cases` is empty")
+        _require(0 <= recipe.check.tolerance < 1, f"{where}, check", "`tolerance` must be at least 0 and below 1")
+
+
+def _require(condition: object, where: str, complaint: str) -> None:
+    if not condition:
+        raise RecipeError(f"{where}: {complaint}")
+
+
+def _check_names(where: str, *names: str | None) -> None:
+    for name in names:
+        is_dotted = name is None or re.fullmatch(r"[\w-]+(\.[\w-]+)*", name)
+        _require(is_dotted, where, f"{name!r} is not a dotted name such as 'pkg.kernels.gemm'")
+
+
+def _check_patch(patch: Patch, where: str) -> None:
+    _check_names(where, patch.module, patch.function, patch.launch and patch.launch.function, *patch.clears)
+    changes = [patch.edits or patch.alternatives, patch.wrap, patch.transformer, patch.create is not None]
+    _require(sum(map(bool, changes)) == 1, where, "it needs exactly one of `edit`, `wrap`, `transformer` and `create`")
+    _require(patch.create is None or not patch.function, where, "`create` makes a module, so it takes no `function`")
+    _require(patch.create is not None or not patch.package, where, "`package` goes with `create`")
+    if patch.when is not None or patch.launch or patch.wrap:
+        _require(patch.function, where, "`when`, `launch` and `wrap` need a `function`")
+    for reference in filter(None, (patch.wrap, patch.transformer)):
+        _require(re.fullmatch(r".+\.py:\w+", reference), where, f"{reference!r} must look like 'file.py:name'")
+    for part, place in [(patch, where), *numbered(patch.alternatives, where, "alternative")]:
+        _check_names(place, part.module, part.function, *(part.clears or ()))
+        _check_evidence(part.upstream, place)
+        for edit, edit_place in numbered(part.edits, place, "edit"):
+            _check_edit(edit, edit_place, in_function=bool(part.function or patch.function))
+    for alternative, place in numbered(patch.alternatives, where, "alternative"):
+        _require(alternative.edits or alternative.upstream, place, "it needs an `edit` or an `upstream` test")
+    if patch.alternatives:
+        _require(any(part.edits for part in patch.alternatives), where, "no alternative has an `edit`")
+
+
+def _check_edit(edit: Edit, where: str, in_function: bool) -> None:
+    _check_names(where, edit.scope)
+    inserts = edit.before is not None or edit.after is not None
+    actions = [edit.replace is not None, inserts, edit.delete, edit.body is not None]
+    _require(sum(actions) == 1, where, "it needs exactly one of `replace`, `before`/`after`, `delete` and `body`")
+    _require(edit.count >= 1, where, "`count` must be at least 1")
+    _require(edit.body is None or edit.find is None, where, "`body` replaces a def's whole body, so it takes no `find`")
+    _require(edit.find is not None or edit.scope or in_function or inserts, where, "it needs a `find` or an `in`")
+
+
+def _check_evidence(tests: tuple[Evidence, ...], where: str) -> None:
+    for test, place in numbered(tests, where, "upstream"):
+        _check_names(place, test.scope, test.module)
+        _require(test.count is None or test.count >= 0, place, "`count` cannot be negative")
+    proves_something = not tests or any(test.count != 0 for test in tests)
+    _require(proves_something, where, "missing code may just have moved, so one `upstream` test must find something")
+
+
+def _check_table(table: Table, where: str) -> None:
+    _require((table.where is None) == (not table.changes), where, "`where` and `set` go together")
+    changes = (table.rows, table.file, table.nearest, table.changes)
+    _require(any(changes), where, "it needs `rows`, `file`, `nearest`, or `where` with `set`")
+
+
+def _check_moe_rule(rule: MoeRule, where: str) -> None:
+    _require(rule.block_m in (16, 32, 64, 128, 256), where, "`block_m` must be a power of two from 16 to 256")
+    _require(rule.ksplit >= 0, where, "`ksplit` cannot be negative")
+    if rule.backend == "cktile":
+        _require(not (rule.kernel1 or rule.kernel2), where, "CK Tile chooses its own kernels")
+        _require(rule.non_temporal is None, where, "CK Tile has no switch for non-temporal loads")

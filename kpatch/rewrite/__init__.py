@@ -1,0 +1,1 @@
+"""Source text to source text. Pure functions that never import the code they edit."""

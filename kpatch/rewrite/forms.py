@@ -1,0 +1,98 @@
+"""The forms that a piece of code can take, and its layout at another indentation."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import NamedTuple
+
+from kpatch.rewrite.source import unix_lines
+from kpatch.rewrite.tree import Node, Run
+
+
+class Form(NamedTuple):
+    """What must surround a piece of code to make it a module, and the fields that lead back to it."""
+
+    prefix: str
+    suffix: str
+    route: tuple[str, ...]
+
+    def run_in(self, module: Node) -> Run:
+        parent = module
+        for field in self.route[:-1]:
+            if len(parent.field(field)) != 1:
+                raise SyntaxError("unbalanced brackets")
+            parent = parent.field(field)[0]
+        for group in parent.groups:
+            if group.field == self.route[-1] and group.nodes:
+                return Run(parent, group, 0, len(group.nodes))
+        raise SyntaxError("there is no code")
+
+
+STATEMENTS = Form("", "", ("body",))
+EXPRESSION = Form("(", "\n)", ("body", "value"))
+ELIF = Form("if _: pass\n", "", ("body", "orelse"))
+EXCEPT = Form("try: pass\n", "", ("body", "handlers"))
+DECORATORS = Form("", "\ndef _(): pass", ("body", "decorator_list"))
+BLOCK_FORMS = (STATEMENTS, ELIF, EXCEPT)
+HEADER_FORMS = tuple(form._replace(suffix="\n pass") for form in BLOCK_FORMS)
+ITEM_FORMS = {
+    "argument": Form("_(", "\n)", ("body", "value", "args")),
+    "element": Form("[", "\n]", ("body", "value", "elts")),
+    "entry": Form("{", "\n}", ("body", "value", "entries")),
+    "parameter": Form("def _(", "\n): pass", ("body", "args")),
+    "import": Form("from _ import (", "\n)", ("body", "names")),
+}
+FORMS = (*BLOCK_FORMS, *HEADER_FORMS, DECORATORS, EXPRESSION, *ITEM_FORMS.values())
+
+
+def form_of(run: Run) -> Form:
+    """The form of code that is cut out of a file."""
+    sort = run.group.sort
+    if sort == "statement":
+        return EXCEPT if run.group.field == "handlers" else STATEMENTS
+    return DECORATORS if sort == "decorator" else ITEM_FORMS.get(sort, EXPRESSION)
+
+
+class Code(NamedTuple):
+    """A piece of code whose lines after the first are relative to `indent`."""
+
+    text: str
+    form: Form
+    indent: str = ""
+
+    @classmethod
+    def of(cls, run: Run) -> Code:
+        spans = run.nodes and run.nodes[0].has_span
+        return cls(unix_lines(run.text), form_of(run), run.source.indent_at(run.span[0]) if spans else "")
+
+    def at(self, indent: str, unit: str = "    ", newline: str = "\n") -> str:
+        """The text for a line that is indented by `indent`. Strings that span lines keep their value."""
+        text = self._shifted(indent, unit) if "\n" in self.text else self.text
+        return text.replace("\n", newline)
+
+    def _shifted(self, indent: str, unit: str) -> str:
+        import libcst
+
+        def framing(margin: str) -> tuple[str, str]:
+            prefix, suffix = (part.replace("\n", f"\n{margin}") for part in self.form[:2])
+            return f"{'if 1:' * bool(margin)}\n{margin}{prefix}", f"{suffix}\n{margin}pass\n"
+
+        opening, closing = framing(self.indent)
+        try:
+            module = libcst.parse_module(opening + self.text + closing)
+        except libcst.ParserSyntaxError:
+            # Inside brackets indentation means nothing, so it may stay when libcst has no form for the piece.
+            if self.form in BLOCK_FORMS:
+                raise SyntaxError("libcst cannot read this code") from None
+            return self.text
+        statements = list(module.body[0].body.body if self.indent else module.body)  # type: ignore[attr-defined]
+        lines = [*module.header[1:], *statements[0].leading_lines]
+        statements[0] = statements[0].with_changes(leading_lines=lines)
+        if indent:
+            statements = [libcst.If(libcst.Integer("1"), libcst.IndentedBlock(statements, indent=indent))]
+        # Blocks in the piece that used its own unit of indentation take the file's.
+        keeps_unit = self.indent or self.form in HEADER_FORMS
+        layout = dataclasses.replace(module, body=statements, header=[])
+        code = dataclasses.replace(layout, default_indent=module.default_indent if keeps_unit else unit).code
+        opening, closing = framing(indent)
+        return code[len(opening) - (not indent) : -len(closing)]

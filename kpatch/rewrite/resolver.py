@@ -1,0 +1,199 @@
+"""Matches a patch against a tree of sources: it applies, is not needed, has drifted, or its target is absent."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import os
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, Protocol
+
+from kpatch.errors import AbsentError, DriftError, RecipeError, suggestion
+from kpatch.recipe.model import Alternative, Evidence, Guard, Patch
+from kpatch.recipe.rules import numbered
+from kpatch.rewrite import difference, edits, guards, soundness, transformer
+from kpatch.rewrite.change import Change, Place
+from kpatch.rewrite.matcher import pattern_for
+from kpatch.rewrite.source import Source, decode, parse, read_source
+from kpatch.rewrite.splice import apply_splices
+from kpatch.rewrite.tree import Node, root_of
+
+
+class Modules(Protocol):
+    def find(self, module: str) -> str | None: ...
+
+    def folder(self, package: str) -> str | None: ...
+
+    def read(self, path: str) -> bytes: ...
+
+
+def validate(patch: Patch, where: str) -> None:
+    """Check what can be checked without the source."""
+    for part, place in [(patch, where), *numbered(patch.alternatives, where, "alternative")]:
+        for edit, edit_place in numbered(part.edits, place, "edit"):
+            edits.validate(edit, edit_place)
+        validate_evidence(part.upstream, place)
+    for guard in (patch.when, patch.launch and patch.launch.when):
+        if guard is not None:
+            guards.expression(guard, where)
+    try:
+        parse(patch.create or "")
+    except SyntaxError as error:
+        raise RecipeError(f"{where}: `create` is not valid Python: {error.msg} (line {error.lineno})") from None
+
+
+def validate_evidence(tests: Sequence[Evidence], where: str) -> None:
+    for test, place in numbered(tests, where, "upstream"):
+        with edits.located(place):
+            pattern_for(test.find)
+
+
+class Resolver:
+    def __init__(self, modules: Modules, load_transformer: Callable[[str], Any]) -> None:
+        self.modules = modules
+        self._load_transformer = load_transformer
+        self._roots: dict[str, Node] = {}
+
+    def root(self, module: str, where: str) -> Node:
+        if module not in self._roots:
+            path = self.modules.find(module)
+            if path is None:
+                raise AbsentError(f"{where}: there is no Python source for the module {module}")
+            try:
+                self._roots[module] = root_of(read_source(decode(self.modules.read(path)), path))
+            except (SyntaxError, UnicodeDecodeError) as error:
+                raise DriftError(f"{where}: this Python cannot read {path}: {error}") from None
+        return self._roots[module]
+
+    def resolve(self, patch: Patch, where: str) -> Change | None:
+        """The change, or None if upstream has it. Raises DriftError or AbsentError."""
+        if patch.create is not None:
+            return self._create(patch, where)
+        generations = list(numbered(patch.alternatives, where, "alternative")) or [(Alternative(), where)]
+        if self.upstream_has(patch.upstream, patch.module, patch.function):
+            return None
+        for each, _ in generations:
+            if self.upstream_has(each.upstream, each.module or patch.module, each.function or patch.function):
+                return None
+        failures: list[tuple[int, Exception]] = []
+        for alternative, place in generations:
+            if alternative.edits or not patch.alternatives:
+                matched: list[object] = []
+                try:
+                    return self._resolve_generation(patch, alternative, where, place, matched)
+                except (DriftError, AbsentError) as error:
+                    failures.append((len(matched), error))
+        # The alternative that got furthest is the likeliest to be the one that drifted.
+        raise max(failures, key=lambda failure: (isinstance(failure[1], DriftError), failure[0]))[1]
+
+    def upstream_has(self, tests: Sequence[Evidence], module: str, function: str | None) -> bool:
+        def holds(test: Evidence) -> bool:
+            try:
+                root = self.root(test.module or module, "")
+                return edits.holds(test, edits.find_scopes([root], None if test.module else function, "", exact=True))
+            except (DriftError, AbsentError):
+                return False
+
+        return bool(tests) and all(map(holds, tests))
+
+    def _resolve_generation(self, common: Patch, own: Alternative, where: str, place: str, matched: list[object]) -> Change:
+        overrides = {key: getattr(own, key) for key in ("module", "function", "clears") if getattr(own, key) is not None}
+        patch = dataclasses.replace(common, **overrides)
+        place += f" ({own.name})" if own.name else ""
+        root = self.root(patch.module, place)
+        scopes = edits.find_scopes([root], patch.function, place, exact=True)
+        splices = []
+        for edit, edit_place in [*numbered(patch.edits, where, "edit"), *numbered(own.edits, place, "edit")]:
+            splices += edits.splices_for(edit, scopes, edit_place)
+            matched.append(edit)
+        if patch.transformer:
+            loaded = self._load_transformer(patch.transformer)
+            splices = [splice for scope in scopes for splice in transformer.splices_for(loaded, scope, where)]
+        if patch.when is not None or patch.launch or patch.wrap:
+            self._callable(root, patch.function or "", where)
+        launch = None
+        if patch.launch:
+            caller = self.place(patch.launch.function, f"{where}, launch")
+            launch = caller, self.guard(patch.launch.when, caller[0], caller[2], f"{where}, launch")
+        return Change(
+            where,
+            patch.module,
+            root.source.name,
+            patch.function,
+            tuple(splices),
+            None if patch.when is None else self.guard(patch.when, patch.module, patch.function or "", where),
+            launch,
+            tuple(self._cache(name, f"{where}, clears", bool(launch)) for name in patch.clears),
+            unchecked=patch.unchecked,
+        )
+
+    def _create(self, patch: Patch, where: str) -> Change | None:
+        text = patch.create or ""
+        if self.modules.find(patch.module):
+            if ast.dump(self.root(patch.module, where).source.tree) == ast.dump(parse(text)):
+                return None
+            if self.upstream_has(patch.upstream, patch.module, None):
+                return None
+            raise DriftError(f"{where}: the module {patch.module} already exists, with other code")
+        package, *rest = patch.module.split(".")
+        folder = self.modules.folder(package) if rest else None
+        if folder is None:
+            raise AbsentError(f"{where}: there is no package {package} to hold the new module")
+        path = os.path.join(folder, *rest, *["__init__"] * patch.package) + ".py"
+        return Change(where, patch.module, path, splices=((0, 0, text, where),), creates=True, unchecked=patch.unchecked)
+
+    def place(self, dotted: str, where: str) -> Place:
+        """Split a full dotted name into its module and the rest."""
+        parts = dotted.split(".")
+        for length in range(len(parts) - 1, 0, -1):
+            if path := self.modules.find(module := ".".join(parts[:length])):
+                return module, path, ".".join(parts[length:])
+        raise DriftError(f"{where}: no module holds {dotted!r}; give its full dotted name")
+
+    def guard(self, guard: Guard, module: str, function: str, where: str) -> str:
+        root = self.root(module, where)
+        parameters = soundness.signature_of(self._callable(root, function, where)).parameters
+        return guards.checked(guard, where, f"{function}()", parameters, soundness.bound_names(root.source.tree.body))
+
+    def _callable(self, root: Node, name: str, where: str) -> soundness.Function:
+        scopes = edits.find_scopes([root], name, where, exact=True)
+        if len(scopes) > 1:
+            raise DriftError(f"{where}: {name} is defined {len(scopes)} times, so calls of it cannot be routed")
+        if name not in difference.functions_of(root.source):
+            raise DriftError(f"{where}: {name} is not a function or method; reach a nested def with `in`")
+        return scopes[0].ast
+
+    def _cache(self, dotted: str, where: str, is_below_launch: bool) -> Place:
+        module, _, name = place = self.place(dotted, where)
+        source = self.root(module, where).source
+        known = [*difference.functions_of(source), *soundness.bound_names(source.tree.body)]
+        if name not in known:
+            raise DriftError(f"{where}: {module} has no {name!r}{suggestion(name, known)}")
+        if is_below_launch and name not in difference.functions_of(source):
+            raise DriftError(f"{where}: {name} is no cached function, so it would mix both sides of the launch guard")
+        return place
+
+
+def check_together(source: Source, changes: Collection[Change]) -> None:
+    """Check the changes to one file as they can come to run: the unguarded ones, with each guarded one, with all."""
+    base = [change for change in changes if not change.is_guarded and change.splices]
+    guarded = [change for change in changes if change.is_guarded and change.splices]
+    unchecked = [name for change in changes for name in change.unchecked]
+
+    def checked(together: list[Change]) -> str:
+        text = apply_splices(source.text, [splice for change in together for splice in change.splices])
+        if together:
+            soundness.check(source, text, together[-1].label, unchecked)
+        return text
+
+    base_text = checked(base)
+    for change in guarded:
+        text = checked([*base, change])
+        found = difference.compare(read_source(base_text, source.name), read_source(text, source.name))
+        if found.added or found.obstacle:
+            raise DriftError(
+                f"{change.label}: a guard can confine only edits inside {change.function}, not its decorators "
+                "or neighbours; make those in a patch without a guard"
+            )
+    if len(guarded) > 1:
+        checked([*base, *guarded])

@@ -1,0 +1,142 @@
+"""Python source as text, with what is needed to cut it at the right characters."""
+
+from __future__ import annotations
+
+import ast
+import bisect
+import functools
+import io
+import re
+import tokenize
+import warnings
+
+_STRING_OR_COMMENT = re.compile(
+    r"""\#[^\r\n]*
+    | '''[^'\\]*(?:(?:\\.|'(?!''))[^'\\]*)*'''
+    | \"\"\"[^"\\]*(?:(?:\\.|"(?!""))[^"\\]*)*\"\"\"
+    | '[^'\\\r\n]*(?:\\(?:\r\n|.)[^'\\\r\n]*)*'
+    | "[^"\\\r\n]*(?:\\(?:\r\n|.)[^"\\\r\n]*)*"
+    """,
+    re.VERBOSE | re.DOTALL,
+)
+_NEWLINE = re.compile(r"\r\n|\r|\n")
+_BLANK = " \t\f\r\n\\"
+
+
+def encoding_of(content: bytes) -> str:
+    return tokenize.detect_encoding(io.BytesIO(content).readline)[0]
+
+
+def decode(content: bytes) -> str:
+    """The text of a Python file, with its line ends as they are."""
+    return content.decode(encoding_of(content))
+
+
+def parse(text: str) -> ast.Module:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # The compiler repeats them when the code is really compiled.
+        try:
+            return ast.parse(text)
+        except (ValueError, RecursionError, MemoryError) as error:
+            raise SyntaxError(str(error) or "too deeply nested") from None
+
+
+def mask(text: str) -> str:
+    """The text with comments as spaces and strings as quotes, so that punctuation can be searched for."""
+    return _STRING_OR_COMMENT.sub(lambda found: (" " if found[0][0] == "#" else '"') * len(found[0]), text)
+
+
+def unix_lines(text: str) -> str:
+    return _NEWLINE.sub("\n", text)
+
+
+class Source:
+    """Positions are offsets into `text`."""
+
+    def __init__(self, text: str, name: str = "<snippet>") -> None:
+        self.text = text
+        self.name = name
+        self.tree = parse(text)
+        self._line_starts = [0, *(found.end() for found in _NEWLINE.finditer(text))]
+        self._is_ascii = text.isascii()
+
+    @functools.cached_property
+    def masked(self) -> str:
+        return mask(self.text)
+
+    @functools.cached_property
+    def newline(self) -> str:
+        found = _NEWLINE.search(self.text)
+        return found[0] if found else "\n"
+
+    @functools.cached_property
+    def indent_unit(self) -> str:
+        found = re.search(r"(?m)^\w.*:\s*\n([ \t]+)\S", self.masked)
+        return found[1] if found else "    "
+
+    def offset(self, line: int, column: int) -> int:
+        """The position of an `ast` location, whose column counts UTF-8 bytes."""
+        start = self._line_starts[line - 1]
+        return start + (column if self._is_ascii else len(self.text[start : start + column].encode()[:column].decode()))
+
+    def span(self, node: ast.AST) -> tuple[int, int]:
+        """Where a node starts and ends. A def starts at its first decorator."""
+        start = self.offset(node.lineno, node.col_offset)  # type: ignore[attr-defined]
+        for decorator in getattr(node, "decorator_list", ())[:1]:
+            start = self.masked.rfind("@", 0, self.span(decorator)[0])
+        return start, self.offset(node.end_lineno, node.end_col_offset)  # type: ignore[attr-defined]
+
+    def code(self, node: ast.AST) -> str:
+        start, end = self.span(node)
+        return self.text[start:end]
+
+    def line_of(self, position: int) -> int:
+        return bisect.bisect_right(self._line_starts, position)
+
+    def line_start(self, position: int) -> int:
+        return self._line_starts[self.line_of(position) - 1]
+
+    def next_line_start(self, position: int) -> int:
+        line = self.line_of(position)
+        return self._line_starts[line] if line < len(self._line_starts) else len(self.text)
+
+    def indent_at(self, position: int) -> str:
+        line = self.text[self.line_start(position) : position].lstrip("\f")
+        return line[: len(line) - len(line.lstrip(" \t"))]
+
+    def starts_line(self, position: int) -> bool:
+        return not self.text[self.line_start(position) : position].strip()
+
+    def ends_line(self, position: int) -> bool:
+        return not self.masked[position : self.next_line_start(position)].strip()
+
+    def ahead(self, position: int) -> tuple[str, int]:
+        """The next character of code and its position."""
+        while position < len(self.text) and self.masked[position] in _BLANK:
+            position += 1
+        return self.masked[position : position + 1], position
+
+    def behind(self, position: int) -> tuple[str, int]:
+        """The previous character of code and its position."""
+        position -= 1
+        while position >= 0 and self.masked[position] in _BLANK:
+            position -= 1
+        return self.masked[position] if position >= 0 else "", position
+
+    def balanced(self, start: int, end: int) -> tuple[int, int]:
+        """Widen a range to the parentheses that it opens or closes."""
+        depth = lowest = 0
+        for parenthesis in re.findall(r"[()]", self.masked[start:end]):
+            depth += 1 if parenthesis == "(" else -1
+            lowest = min(lowest, depth)
+        for _ in range(-lowest):
+            start = self.behind(start)[1]
+        for _ in range(depth - lowest):
+            end = self.ahead(end)[1] + 1
+        return start, end
+
+
+@functools.lru_cache(maxsize=4)
+def read_source(text: str, name: str) -> Source:
+    """A whole file. The steps of one rewrite share it, so none may change its tree."""
+    return Source(text, name)

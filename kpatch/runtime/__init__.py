@@ -1,0 +1,1 @@
+"""Makes recipes live in a process and its children."""

@@ -1,0 +1,119 @@
+"""Reads a target straight from a git repository."""
+
+from __future__ import annotations
+
+import functools
+import os
+import subprocess
+from collections.abc import Iterator
+
+from kpatch.errors import DriftError, UsageError
+from kpatch.runtime.sources import Checkout, Sources
+
+
+class Repository:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.run("rev-parse", "--git-dir")
+        self._reader = subprocess.Popen(
+            ["git", "-C", path, "cat-file", "--batch"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        )
+        self.entries = functools.cache(self._entries)
+
+    def __enter__(self) -> Repository:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._reader.communicate()
+
+    def run(self, *arguments: str) -> str:
+        return git(self.path, *arguments)
+
+    def commit(self, revision: str) -> str:
+        try:
+            return self.run("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
+        except UsageError:
+            raise UsageError(f"{self.path} has no revision {revision!r}") from None
+
+    def revisions(self, given: str) -> list[tuple[str, str]]:
+        """A label and a commit for a revision, or for each first-parent commit of a range `A..B`, oldest first."""
+        if ".." not in given:
+            return [(given, self.commit(given))]
+        commits = self.run("rev-list", "--first-parent", "--reverse", "--end-of-options", given, "--").split()
+        if not commits:
+            raise UsageError(f"the range {given!r} holds no commit")
+        return [(commit[:10], commit) for commit in commits]
+
+    def content(self, name: str) -> bytes:
+        assert self._reader.stdin and self._reader.stdout
+        self._reader.stdin.write(f"{name}\n".encode())
+        self._reader.stdin.flush()
+        size = self._reader.stdout.readline().split()[-1]
+        if not size.isdigit():
+            raise DriftError(f"{self.path} lacks the object {name}")
+        return self._reader.stdout.read(int(size) + 1)[:-1]
+
+    def _entries(self, tree: str) -> dict[str, tuple[bool, str]]:
+        """Whether each name in a tree is a folder, and its object."""
+        content, found, position = self.content(f"{tree}^{{tree}}"), {}, 0
+        while position < len(content):
+            end = content.index(b"\0", position) + 1
+            mode, _, name = content[position : end - 1].partition(b" ")
+            position = end + len(tree) // 2
+            found[os.fsdecode(name)] = mode == b"40000", content[end:position].hex()
+        return found
+
+
+class Revision(Checkout):
+    """Paths are relative to the repository, so that equal files in two revisions share their cache entries."""
+
+    kind = "git"
+
+    def __init__(self, repository: Repository, commit: str) -> None:
+        self.repository, self.commit, self.root = repository, commit, ""
+
+    def _entry(self, path: str) -> tuple[bool, str] | None:
+        entry: tuple[bool, str] | None = (True, self.commit)
+        for name in path.split("/"):
+            entry = self.repository.entries(entry[1]).get(name) if entry and entry[0] else None
+        return entry
+
+    def _is_folder(self, path: str) -> bool:
+        return (self._entry(path) or (False,))[0]
+
+    def is_file(self, path: str) -> bool:
+        return self.stamp(path) is not None
+
+    def read(self, path: str) -> bytes:
+        return super().read(path) if os.path.isabs(path) else self.repository.content(self.stamp(path) or "missing")
+
+    def stamp(self, path: str) -> str | None:
+        if os.path.isabs(path):
+            return Sources().stamp(path)
+        is_folder, name = self._entry(path) or (True, "")
+        return None if is_folder else name
+
+    def listing(self, folder: str) -> list[str]:
+        is_folder, tree = self._entry(folder) or (False, "")
+        return [name for name, entry in self.repository.entries(tree).items() if not entry[0]] if is_folder else []
+
+    def mentions(self, package: str, word: str) -> Iterator[str]:
+        command = ["grep", "-lzF", "-e", word, self.commit, "--", package, f"{package}.py", "csrc"]
+        found = git(self.repository.path, *command, accepted=(0, 1))
+        return (line.partition(":")[2] for line in found.split("\0") if line)
+
+    def version(self, package: str) -> str | None:
+        return str([self._entry(name) for name in (package, f"{package}.py", "csrc")])
+
+    def variable(self, name: str) -> str | None:
+        return None
+
+
+def git(folder: str, *arguments: str, accepted: tuple[int, ...] = (0,), given: bytes = b"") -> str:
+    try:
+        done = subprocess.run(["git", "-C", folder, *arguments], input=given, capture_output=True, check=False)
+    except OSError as error:
+        raise UsageError(f"cannot run git: {error.strerror}") from None
+    if done.returncode not in accepted:
+        raise UsageError(f"git {arguments[0]} failed in {folder}: {os.fsdecode(done.stderr).strip()}")
+    return os.fsdecode(done.stdout)

@@ -1,0 +1,227 @@
+"""What is applied in this process. Every change of it is prepared in full before any of it is made."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Collection, Iterator
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import spec_from_file_location
+from types import CodeType
+from typing import Any
+
+from kpatch.errors import KpatchError, TooLateError, log
+from kpatch.runtime import children, environment, jit_caches, stale
+from kpatch.runtime.adapters import adapter
+from kpatch.runtime.hook import Hook
+from kpatch.runtime.instance import Commit, Instance
+from kpatch.runtime.live import LivePatch, PatchStatus, Status
+from kpatch.runtime.plan import Plan, plan_with_includes
+from kpatch.runtime.sources import Sources, loaded_modules
+from kpatch.runtime.target import Target, targets_of
+
+
+class _ImportInProgress(Exception):
+    pass
+
+
+class Session:
+    def __init__(self) -> None:
+        self.requested: list[str] = []
+        self.plans: dict[str, Plan] = {}
+        self._patches: dict[tuple[str, str], LivePatch] = {}
+        self._targets: dict[str, Target] = {}
+        self._served: dict[str, Target] = {}
+        self._instances: dict[int, Instance] = {}
+        self._lock = threading.RLock()
+        self._hook = Hook(self)
+        for module, name in jit_caches.ADAPTERS.items():
+            self._hook.after_import[module] = lambda name=name: adapter(name).install()  # type: ignore[misc]
+        self._hook.after_import["multiprocessing.spawn"] = children.follow_multiprocessing
+        os.register_at_fork(after_in_child=self._after_fork)
+        atexit.register(self._report_unused)
+
+    def move(self, choose: Callable[[list[str]], list[str]], fresh: Collection[str] = (), may_be_absent: bool = False) -> list[str]:
+        """Apply the recipes that `choose` makes of the present ones; those in `fresh` are read again.
+
+        Returns the ones that were applied before.
+        """
+        while True:
+            try:
+                with self._exclusive():
+                    before = self.requested
+                    finish = self._move(choose(before), fresh, may_be_absent)
+                finish()
+                return before
+            except _ImportInProgress as pending:
+                self._wait_for_import(pending.args[0])
+
+    @contextlib.contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        was_busy = getattr(self._hook.busy, "is_set", False)
+        with self._lock:
+            self._hook.busy.is_set = True
+            try:
+                yield
+            finally:
+                self._hook.busy.is_set = was_busy
+
+    def _wait_for_import(self, name: str) -> None:
+        with contextlib.suppress(Exception):  # The thread that began the import reports its failure.
+            importlib.import_module(name)
+        if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+            raise TooLateError(f"{name} is half imported; apply the recipe before or after that import")
+
+    def _move(self, requested: list[str], fresh: Collection[str], may_be_absent: bool) -> Commit:
+        known = {path: plan for path, plan in self.plans.items() if path not in fresh}
+        plans = {plan.path: plan for plan in plan_with_includes(requested, Sources(), known=known)}
+        for path, plan in plans.items():
+            if path not in known and not (may_be_absent and plan.state == "absent"):
+                plan.require()
+        patches = {(plan.path, change.label): LivePatch(plan.name, change) for plan in plans.values() for change in plan.changes}
+        patches |= {key: old for key, old in self._patches.items() if key in patches and patches[key].change == old.change}
+        targets = targets_of([(plans[path], patch) for (path, _), patch in patches.items()], self._targets)
+        for real, target in targets.items():
+            if real in self._targets and (target.key, target.patches, target.launched) == self._identity(real):
+                targets[real] = self._targets[real]
+            targets[real].build  # noqa: B018  (Conflicts between recipes are raised here, not at the import.)
+        # Watching comes before the look at what is imported, so that no import can slip in between.
+        paths = [*targets, *(target.path for target in targets.values())]
+        self._hook.watch(paths, [module for plan in plans.values() for module in plan.modules])
+        moved = {*patches.values()} ^ {*self._patches.values()}
+        variables, commits = environment.prepare(list(self.plans.values()), list(plans.values()))
+        clearing = stale.Clearing(moved, arriving={*patches.values()} & moved)
+        commits += self._prepare_modules(targets, clearing)
+        commits.append(jit_caches.prepare([patch.change for patch in patches.values()]))
+        environment.assign({**variables, **children.variables(requested)})
+        previous, self.requested, self.plans, self._patches, self._targets = self.plans, requested, plans, patches, targets
+        for commit in commits:
+            commit()
+        for plan in plans.values():
+            if plan != previous.get(plan.path):
+                _announce(plan)
+        return clearing.start()
+
+    def _identity(self, real: str) -> tuple[object, ...]:
+        target = self._targets[real]
+        return target.key, target.patches, target.launched
+
+    def _prepare_modules(self, targets: dict[str, Target], clearing: stale.Clearing) -> list[Commit]:
+        moving = {real: targets.get(real) or self._targets[real].unpatched() for real in {**self._targets, **targets} if targets.get(real) is not self._targets.get(real)}
+        commits: list[Commit] = []
+        for name, namespace in loaded_modules() if moving else ():
+            if namespace["__file__"].rpartition(os.sep)[2] not in self._hook.file_names:
+                continue
+            if (real := os.path.realpath(namespace["__file__"])) not in moving:
+                continue
+            if getattr(namespace.get("__spec__"), "_initializing", False):
+                raise _ImportInProgress(name)
+            if real in self._targets and self._targets[real].is_created:
+                commits.append(lambda name=name: stale.forget_module(name))  # type: ignore[misc]
+            else:
+                self._instances.setdefault(id(namespace), Instance(namespace, moving[real].unpatched()))
+        for instance in list(self._instances.values()):
+            target = moving.get(os.path.realpath(instance.target.path))
+            if target and not instance.target.is_created:
+                sites = instance.moving_sites(target)
+                clearing.add(sites, target)
+                instance.add_names(target)
+                commits += [site.prepare(target) for site in sites]
+                commits.append(lambda instance=instance, target=target: _adopt(instance, target))  # type: ignore[misc]
+        return commits
+
+    def is_target(self, path: str) -> bool:
+        return os.path.realpath(path) in self._targets
+
+    def code_for(self, path: str) -> CodeType | None:
+        real = os.path.realpath(path)
+        with self._lock:
+            target = self._targets.get(real)
+        if target and not target.is_created and Sources().read(path) != target.content:
+            self._replan([plan for plan in self.plans.values() if target.path in dict(plan.stamps)])
+        with self._lock:
+            if (target := self._targets.get(real)) is None:
+                return None
+            self._served[target.key] = target
+            return target.build.code
+
+    def importing(self, name: str) -> ModuleSpec | None:
+        """A module may turn up, or move, when `sys.path` changes after a recipe was applied."""
+        sources = Sources()
+        for plan in list(self.plans.values()):
+            concerned = [module for module in plan.modules if f"{module}.".startswith(f"{name}.")]
+            is_planned = all(path in dict(plan.stamps) for path in filter(None, map(sources.find, concerned)))
+            if concerned and name not in sys.modules and (sources.folder(name) or sources.find(name)) and (plan.state == "absent" or not is_planned):
+                self._replan([plan])
+        for change in (patch.change for patch in list(self._patches.values()) if patch.change.creates):
+            if change.module == name:
+                return spec_from_file_location(name, change.path, loader=SourceFileLoader(name, change.path))
+            if change.module.startswith(f"{name}.") and not os.path.isdir(sources.folder(name) or "") and not any(patch.change.module == name for patch in self._patches.values()):
+                return ModuleSpec(name, None, is_package=True)
+        return None
+
+    def _replan(self, plans: list[Plan]) -> None:
+        try:
+            self.move(list, [plan.path for plan in plans], may_be_absent=all(plan.state == "absent" for plan in plans))
+        except KpatchError as error:
+            log(f"error: {error}")  # The importer may well swallow the exception.
+            raise
+
+    def starting(self, key: str, namespace: dict[str, Any]) -> Instance:
+        """Called by the first statement of a patched module."""
+        with self._lock:
+            target = self._served[key]
+            instance = self._instances.setdefault(id(namespace), Instance(namespace, target))
+            instance.origin = target
+            _adopt(instance, target)
+            return instance
+
+    def status(self) -> Status:
+        with self._lock:
+            status = Status()
+            for plan in self.plans.values():
+                if plan.state in ("absent", "not-needed") and not (plan.includes and plan.state == "not-needed"):
+                    status.append(PatchStatus(plan.name, "", plan.state))  # type: ignore[arg-type]
+                status += [self._patches[plan.path, change.label].status() for change in plan.changes]
+                status += [PatchStatus(plan.name, target, "live") for target in _other_targets(plan)]
+            return status
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+        for patch in self._patches.values():
+            patch.patched = patch.original = 0
+
+    def _report_unused(self) -> None:
+        for status in self.status():
+            if status.note:
+                log(f"{status.recipe}: {status.target}: {status.note}")
+            elif status.state in ("armed", "absent") and children.is_root():
+                reason = "its target was not found" if status.state == "absent" else f"{status.target} was not imported"
+                log(f"{status.recipe} never went live in the main process: {reason}")
+
+
+def _adopt(instance: Instance, target: Target) -> None:
+    instance.target = target
+    _, filename = target.publish()
+    for key in target.build.changed:
+        jit_caches.note_version(filename, [patch.change for patch in target.patches], key)
+    for patch in target.patches:
+        patch.go_live()
+
+
+def _other_targets(plan: Plan) -> list[str]:
+    return [*(f"${name}" for _, name, _, _ in plan.settings), *dict.fromkeys(f"{table[1]}.csv" for table in plan.tables)]
+
+
+def _announce(plan: Plan) -> None:
+    if plan.state == "not-needed" and not plan.includes:
+        log(f"{plan.name} is not needed: upstream already has the change")
+    for target in _other_targets(plan):
+        log(f"{plan.name} is live in {target}")
+
+
+SESSION = Session()

@@ -1,0 +1,21 @@
+"""The GPU of this process, through torch: one code path for ROCm and CUDA."""
+
+from __future__ import annotations
+
+import functools
+import os
+
+
+def architecture() -> str:
+    """FlyDSL's own override comes first, so that a guard sees what the kernel is compiled for."""
+    return os.environ.get("FLYDSL_GPU_ARCH") or _of_device()
+
+
+@functools.cache
+def _of_device() -> str:
+    import torch
+
+    if not torch.cuda.is_available():
+        return ""
+    properties = torch.cuda.get_device_properties(torch.cuda.current_device())
+    return properties.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{properties.major}{properties.minor}"

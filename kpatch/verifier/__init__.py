@@ -1,0 +1,1 @@
+"""Runs a workload with and without a recipe, and judges."""
