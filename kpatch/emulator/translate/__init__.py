@@ -1,0 +1,1 @@
+"""Turns LLVM and ROCDL operations into instructions for the native routines."""
