@@ -37,14 +37,6 @@ class LaunchError(KpatchError):
     """The hardware would refuse this launch."""
 
 
-class LaunchRecord(NamedTuple):
-    kernel: str
-    grid: tuple[int, ...]
-    block: tuple[int, ...]
-    dynamic_lds: int
-    waits: tuple[str, ...]
-
-
 def _setting(name: str, default: int) -> int:
     text = os.environ.get(name, "").strip() or str(default)
     if not text.isdigit() or not 0 < int(text) < 1 << 62:
@@ -57,12 +49,11 @@ class Device:
         self.checks_races = checks_races
         self.threads = threads or _setting("KPATCH_THREADS", len(os.sched_getaffinity(0)))
         self.step_limit = _setting("KPATCH_STEP_LIMIT", DEFAULT_STEP_LIMIT)
-        self.runs_kernels = True
-        """Without this, launchers run and launches are recorded, and no tensor changes."""
         self.progress: Callable[[str, int, int], object] = lambda kernel, done, total: None
         self.findings: list[Finding] = []
-        self.launches: dict[LaunchRecord, int] = {}
-        """How often each was made."""
+        self.on_findings: Callable[[], object] = lambda: None
+        self.waits: list[list[str]] = []
+        """For each kernel that has run: its waits, fences, barriers and transfers into LDS, in order."""
         self._programs: dict[ir.Function, Program] = {}
         self._lock = threading.RLock()
 
@@ -99,9 +90,9 @@ class Device:
     def _run(self, launch: Launch, tensors: list[Tensor], arch: str) -> None:
         name, program = launch.program.function.name, launch.program
         _check_limits(launch, arch)
-        record = LaunchRecord(name, launch.grid, launch.block, launch.dynamic_lds, tuple(program.facts.waits))
-        self.launches[record] = self.launches.get(record, 0) + 1
-        if not self.runs_kernels or not launch.workgroups:
+        if not any(each is program.facts.waits for each in self.waits):
+            self.waits.append(program.facts.waits)
+        if not launch.workgroups:
             return
         numbers = range(len(launch.arguments)) if program.written_arguments is None else program.written_arguments
         written = {slot_of(bits) for number in numbers for bits in launch.arguments[number]} - {0}
@@ -129,6 +120,7 @@ class Device:
     def _note(self, found: list[Finding]) -> None:
         if found:
             self.findings = findings.collapse([*self.findings, *found])
+            self.on_findings()
 
 
 def _check_limits(launch: Launch, arch: str) -> None:

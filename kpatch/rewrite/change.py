@@ -28,6 +28,7 @@ class Change(NamedTuple):
     creates: bool = False
     reach: Reach = "none"
     edits_kernel: bool = False
+    edited_functions: tuple[str, ...] = ()
     unchecked: tuple[str, ...] = ()
 
     @property

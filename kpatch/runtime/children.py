@@ -11,8 +11,11 @@ from typing import Any
 from kpatch.errors import KpatchError, printable
 from kpatch.recipe import catalog
 from kpatch.runtime import environment
+from kpatch.runtime.adapters import adapter
 
 BOOTSTRAP = os.path.join(os.path.dirname(__file__), "bootstrap")
+EMULATE = "KPATCH_EMULATE"
+"""Set by `run --emulate`: the architecture, a colon, and a folder for the findings."""
 _PTH_FILE = "zz-kpatch.pth"
 _is_started = False
 _is_child = "KPATCH_PARENT" in os.environ
@@ -35,8 +38,6 @@ def with_bootstrap(python_path: str | None) -> str:
 
 def variables(requested: Sequence[str]) -> dict[str, str]:
     """The environment that makes new interpreters apply these recipes."""
-    if "multiprocessing.spawn" in sys.modules:
-        follow_multiprocessing()
     if not requested:
         return {"KPATCH": ""} if environment.own_value("KPATCH") else {}
     values = {"KPATCH": encode(requested), "KPATCH_PARENT": "1"}
@@ -52,12 +53,15 @@ def start() -> None:
     if _is_started or _is_kpatch_itself():
         return
     _is_started = True
-    names = [name.strip().replace("%2C", ",").replace("%25", "%") for name in os.environ["KPATCH"].split(",")]
+    names = [name.strip().replace("%2C", ",").replace("%25", "%") for name in os.environ.get("KPATCH", "").split(",")]
     try:
-        inherit([catalog.locate(name) for name in names if name])
+        if paths := [catalog.locate(name) for name in names if name]:
+            inherit(paths)
+        if os.environ.get(EMULATE):
+            adapter("emulation").start_from_environment()
     except BaseException as error:
         reason = str(error) if isinstance(error, KpatchError) else f"{type(error).__name__}: {error}"
-        print(f"kpatch: error: {printable(reason)}\n  KPATCH={printable(os.environ['KPATCH'])}", file=sys.stderr, flush=True)
+        print(f"kpatch: error: {printable(reason)}\n  KPATCH={printable(os.environ.get('KPATCH', ''))}", file=sys.stderr, flush=True)
         os._exit(getattr(error, "exit_code", 1))
 
 

@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any, Protocol
+
+from kpatch.runtime.after_import import spec_from_others
 
 
 class Client(Protocol):
@@ -29,15 +31,13 @@ class Hook:
         self.client = client
         self.file_names: set[str] = set()
         self.stems: set[str] = set()
-        self.after_import: dict[str, Callable[[], object]] = {}
         self.busy = threading.local()
         """Set while this thread looks for modules itself."""
         self._is_installed = False
 
     def watch(self, paths: Sequence[str], modules: Sequence[str]) -> None:
         self.file_names |= {os.path.basename(path) for path in paths}
-        names = [*modules, *self.after_import]
-        self.stems |= {part for name in names for part in name.split(".")}
+        self.stems |= {part for name in modules for part in name.split(".")}
         if not self._is_installed:
             self._is_installed = True
             self._install()
@@ -63,24 +63,10 @@ class Hook:
             return None
         self.busy.is_set = True
         try:
-            finders = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
-            spec = self.client.importing(name) or spec
+            spec = self.client.importing(name) or spec_from_others(self, name, path, target)
         finally:
             self.busy.is_set = False
-        if spec and spec.origin and spec.has_location and self.client.is_target(spec.origin):
-            if type(spec.loader).__dict__.get("get_code") is not SourceFileLoader.get_code:
-                spec.loader = SourceFileLoader(name, spec.origin)
-        if spec and spec.loader and name in self.after_import:
-            _call_after_execution(spec.loader, self.after_import[name])
+        is_ours = getattr(getattr(spec and spec.loader, "get_code", None), "__func__", None) is SourceFileLoader.get_code
+        if spec and spec.origin and spec.has_location and not is_ours and self.client.is_target(spec.origin):
+            spec.loader = SourceFileLoader(name, spec.origin)
         return spec
-
-
-def _call_after_execution(loader: Any, callback: Callable[[], object]) -> None:
-    execute = loader.exec_module
-
-    def exec_module(module: ModuleType) -> None:
-        execute(module)
-        callback()
-
-    loader.exec_module = exec_module

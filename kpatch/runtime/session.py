@@ -17,6 +17,7 @@ from typing import Any
 from kpatch.errors import KpatchError, TooLateError, log
 from kpatch.runtime import children, environment, jit_caches, stale
 from kpatch.runtime.adapters import adapter
+from kpatch.runtime.after_import import when_imported
 from kpatch.runtime.hook import Hook
 from kpatch.runtime.instance import Commit, Instance
 from kpatch.runtime.live import LivePatch, PatchStatus, Status
@@ -40,10 +41,14 @@ class Session:
         self._lock = threading.RLock()
         self._hook = Hook(self)
         for module, name in jit_caches.ADAPTERS.items():
-            self._hook.after_import[module] = lambda name=name: adapter(name).install()  # type: ignore[misc]
-        self._hook.after_import["multiprocessing.spawn"] = children.follow_multiprocessing
+            when_imported(module, lambda name=name: self.plans and adapter(name).install())  # type: ignore[misc]
+        when_imported("multiprocessing.spawn", children.follow_multiprocessing)
         os.register_at_fork(after_in_child=self._after_fork)
         atexit.register(self._report_unused)
+
+    @property
+    def patches(self) -> list[LivePatch]:
+        return list(self._patches.values())
 
     def move(self, choose: Callable[[list[str]], list[str]], fresh: Collection[str] = (), may_be_absent: bool = False) -> list[str]:
         """Apply the recipes that `choose` makes of the present ones; those in `fresh` are read again.
@@ -157,7 +162,7 @@ class Session:
             is_planned = all(path in dict(plan.stamps) for path in filter(None, map(sources.find, concerned)))
             if concerned and name not in sys.modules and (sources.folder(name) or sources.find(name)) and (plan.state == "absent" or not is_planned):
                 self._replan([plan])
-        for change in (patch.change for patch in list(self._patches.values()) if patch.change.creates):
+        for change in (patch.change for patch in self.patches if patch.change.creates):
             if change.module == name:
                 return spec_from_file_location(name, change.path, loader=SourceFileLoader(name, change.path))
             if change.module.startswith(f"{name}.") and not os.path.isdir(sources.folder(name) or "") and not any(patch.change.module == name for patch in self._patches.values()):

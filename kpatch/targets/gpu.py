@@ -4,15 +4,31 @@ from __future__ import annotations
 
 import functools
 import os
+from typing import NamedTuple
+
+
+class Card(NamedTuple):
+    name: str
+    compute_units: int
+    version: tuple[int, int]
+
+
+CARDS = {"gfx950": Card("AMD Instinct MI355X", 256, (9, 5)), "gfx942": Card("AMD Instinct MI300X", 304, (9, 4))}
+"""What the emulator poses as."""
+
+
+def may_exist() -> bool:
+    """False where no GPU driver is loaded. It spares importing torch to find that out."""
+    return any(map(os.path.exists, ("/dev/kfd", "/dev/nvidiactl", "/dev/dxg")))
 
 
 def architecture() -> str:
     """FlyDSL's own override comes first, so that a guard sees what the kernel is compiled for."""
-    return os.environ.get("FLYDSL_GPU_ARCH") or _of_device()
+    return os.environ.get("FLYDSL_GPU_ARCH") or (of_device() if may_exist() else "")
 
 
 @functools.cache
-def _of_device() -> str:
+def of_device() -> str:
     import torch
 
     if not torch.cuda.is_available():

@@ -12,14 +12,10 @@ from unittest import mock
 import torch
 from torch.overrides import TorchFunctionMode
 
-# The name, the compute units and the architecture's version
-_CARDS = {"gfx950": ("AMD Instinct MI355X", 256, (9, 5)), "gfx942": ("AMD Instinct MI300X", 304, (9, 4))}
-ARCHITECTURES = tuple(_CARDS)
+from kpatch.errors import UnsupportedError
+from kpatch.targets.gpu import CARDS
+
 _GPU, _CPU = torch.device("cuda", 0), torch.device("cpu")
-
-
-def compute_units(arch: str) -> int:
-    return _CARDS[arch][1]
 
 
 def _is_gpu(device: object) -> bool:
@@ -35,10 +31,10 @@ class _OnCpu(TorchFunctionMode):
             return _DISGUISES[function.__self__]
         if name == "get_device":
             return 0
-        if name in ("cuda", "pin_memory"):
-            return args[0].clone()
         if name == "cpu":
-            return args[0].clone()  # As between real devices, the result is a copy.
+            return args[0].clone()  # As from a real device, the result is a copy.
+        if name in ("cuda", "pin_memory"):
+            return args[0]
         if name == "record_stream":
             return None
         if name == "to" and len(args) > 1 and _is_gpu(args[1]):
@@ -83,14 +79,12 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
 
 
 def _no_graphs(*args: Any, **kwargs: Any) -> None:
-    from kpatch.errors import UnsupportedError
-
     raise UnsupportedError("the emulator does not capture graphs")
 
 
 @contextlib.contextmanager
 def disguise_cpu(arch: str) -> Iterator[None]:
-    name, units, version = _CARDS[arch]
+    name, units, version = CARDS[arch]
     properties = SimpleNamespace(
         name=f"{name} (emulated)",
         gcnArchName=f"{arch}:sramecc+:xnack-",
@@ -140,3 +134,13 @@ def disguise_cpu(arch: str) -> Iterator[None]:
         stack.enter_context(mock.patch.object(torch, "set_default_device", lambda device: set_default_device(None if _is_gpu(device) else device)))
         stack.enter_context(_OnCpu())
         yield
+
+
+class _Unfilled(TorchFunctionMode):
+    def __torch_function__(self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        return (torch.empty if function is torch.zeros else function)(*args, **(kwargs or {}))
+
+
+def without_filling() -> TorchFunctionMode:
+    """For a call whose kernels are not run: an output of gigabytes then costs no memory."""
+    return _Unfilled()

@@ -185,11 +185,13 @@ def atomic(rule: Any, kind: str, size: int) -> Callable[[int, int], int]:
         for lane in range(LANES):
             if lengths[lane] == size:
                 old, new = pointer(hosts[lane])[0] + 0, 0
-                given = (data[lane] + 0) | (data[LANES + lane] + 0) << 32
+                given = (data[lane] + 0) | ((data[LANES + lane] + 0) << 32 if size == 8 else 0)
                 for shift in range(0, 8 * size, bits):
                     new |= encode(rule(decode(old >> shift & mask), decode(given >> shift & mask))) << shift
                 pointer(hosts[lane])[0] = new
-                data[lane], data[LANES + lane] = old, old >> 32
+                data[lane] = old
+                if size == 8:  # A narrower record in the log ends before this row.
+                    data[LANES + lane] = old >> 32
         return CONTINUE
 
     return perform

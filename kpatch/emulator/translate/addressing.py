@@ -58,7 +58,6 @@ def _locate(b: Builder, op: ir.Op, address: Address, size: int, kind: int, needs
     site = b.site(Site(op, _ACTIONS[kind], address.space == "lds", size))
     base = resized(address.base, 64)
     if address.space != "lds":
-        b.facts.waits.append("access")
         b.facts.written_through += b.registers(base) if kind != READ else ()
     b.emit((memory.locate, address.space), 0, [base, address.offset, address.limit], size, kind, site, needs_turn)
 

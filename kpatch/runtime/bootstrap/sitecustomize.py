@@ -14,7 +14,8 @@ def _run(name: str, folders: "list[str]") -> None:
 
 
 _here = os.path.dirname(os.path.abspath(__file__))
-if os.environ.get("KPATCH") and sys.hexversion >= 0x030A0000:  # An older Python cannot run the targets either.
+_is_asked = os.environ.get("KPATCH") or os.environ.get("KPATCH_EMULATE")
+if _is_asked and sys.hexversion >= 0x030A0000:  # An older Python cannot run the targets either.
     if "kpatch" not in sys.modules:
         _run("kpatch", [os.path.dirname(os.path.dirname(os.path.dirname(_here)))])
     importlib.import_module("kpatch.runtime.children").start()

@@ -53,7 +53,10 @@ class Lowered:
         """Counts from the real code generator, summed over the launcher's kernels."""
         assembly = self.assembly()
         instructions = re.findall(r"(?m)^\t(?:s|v|ds|buffer|global|flat|scratch)_\w+", assembly)
-        return {"instructions": len(instructions), **{name: sum(map(int, re.findall(pattern, assembly))) for name, pattern in _FIGURES.items()}}
+        figures = {name: sum(map(int, re.findall(pattern, assembly))) for name, pattern in _FIGURES.items()}
+        for value in re.findall(r"dynamic_shared_memory_size (%\w+)", self.text):
+            figures["LDS bytes"] += sum(map(int, re.findall(rf"{value} = llvm.mlir.constant\((\d+)", self.text)[-1:]))
+        return {"instructions": len(instructions), **figures}
 
 
 def _flydsl_version() -> str:

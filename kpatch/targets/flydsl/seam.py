@@ -20,7 +20,6 @@ from kpatch.targets.flydsl import compiler
 from kpatch.targets.flydsl.compiler import Lowered
 from kpatch.targets.flydsl.mlir import read_module
 from kpatch.targets.tensors import Registry
-from kpatch.targets.variables import temporarily
 
 _TRACEBACK_DEPTH = 8
 
@@ -34,6 +33,7 @@ class Seam:
         self.device, self.tensors, self.arch = device, tensors, arch
         self.launched: dict[Lowered, str] = {}
         """The code of each launcher that was called, and its name."""
+        self.runs_kernels = True
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -52,7 +52,7 @@ class Seam:
 
         with contextlib.ExitStack() as stack:
             # A cached binary has no IR to emulate or compare, and what is compiled here must not reach the cache.
-            stack.enter_context(temporarily(FLYDSL_RUNTIME_ENABLE_CACHE="0", FLYDSL_RUNTIME_RUN_ONLY="0"))
+            stack.enter_context(mock.patch.multiple(type(jit_function.env.runtime), enable_cache=False, run_only=False))
             stack.enter_context(mock.patch.object(jit_function.MlirCompiler, "compile", staticmethod(compile_module)))
             stack.enter_context(mock.patch.multiple(jit_function, CompiledArtifact=_Artifact, convert_to_jit_arguments=convert))
             stack.enter_context(mock.patch.object(Seam, "current", self))
@@ -77,7 +77,8 @@ class _Artifact(jit_function.CompiledArtifact):
         def call(packed: Any) -> None:
             if Seam.current:
                 Seam.current.launched[launcher.lowered] = launcher.name
-            return run(packed)
+            if not Seam.current or Seam.current.runs_kernels:
+                run(packed)
 
         return call
 

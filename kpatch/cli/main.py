@@ -1,0 +1,96 @@
+"""Parses the command line. A command's module is imported only when it runs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import kpatch
+from kpatch.errors import KpatchError, UsageError, printable
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}\n  see `{self.prog} --help`")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="python -m kpatch",
+        description="Declarative, guarded and verified patches for GPU kernel libraries.",
+        epilog="Exit codes: 0 good, 1 a recipe failed or drifted, 2 bad usage or an invalid recipe, 3 inconclusive.",
+    )
+    parser.add_argument("--version", action="version", version=f"kpatch {kpatch.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, module: str, summary: str, has_json: bool = True) -> Any:
+        sub = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
+        sub.set_defaults(module=module, json=False)
+        sub.add_argument("--source", metavar="DIR", help="a checkout to use instead of the installed package: the folder that holds it")
+        if has_json:
+            sub.add_argument("--json", action="store_true", help="print one JSON object")
+        return sub.add_argument
+
+    recipe_help = "a recipe's name, or the path of its .toml file"
+    command("list", "states", "show the recipes, and the state of each against what is installed")
+
+    add = command("diff", "diff", "print a recipe's edits as a unified diff")
+    add("recipe", metavar="RECIPE", help=recipe_help)
+
+    add = command("check", "states", "tell whether recipes apply, without importing their target")
+    add("recipes", metavar="RECIPE", nargs="*", help=f"{recipe_help}; by default, all")
+    add("--repo", metavar="GIT", help="a git repository to read the target from")
+    add("--rev", metavar="REV", nargs="+", action="extend", help="its revisions, or ranges A..B; by default, HEAD")
+
+    add = command("verify", "verdicts", "run the patched and the original code, and compare them")
+    add("recipes", metavar="RECIPE", nargs="*", help=f"{recipe_help}; by default, each bundled one whose target is present")
+    add("--on", choices=["auto", "cpu", "gpu"], default="auto", type=str.lower, help="by default, a GPU if it can run the target")
+    add("--full", action="store_true", help="add the recipe's large cases")
+
+    add = command("bench", "verdicts", "time the patched and the original code on a GPU")
+    add("recipe", metavar="RECIPE", help=recipe_help)
+    add("--full", action="store_true", help="add the recipe's large cases")
+
+    add = command("record", "record", "make a recipe of a checkout's uncommitted changes, a diff or a commit")
+    add("-o", "--output", metavar="RECIPE", required=True, help="the .toml file to write")
+    add("--diff", metavar="FILE", help="a unified diff against the source; - for standard input")
+    add("--commit", metavar="REV", help="a commit of the checkout")
+    add("--when", metavar="GUARD", help="a Python expression on the arguments of each edited function")
+    add("--summary", metavar="TEXT", help="one line on what the change does")
+    add("--workload", metavar="NAME", help="a bundled workload, or a .py file beside the recipe, for `verify`")
+    add("--force", action="store_true", help="overwrite the file if it exists")
+
+    add = command("run", "run", "run a command patched, emulated or both", has_json=False)
+    add("-p", "--patch", metavar="RECIPE", action="append", default=[], help=f"{recipe_help}; may be repeated")
+    add("--emulate", action="store_true", help="run FlyDSL kernels on the CPU, and end with the sanitizer's findings")
+    add("--arch", choices=["gfx950", "gfx942"], default="gfx950", type=str.lower, help="the GPU to emulate")
+    add("program", metavar="-- COMMAND", nargs=argparse.REMAINDER, help="the command and its arguments")
+
+    commands.add_parser("schema", help="print the JSON Schema of a recipe, for editors").set_defaults(module="states", json=False)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    wants_json = "--json" in words and words[:1] != ["run"]
+    try:
+        options = _parser().parse_args(words)
+        status: int = getattr(importlib.import_module(f"kpatch.cli.{options.module}"), f"{options.command}_command")(options)
+        sys.stdout.flush()
+        return status
+    except KpatchError as error:
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        if wants_json:
+            from kpatch.cli.printing import print_json
+
+            print_json([], error=str(error))
+        return error.exit_code
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes it once more at exit.
+        return 141

@@ -1,0 +1,63 @@
+"""Calls back as soon as a module has run, without importing it."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_callbacks: dict[str, list[Callable[[], object]]] = {}
+_asking = threading.local()
+
+
+def when_imported(name: str, callback: Callable[[], object]) -> None:
+    """Now, if the module is imported, and after each time that it runs."""
+    _callbacks.setdefault(name, []).append(callback)
+    if _Finder not in sys.meta_path:
+        sys.meta_path = [_Finder, *sys.meta_path]
+    if name in sys.modules:
+        callback()
+
+
+def cancel(name: str, callback: Callable[[], object]) -> None:
+    _callbacks[name].remove(callback)
+
+
+def spec_from_others(finder: object, name: str, path: Any, target: ModuleType | None) -> ModuleSpec | None:
+    """What the import would find without this finder. Two finders that both ask do not ask each other again."""
+    asking = vars(_asking).setdefault("finders", [])
+    asking.append((finder, name))
+    try:
+        others = (each for each in sys.meta_path if (each, name) not in asking and hasattr(each, "find_spec"))
+        return next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
+    finally:
+        asking.pop()
+
+
+class _Finder:
+    @classmethod
+    def find_spec(cls, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
+        spec = spec_from_others(cls, name, path, target) if _callbacks.get(name) else None
+        if spec and spec.loader:
+            spec.loader = _Notifying(spec, name)  # type: ignore[assignment]
+        return spec
+
+
+class _Notifying:
+    """Stands in for a loader until the module runs."""
+
+    def __init__(self, spec: ModuleSpec, name: str) -> None:
+        self._spec, self._loader, self._name = spec, spec.loader, name
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(self._loader, attribute)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert self._loader
+        module.__loader__ = self._spec.loader = self._loader
+        self._loader.exec_module(module)
+        for callback in list(_callbacks[self._name]):
+            callback()
