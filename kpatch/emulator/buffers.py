@@ -13,7 +13,6 @@ from kpatch.emulator.native import state
 from kpatch.errors import UnsupportedError
 
 Array = np.ndarray[Any, Any]
-_COARSEST_SHIFT = 4
 _MAPPED_FROM_BYTES = 1 << 20
 
 
@@ -63,9 +62,9 @@ class Table:
                 self.records[slot] = tensors[slot].address, tensors[slot].size, is_written, shadow
 
     def _shadow(self, region: Tensor) -> int:
-        plane_bytes = 8 * (region.size + (4 << _COARSEST_SHIFT)) + 64
+        plane_bytes = 8 * (region.size + (4 << state.COARSEST_SHIFT)) + 64
         stamps = aligned_zeros(3 * plane_bytes)
-        record = np.array([(region.address, region.size, stamps.ctypes.data, plane_bytes, _COARSEST_SHIFT, 0)], state.SHADOW)
+        record = np.array([(region.address, region.size, stamps.ctypes.data, plane_bytes, state.COARSEST_SHIFT, 0, 0)], state.SHADOW)
         self._kept += [stamps, record]
         return record.ctypes.data
 

@@ -103,7 +103,7 @@ class Site:
         """The def as it is with the target's unguarded edits and those of the selected patches."""
         body = self.unwrapped[0]
         assert body
-        text, filename = target.publish(selected)
+        text, filename = target.publish(self.namespace["__name__"], selected)
         current = self.origin.text() if self.first_version else self.origin.build.original
         arguments = (target.path, filename, self.key, body.is_kernel)
 
@@ -199,7 +199,7 @@ class Instance:
     def add_names(self, target: Target) -> None:
         """Run the top-level statements that the new edits add. They stay after a revert, when nothing uses them."""
         if target.build.additions and target.build.top_level != self.target.build.top_level:
-            target.publish()
+            target.publish(self.namespace["__name__"])
             try:
                 exec(target.build.additions, self.namespace)
             except Exception as error:

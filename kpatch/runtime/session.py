@@ -211,7 +211,7 @@ class Session:
 
 def _adopt(instance: Instance, target: Target) -> None:
     instance.target = target
-    _, filename = target.publish()
+    _, filename = target.publish(instance.namespace["__name__"])
     for key in target.build.changed:
         jit_caches.note_version(filename, [patch.change for patch in target.patches], key)
     for patch in target.patches:

@@ -69,13 +69,13 @@ class Target:
         """The file with its unguarded edits, and with those of the selected guarded patches."""
         return self._text(self.build.original, selected)
 
-    def publish(self, selected: Iterable[LivePatch] = ()) -> tuple[str, str]:
+    def publish(self, module: str, selected: Iterable[LivePatch] = ()) -> tuple[str, str]:
         """A text and the file name under which `inspect` finds it."""
         text = self.text(selected)
         if text == self.build.original and not self.is_created:
             return text, self.path
         filename = virtual.name_for(self.path, text)
-        virtual.publish(filename, text)
+        virtual.publish(filename, text, module)
         return text, filename
 
     @functools.cached_property

@@ -7,6 +7,7 @@ helpers into its cache key only within one folder.
 
 from __future__ import annotations
 
+import inspect
 import linecache
 from typing import Any
 
@@ -28,7 +29,9 @@ def name_for(path: str, text: str) -> str:
     return f"{path}{MARK}{cache.digest(text)[:12]}"
 
 
-def publish(filename: str, text: str) -> None:
+def publish(filename: str, text: str, module: str) -> None:
+    # Without this, each frame that FlyDSL looks at while it traces makes `inspect` search all modules.
+    inspect.modulesbyfile[filename] = module
     if not isinstance(linecache.cache, _LastingCache):
         linecache.cache = _LastingCache(linecache.cache)
     if filename not in _entries:

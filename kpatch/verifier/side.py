@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import os
 import sys
 import time
@@ -248,6 +249,7 @@ def _poisoning_new_tensors(is_on: bool) -> Iterator[None]:
 def main() -> None:
     connection = Connection(int(sys.argv[1]))
     sys.dont_write_bytecode = True  # A checkout stays as it is.
+    gc.set_threshold(200_000, 50)  # Imports and tracing make objects by the million, and hardly any garbage.
     with contextlib.suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
         side = Side(connection.recv(), lambda text: connection.send(("progress", text)))
         while True:

@@ -17,19 +17,21 @@ from numba.extending import intrinsic, models, register_model
 from kpatch.emulator.native.primitives import Primitive
 
 _FLOATS = ir.VectorType(ir.FloatType(), 16)
+_PAIRS = ir.VectorType(ir.IntType(16), 32)
 _BYTES = ir.IntType(8).as_pointer()
 _OPTIONS = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
 
 
-class _Floats(types.Type):
-    def __init__(self) -> None:
-        super().__init__("float32x16")
+class _Vector(types.Type):
+    def __init__(self, llvm_type: Any) -> None:
+        super().__init__(str(llvm_type))
+        self.llvm_type = llvm_type
 
 
-@register_model(_Floats)
-class _FloatsModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+@register_model(_Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, vector.llvm_type)
 
 
 def object_code(routine: FunctionType, symbol: str, machine: Any) -> bytes:
@@ -38,6 +40,7 @@ def object_code(routine: FunctionType, symbol: str, machine: Any) -> bytes:
     result = compiled.overloads[compiled.signatures[0]]
     module = binding.parse_assembly(compiled.inspect_llvm(compiled.signatures[0]))
     module.link_in(binding.parse_assembly(_entry_point(symbol, result.fndesc.mangled_name, module)))
+    module.get_function(result.fndesc.mangled_name).add_function_attribute("alwaysinline")
     for each in (*module.functions, *module.global_variables):
         if not each.is_declaration and each.name != symbol:
             each.linkage = "internal"
@@ -147,8 +150,32 @@ def _store16(builder: Any, result: Any, address: Any, values: Any) -> None:
     builder.store(values, builder.inttoptr(address, _FLOATS.as_pointer()), align=4)
 
 
-_INT, _VECTOR = types.int64, _Floats()
-_ARITY = {"call": 3, "copy_bytes": 3, "fill_bytes": 3, "zeros16": 0, "store16": 2, "multiply_add16": 3}
+def _pick(builder: Any, first: Any, second: Any, indices: range) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(indices))(list(indices)))
+
+
+def _add_products(builder: Any, result: Any, pairs: Any, a: Any, b: Any) -> Any:
+    bytes64 = ir.VectorType(ir.IntType(8), 64)
+    unsigned = builder.bitcast(_splat16(builder, None, a), bytes64)
+    signed = builder.load(builder.inttoptr(b, bytes64.as_pointer()), align=4)
+    if binding.get_host_cpu_features().get("avx2"):  # LLVM does not find this instruction by itself.
+        half = ir.VectorType(ir.IntType(16), 16)
+        operands = ([_pick(builder, each, each, range(start, start + 32)) for each in (unsigned, signed)] for start in (0, 32))
+        low, high = (_llvm("llvm.x86.avx2.pmadd.ub", "sw")(builder, half, *each) for each in operands)
+        return builder.add(pairs, _pick(builder, low, high, range(32)))
+    wide = ir.VectorType(ir.IntType(16), 64)
+    products = builder.mul(builder.zext(unsigned, wide), builder.sext(signed, wide))
+    return builder.add(pairs, builder.add(*(_pick(builder, products, products, range(start, 64, 2)) for start in (0, 1))))
+
+
+def _subtract_pairs(builder: Any, result: Any, first: Any, second: Any) -> Any:
+    dwords = ir.VectorType(ir.IntType(32), 16)
+    both, sixteen = builder.bitcast(builder.sub(first, second), dwords), dwords([16] * 16)
+    return builder.sitofp(builder.ashr(builder.add(both, builder.shl(both, sixteen)), sixteen), result)
+
+
+_INT, _VECTOR, _SUMS = types.int64, _Vector(_FLOATS), _Vector(_PAIRS)
+_ARITY = {"zero_pairs": 0, "add_products": 3, "subtract_pairs": 2, "call": 3, "copy_bytes": 3, "fill_bytes": 3, "zeros16": 0, "store16": 2, "multiply_add16": 3}
 _DEFINITIONS: dict[str, Callable[..., Any]] = {
     "pointer": lambda name, _: (types.CPointer(getattr(types, name)), [_INT], _as_pointer),
     "record": lambda layout, _: (numba.from_dtype(np.dtype(layout)), [_INT], _as_pointer),
@@ -157,6 +184,9 @@ _DEFINITIONS: dict[str, Callable[..., Any]] = {
     "fill_bytes": lambda *_: (types.void, [_INT] * 3, _fill_bytes),
     "reinterpret": lambda names, _: (getattr(types, names[1]), [getattr(types, names[0])], _reinterpret),
     "llvm": lambda name, first, *rest: (first, [first] * (1 + len(rest)), _llvm(name)),
+    "zero_pairs": lambda _: (_SUMS, [], lambda *_: _PAIRS(None)),
+    "add_products": lambda *_: (_SUMS, [_SUMS, _INT, _INT], _add_products),
+    "subtract_pairs": lambda *_: (_VECTOR, [_SUMS, _SUMS], _subtract_pairs),
     "zeros16": lambda _: (_VECTOR, [], lambda *_: _FLOATS(None)),
     "load16": lambda *_: (_VECTOR, [_INT], _load16),
     "splat16": lambda *_: (_VECTOR, [_INT], _splat16),

@@ -8,8 +8,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
+from kpatch.emulator.native.executor import lowest_lane
 from kpatch.emulator.native.kinds import bits_in, decoder, encoder
-from kpatch.emulator.native.primitives import call, copy_bytes, i64, u8, u16, u32
+from kpatch.emulator.native.primitives import call, copy_bytes, fill_bytes, i64, u8, u16, u32
 from kpatch.emulator.native.state import (
     BUFFER_BYTES,
     CONTINUE,
@@ -36,6 +39,18 @@ from kpatch.emulator.native.state import (
 )
 
 
+def _confine(worker: int, buffers: int, address: int, shift: int, kind: int, stamp: int) -> None:
+    """Give one lane its own buffer, and cut its access down to the dwords that lie inside."""
+    access, lane = worker_at(worker).access, stamp & LANES - 1
+    slot = address + (1 << shift - 1) >> shift & SLOTS - 1
+    buffer, offset, lengths = buffer_at(buffers + slot * BUFFER_BYTES), address - (slot << shift), u32(access + LENGTH_OFFSET)
+    i64(access + HOST_OFFSET)[lane], u8(access + SLOT_OFFSET)[lane] = buffer.host + offset, slot
+    room = max(buffer.size - offset, 0) if offset >= 0 and (kind == READ or buffer.is_written != 0) else 0
+    if room < lengths[lane]:
+        report(worker, OUT_OF_BOUNDS, stamp, slot, offset, 0)
+        lengths[lane] = room & ~3
+
+
 def locate(space: str) -> Callable[[int, int], int]:
     """address low, address high, offset, limit; size, kind, site, whether it needs its turn.
 
@@ -44,6 +59,11 @@ def locate(space: str) -> Callable[[int, int], int]:
     is_lds, is_resource = space == "lds", space == "resource"
     shift = LDS_SLOT_SHIFT if is_lds else GLOBAL_SLOT_SHIFT
 
+    def address_of(low: Any, high: Any, offsets: Any, lane: int) -> int:
+        if is_lds:
+            return np.int64(np.int32(low[lane]))  # type: ignore[return-value]
+        return ((low[lane] + 0) | (high[lane] + 0) << 32) + (offsets[lane] if is_resource else 0)
+
     def routine(op: int, wave: int) -> int:
         worker = wave_at(wave).worker
         state, active = worker_at(worker), wave_at(wave).active
@@ -51,37 +71,29 @@ def locate(space: str) -> Callable[[int, int], int]:
         offsets, limits = u32(register(op, wave, 2)), u32(register(op, wave, 3))
         size, kind, stamp = field(op, 4), field(op, 5), stamp_of(wave, field(op, 6))
         buffers = state.allocations if is_lds else state.tensors
-        hosts, lengths, slots = i64(state.access + HOST_OFFSET), u8(state.access + LENGTH_OFFSET), u8(state.access + SLOT_OFFSET)
-        touches_written = strays = 0
-        for lane in range(LANES):
-            address, length = low[lane] + 0, size * (active >> lane & 1)
-            if is_lds:
-                address = address << 32 >> 32
-            else:
-                address |= (high[lane] + 0) << 32
+        hosts, lengths = i64(state.access + HOST_OFFSET), u32(state.access + LENGTH_OFFSET)
+        # Nearly always all lanes stay inside the first one's buffer, and this loop, which vectorises, is all there is.
+        slot = address_of(low, high, offsets, lowest_lane(active)) + (1 << shift - 1) >> shift & SLOTS - 1
+        buffer = buffer_at(buffers + slot * BUFFER_BYTES)
+        origin, host, room, strays = slot << shift, buffer.host, buffer.size, 0
+        for lane in range(wave_at(wave).lanes):
+            length = size & -(active >> lane & 1)
             if is_resource:
-                address += offsets[lane]
-                room = limits[lane] + 0 - offsets[lane]
-                if room < length:
-                    length = max(room, 0) & ~3
-            slot = (address + (1 << shift - 1)) >> shift & SLOTS - 1
-            offset = address - (slot << shift)
-            buffer = buffer_at(buffers + slot * BUFFER_BYTES)
-            hosts[lane], lengths[lane], slots[lane] = buffer.host + offset, length, slot
-            is_stray = (offset < 0) | (offset > buffer.size - length) | ((kind != READ) & (buffer.is_written == 0))
-            strays |= (is_stray & (length != 0)) << lane
-            touches_written |= buffer.is_written * length
+                left = limits[lane] + 0 - offsets[lane]
+                length = length if left >= length else max(left, 0) & ~3
+            offset = address_of(low, high, offsets, lane) - origin
+            hosts[lane], lengths[lane] = host + offset, length
+            strays |= (offset | room - length - offset) & -length
+        is_plain = strays >= 0 and (kind == READ or buffer.is_written != 0)
+        touches_written = buffer.is_written != 0 or not is_plain
         if not is_lds and not state.has_turn:
             if field(op, 7) or (touches_written and kind == READ) or state.log_used > state.log_limit:
                 wave_at(wave).pc = op
                 return NEEDS_TURN
-        for lane in range(LANES if strays else 0):
-            if strays >> lane & 1:
-                buffer = buffer_at(buffers + slots[lane] * BUFFER_BYTES)
-                offset = hosts[lane] - buffer.host
-                report(worker, OUT_OF_BOUNDS, stamp | lane, slots[lane] + 0, offset, 0)
-                is_usable = offset >= 0 and (kind == READ or buffer.is_written != 0)
-                lengths[lane] = max(buffer.size - offset, 0) & ~3 if is_usable else 0
+        fill_bytes(state.access + SLOT_OFFSET, slot, LANES)
+        for lane in range(0 if is_plain else LANES):
+            if lengths[lane]:
+                _confine(worker, buffers, hosts[lane] - host + origin, shift, kind, stamp | lane)
         access = access_at(state.access)
         access.kind, access.is_lds, access.size, access.stamp = kind, is_lds, size, stamp
         if not is_lds:
@@ -103,7 +115,7 @@ def read(size: int) -> Callable[[int, int], int]:
 
     def routine(op: int, wave: int) -> int:
         access = worker_at(wave_at(wave).worker).access
-        hosts, lengths = i64(access + HOST_OFFSET), u8(access + LENGTH_OFFSET)
+        hosts, lengths = i64(access + HOST_OFFSET), u32(access + LENGTH_OFFSET)
         last = rows - 1
         first, second = u32(register(op, wave, 0)), u32(register(op, wave, min(1, last)))
         third, fourth = u32(register(op, wave, min(2, last))), u32(register(op, wave, min(3, last)))
@@ -165,7 +177,7 @@ def store(size: int) -> Callable[[int, int], int]:
     pointer, rows = _pointer_for(size), (size + 3) // 4
 
     def perform(access: int, worker: int) -> int:
-        hosts, lengths, data = i64(access + HOST_OFFSET), u8(access + LENGTH_OFFSET), u32(access + DATA_OFFSET)
+        hosts, lengths, data = i64(access + HOST_OFFSET), u32(access + LENGTH_OFFSET), u32(access + DATA_OFFSET)
         for lane in range(LANES):
             for row in range(rows):
                 if lengths[lane] > 4 * row:
@@ -181,7 +193,7 @@ def atomic(rule: Any, kind: str, size: int) -> Callable[[int, int], int]:
     pointer, mask = i64 if size == 8 else _pointer_for(size), -1 if bits == 64 else (1 << bits) - 1
 
     def perform(access: int, worker: int) -> int:
-        hosts, lengths, data = i64(access + HOST_OFFSET), u8(access + LENGTH_OFFSET), u32(access + DATA_OFFSET)
+        hosts, lengths, data = i64(access + HOST_OFFSET), u32(access + LENGTH_OFFSET), u32(access + DATA_OFFSET)
         for lane in range(LANES):
             if lengths[lane] == size:
                 old, new = pointer(hosts[lane])[0] + 0, 0

@@ -48,3 +48,10 @@ splat16 = Primitive("splat16")
 store16 = Primitive("store16")
 """store16(address, values)"""
 multiply_add16 = Primitive("multiply_add16")
+
+# Sixteen pairs of int16, for dot products of bytes.
+zero_pairs = Primitive("zero_pairs")
+add_products = Primitive("add_products")
+"""add_products(pairs, a, b): four unsigned bytes at `a`, times each of sixteen groups of four signed ones at `b`"""
+subtract_pairs = Primitive("subtract_pairs")
+"""subtract_pairs(first, second): the sum of each pair of the difference, as sixteen floats"""

@@ -6,11 +6,13 @@ between, from two workgroups, or from two lanes in one store. A write of the val
 
 from __future__ import annotations
 
-from kpatch.emulator.native.primitives import i64, u8
+from kpatch.emulator.native.executor import lowest_lane
+from kpatch.emulator.native.primitives import i64, u8, u32
 from kpatch.emulator.native.state import (
     ATOMIC,
     BUFFER_BYTES,
     CLOCK_SHIFT,
+    COARSEST_SHIFT,
     CONTINUE,
     DATA_OFFSET,
     HOST_OFFSET,
@@ -92,7 +94,7 @@ def _examine(access: int, worker: int, lane: int, host: int, shadow_address: int
                 report(worker, RACE if is_same_workgroup else WORKGROUP_RACE, stamp, slot, offset, old)
         elif kind == WRITE and plane == WRITE and (old ^ stamp) >> SITE_SHIFT == 0 and rival < lane:
             into = host - i64(access + HOST_OFFSET)[rival]
-            if 0 <= into < u8(access + LENGTH_OFFSET)[rival] and _differs(access, lane, rival, host, count):
+            if 0 <= into < u32(access + LENGTH_OFFSET)[rival] and _differs(access, lane, rival, host, count):
                 report(worker, RACE, stamp, slot, offset, old)
     if header.is_lds and kind != WRITE and not is_written:
         report(worker, UNWRITTEN_READ, stamp, slot, offset, 0)
@@ -101,35 +103,50 @@ def _examine(access: int, worker: int, lane: int, host: int, shadow_address: int
         cell[kind * stride] = stamp
 
 
-def check(access: int, worker: int) -> int:
-    header, state = access_at(access), worker_at(worker)
-    kind, is_lds, workgroup_shift = header.kind, header.is_lds, CLOCK_SHIFT + state.epoch_bits
-    hosts, lengths, slots = i64(access + HOST_OFFSET), u8(access + LENGTH_OFFSET), u8(access + SLOT_OFFSET)
+def _check_buffer(access: int, worker: int, buffer: int, lanes: int) -> None:
+    """Settles the usual cases from the stamps alone, and leaves the rest to `_examine`."""
+    header, state, address = access_at(access), worker_at(worker), buffer_at(buffer).shadow
+    kind, is_lds, own, workgroup_shift = header.kind, header.is_lds, header.stamp, CLOCK_SHIFT + state.epoch_bits
+    hosts, lengths, shadow = i64(access + HOST_OFFSET), u32(access + LENGTH_OFFSET), shadow_at(address)
+    if is_lds and shadow.workgroup != state.workgroup:  # An earlier workgroup's stamps mean nothing at any size.
+        shadow.workgroup, shadow.shift = state.workgroup, COARSEST_SHIFT
+    start, misalignment = shadow.start, 0
     for lane in range(LANES):
-        buffer = (state.allocations if is_lds else state.tensors) + slots[lane] * BUFFER_BYTES
-        address, length = buffer_at(buffer).shadow, lengths[lane] + 0
-        if length == 0 or address == 0:
-            continue
-        shadow, stamp = shadow_at(address), header.stamp | lane
-        start = hosts[lane] - shadow.start
-        if (start | length) & (1 << shadow.shift) - 1:
-            _refine(address, start | length)
-        shadow.planes_used |= 1 << kind
-        shift, stride, used = shadow.shift, shadow.plane_bytes // 8, shadow.planes_used
-        cell, previous = i64(shadow.stamps + (start >> shift) * 8), -1
-        for index in range(length >> shift):
-            written = cell[WRITE * stride + index] if used >> WRITE & 1 else 0
-            if kind == READ and not used >> ATOMIC & 1:
-                # The common case: reading what this workgroup wrote before a barrier, or this wave itself.
-                is_plain = written == previous or ((written ^ stamp) >> workgroup_shift == 0 and not _is_unordered(written, stamp, workgroup_shift, is_lds))
+        misalignment |= (hosts[lane] - start | lengths[lane]) & -(lanes >> lane & 1)
+    _refine(address, misalignment)
+    shadow.planes_used |= 1 << kind
+    shift, used = shadow.shift, shadow.planes_used
+    reads, writes = i64(shadow.stamps + READ * shadow.plane_bytes), i64(shadow.stamps + WRITE * shadow.plane_bytes)
+    stamps = i64(shadow.stamps + kind * shadow.plane_bytes)
+    has_atomics, only_atomics = used >> ATOMIC & 1, used == 1 << ATOMIC and not is_lds
+    for lane in range(LANES):
+        first = hosts[lane] - start >> shift
+        for cell in range(first, first + (lengths[lane] >> shift if lanes >> lane & 1 else 0)):
+            if has_atomics:
+                is_plain = only_atomics
+            elif kind == READ:
+                is_plain = ((writes[cell] ^ own) >> workgroup_shift == 0) & ~_is_unordered(writes[cell], own, workgroup_shift, is_lds)
             else:
-                is_plain = kind == ATOMIC and used == 1 << ATOMIC and not is_lds
+                is_plain = ((writes[cell] ^ own) >> SITE_SHIFT != 0) & ~_is_unordered(writes[cell], own, workgroup_shift, is_lds)
+                is_plain &= not (shadow.planes_used >> READ & 1 and _is_unordered(reads[cell], own, workgroup_shift, is_lds))
             if not is_plain:
-                _examine(access, worker, lane, hosts[lane] + (index << shift), address, buffer)
-                continue
-            previous = written
-            if not _is_unordered(cell[kind * stride + index], stamp, workgroup_shift, is_lds):
-                cell[kind * stride + index] = stamp
+                _examine(access, worker, lane, start + (cell << shift), address, buffer)
+            elif not _is_unordered(stamps[cell], own, workgroup_shift, is_lds):
+                stamps[cell] = own | lane
+
+
+def check(access: int, worker: int) -> int:
+    lengths, slots, remaining = u32(access + LENGTH_OFFSET), u8(access + SLOT_OFFSET), 0
+    for lane in range(LANES):
+        remaining |= (lengths[lane] != 0) << lane
+    while remaining:
+        slot, lanes = slots[lowest_lane(remaining)], 0
+        for lane in range(LANES):
+            lanes |= (slots[lane] == slot) << lane
+        buffer = (worker_at(worker).allocations if access_at(access).is_lds else worker_at(worker).tensors) + slot * BUFFER_BYTES
+        if buffer_at(buffer).shadow:
+            _check_buffer(access, worker, buffer, lanes & remaining)
+        remaining &= ~lanes
     return CONTINUE
 
 
@@ -156,7 +173,7 @@ def note_transfer(op: int, address: int) -> int:
     transfer = transfer_at(wave.transfers + wave.transfer_count * TRANSFER_BYTES)
     transfer.sequence, transfer.stamp, transfer.first, transfer.last = wave.issued, access_at(access).stamp, 0, 0
     for lane in range(LANES):
-        host, length = i64(access + HOST_OFFSET)[lane], u8(access + LENGTH_OFFSET)[lane]
+        host, length = i64(access + HOST_OFFSET)[lane], u32(access + LENGTH_OFFSET)[lane]
         if length:
             transfer.first, transfer.last = transfer.first if transfer.first else host, host + length
             transfer.slot = u8(access + SLOT_OFFSET)[lane]

@@ -190,6 +190,10 @@ def power_of_two(exponent: int) -> Number:
     return float_of_bits(0x7FC00000 if exponent == 255 else exponent << 23 if exponent else 1 << 22)
 
 
+def half_power_of_two(exponent: int) -> Number:
+    return power_of_two(exponent) * np.float32(0.5)
+
+
 def times_scale(a: Number, scale: Number) -> Number:
     """The scaled conversions use only the exponent of their float32 scale."""
     return a * power_of_two(bits_of_float(scale) >> 23 & 255)

@@ -32,6 +32,7 @@ FINDING_KINDS = 6
 # offset is still measured from the right buffer.
 GLOBAL_SLOT_SHIFT, LDS_SLOT_SHIFT = 38, 22
 SLOTS = 256
+COARSEST_SHIFT = 4
 
 # A stamp says who made an access: the clock (workgroup and barrier count), the wave, the site and the lane.
 SITE_SHIFT, WAVE_SHIFT, CLOCK_SHIFT = 6, 21, 25
@@ -52,14 +53,14 @@ SHADOW = _record(
     "start size "  # The bytes that it covers
     "stamps plane_bytes "  # A plane of stamps for each kind of access
     "shift "  # A stamp covers 2**shift bytes
-    "planes_used"
+    "planes_used workgroup"
 )
 ACCESS = _record(
     "kind is_lds size "
     "stamp perform "  # The routine that changes memory
     "bytes",  # How much of this record is in use
     ("host", np.int64, LANES),
-    ("length", np.uint8, LANES),  # 0 for a lane that takes no part
+    ("length", np.uint32, LANES),  # 0 for a lane that takes no part
     ("slot", np.uint8, LANES),
     ("data", np.uint32, MAX_ACCESS_BYTES // 4 * LANES),  # As registers
 )

@@ -19,14 +19,20 @@ _SCALED_KINDS = ("e4m3", "e5m2", "e2m3", "e3m2", "e2m1")
 _SCALE_BLOCK = 32
 
 
-def _panel(b: Builder, operand: Element, kind: str, count: int) -> int:
-    """The offset of a panel that holds an operand. One that is still there from an earlier MFMA is used again."""
+def _panel(b: Builder, operand: Element, kind: str, count: int, bias: int | None = None) -> int:
+    """The offset of a panel that holds an operand. One that is still there from an earlier MFMA is used again.
+
+    With a bias, the panel holds fp4 as bytes.
+    """
     bits = resized(operand, count * bits_in(kind))
-    panel = b.panels.pop((kind, bits), None)
+    panel = b.panels.pop((kind, bits, bias), None)
     if panel is None:
         panel = len(b.panels) if len(b.panels) < matrix.PANELS else b.panels.pop(next(iter(b.panels)))
-        b.emit((matrix.unpack, kind), 0, [resized(bits, 256)], panel, count)
-    b.panels[kind, bits] = panel
+        if bias is None:
+            b.emit((matrix.unpack, kind), 0, [resized(bits, 256)], panel, count)
+        else:
+            b.emit((matrix.unpack_fp4,), 0, [bits], panel, bias)
+    b.panels[kind, bits, bias] = panel
     return panel * matrix.PANEL_BYTES
 
 
@@ -56,7 +62,7 @@ def plain(b: Builder, op: ir.Op, *given: Elements) -> Element:
     places = [panel + group * size * 4 for group in range(groups) for panel in panels]
     is_integer = kinds[0] == "s8"  # Its sums stay below 2**24, where float32 is exact.
     inputs = [*([constant(0)] * len(start) if is_integer else start), _ONE, _ONE]
-    result = b.emit((matrix.multiply, size, depth // groups, groups, 1), 32 * len(start), inputs, *places)
+    result = b.emit((matrix.multiply, size, depth // groups, groups, 1, False), 32 * len(start), inputs, *places)
     if is_integer:
         return joined(integer(b, "add", convert(b, each, "f32", "i32"), old) for each, old in zip(split(result, 32), start))
     return result
@@ -70,14 +76,16 @@ def scaled_product(
     Narrow formats fill a lane with that block. With 8 bits, its first 16 are in one half of k, and the rest in the other.
     """
     size = 16 if width_of(start) == 128 else 32
-    groups, places = LANES // size, []
-    panels = [_panel(b, operand, _SCALED_KINDS[each], _SCALE_BLOCK) for operand, each in zip(operands, formats)]
-    for run in range(2 * groups):
+    groups, is_fp4 = LANES // size, formats == (4, 4)
+    biases = (matrix.FP4_BIAS, 0) if is_fp4 else (None, None)
+    panels = [_panel(b, operand, _SCALED_KINDS[each], _SCALE_BLOCK, bias) for operand, each, bias in zip(operands, formats, biases)]
+    places = []
+    for run in range(0, 2 * groups, 2 if is_fp4 else 1):
         for panel, each in zip(panels, formats):
             half, group = divmod(run, groups) if each < 2 else divmod(run, 2)[::-1]
             places.append(panel + 16 * half * REGISTER_BYTES + group * size * 4)
-    factors = [b.compute(rules.power_of_two, "f32 i32", scale) for scale in scales]
-    return b.emit((matrix.multiply, size, 16, 2, groups), width_of(start), [start, *factors], *places)
+    factors = [b.compute(rules.half_power_of_two if is_fp4 else rules.power_of_two, "f32 i32", scale) for scale in scales]
+    return b.emit((matrix.multiply, size, 16, 2, groups, is_fp4), width_of(start), [start, *factors], *places)
 
 
 @handles(r"rocdl\.mfma\.scale\.f32\.(16x16x128|32x32x64)\.f8f6f4")

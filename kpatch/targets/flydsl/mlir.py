@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import flydsl
+from flydsl._mlir import ir as mlir
 
 from kpatch.emulator import ir
 
@@ -49,22 +50,24 @@ def read_module(module: Any, arch: str) -> ir.Module:
             pending += [each.operation for each in operation.regions[0].blocks[0].operations]
         elif operation.name == "llvm.func" and len(operation.regions[0].blocks):
             name = operation.attributes["sym_name"].value
-            result.functions[name] = ir.Function(name, _read_blocks(operation.regions[0]))
+            with module.context, operation.location:
+                result.functions[name] = ir.Function(name, _read_blocks(operation.regions[0]))
         elif operation.name == "llvm.mlir.global" and str(operation.attributes["addr_space"]).startswith("3 "):
             result.lds[operation.attributes["sym_name"].value] = ir.parse_type(str(operation.attributes["global_type"])).size
     return result
 
 
 def _read_blocks(region: Any) -> list[ir.Block]:
-    values: dict[Any, ir.Value] = {}
+    values: dict[int, ir.Value] = {}
     types: dict[Any, ir.Type] = {}
 
     def value(original: Any) -> ir.Value:
-        if (known := values.get(original)) is None:
+        identity = mlir.Value.__hash__(original)  # FlyDSL's values overload `==` to emit a comparison.
+        if (known := values.get(identity)) is None:
             kind = original.type
             if kind not in types:
                 types[kind] = ir.parse_type(str(kind))
-            known = values[original] = ir.Value(types[kind])
+            known = values[identity] = ir.Value(types[kind])
         return known
 
     blocks = {block: ir.Block([*map(value, block.arguments)]) for block in region.blocks}

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterator
+from types import FrameType, SimpleNamespace
 from typing import Any
 from unittest import mock
 
 import flydsl
 from flydsl._mlir import ir as mlir
 from flydsl.compiler import jit_function
+from flydsl.expr import meta
 
 from kpatch.emulator import ir
 from kpatch.emulator.device import Argument, Device
@@ -55,6 +59,7 @@ class Seam:
             stack.enter_context(mock.patch.multiple(type(jit_function.env.runtime), enable_cache=False, run_only=False))
             stack.enter_context(mock.patch.object(jit_function.MlirCompiler, "compile", staticmethod(compile_module)))
             stack.enter_context(mock.patch.multiple(jit_function, CompiledArtifact=_Artifact, convert_to_jit_arguments=convert))
+            stack.enter_context(mock.patch.object(meta, "inspect", _QuickInspect(), create=True))
             stack.enter_context(mock.patch.object(Seam, "current", self))
             if self.device and tuple(map(int, flydsl.__version__.split(".")[:2])) < (0, 3):
                 stack.enter_context(mlir.loc_tracebacks(max_depth=_TRACEBACK_DEPTH))  # These give most ops no line.
@@ -62,6 +67,18 @@ class Seam:
 
 
 _tracing = threading.local()
+
+
+class _QuickInspect:
+    """FlyDSL asks for each op's source text and column, which is a third of the time to trace. A line is enough."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(inspect, name)
+
+    @staticmethod
+    def getframeinfo(frame: FrameType, context: int = 1) -> SimpleNamespace:
+        code = frame.f_code
+        return SimpleNamespace(filename=code.co_filename, lineno=frame.f_lineno, function=code.co_name, code_context=None)
 
 
 class _Artifact(jit_function.CompiledArtifact):
@@ -72,7 +89,7 @@ class _Artifact(jit_function.CompiledArtifact):
 
     def _get_func_exe(self) -> Callable[[Any], None]:
         launcher = self._kpatch
-        run = launcher.emulate if launcher.module else super()._get_func_exe()
+        run = launcher.emulate if launcher.arch else super()._get_func_exe()
 
         def call(packed: Any) -> None:
             if Seam.current:
@@ -86,14 +103,17 @@ class _Artifact(jit_function.CompiledArtifact):
 class _Launcher:
     def __init__(self, name: str, lowered: Lowered, module: Any, seam: Seam) -> None:
         self.name, self.lowered = name, lowered
-        self.module = read_module(module, seam.arch) if seam.device else None
-        self._kept = module  # The emulator's ops read their attributes from it.
+        self.arch, self._mlir = seam.arch, module
         self._names = {"ptr": _tracing.pointer_names, "i64": _tracing.integer_names}
+
+    @functools.cached_property
+    def module(self) -> ir.Module:
+        return read_module(self._mlir, self.arch)
 
     def emulate(self, packed: Any) -> None:
         """`packed` holds the address of each of the launcher's arguments."""
         seam = Seam.current
-        if not (seam and seam.device and seam.tensors and self.module):
+        if not (seam and seam.device and seam.tensors):
             raise UnsupportedError(f"{self.name} was compiled for the emulator, which is no longer on")
         names = {kind: iter(each) for kind, each in self._names.items()}
         arguments: list[Argument] = []
