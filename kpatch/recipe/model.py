@@ -83,6 +83,7 @@ class Table:
     """Changes to one of aiter's tuned CSVs."""
 
     name: str = key("The CSV's name, such as tuned_fmoe.")
+    common: Row | None = key("Cells that all of `rows`, `file` and `nearest` share.", None)
     rows: tuple[Row, ...] = key("Rows to add, or to update by their key columns.", ())
     file: str | None = key("A CSV beside the recipe with more such rows.", None)
     nearest: tuple[Row, ...] = key("Shapes to add, each as a copy of the nearest row.", ())
@@ -96,9 +97,11 @@ class MoeRule:
 
     when: Guard = key("Conditions on the arguments of get_2stage_cfgs, where `token` is the padded count.")
     backend: Literal["ck", "cktile"] = key("The library for stage 1, and for stage 2 unless `kernel2` is FlyDSL's.")
-    block_m: int = key("Rows per sorted block.")
+    mxfp4: bool = key("Hold only for shuffled MXFP4 with SiLU, in the usual gate and up layout.", False)
+    block_m: int = key("Rows per sorted block; by default, as aiter chose.", 0)
+    max_block_m: int = key("A limit on aiter's own choice of `block_m`.", 0)
     kernel1: str = key("The stage-1 kernel of `ck`; by default CK chooses.", "")
-    kernel2: str = key("The stage-2 kernel of `ck`, or a name that starts with flydsl_.", "")
+    kernel2: str = key("The stage-2 kernel of `ck`, or a name that starts with flydsl_ and may hold {block_m}.", "")
     ksplit: int = key("Split-K.", 0)
     non_temporal: bool | None = key("Non-temporal loads; by default, as aiter chose.", None)
     untuned_only: bool = key("Leave shapes alone for which aiter has a tuned stage-2 kernel.", False)

@@ -98,7 +98,8 @@ def _check_table(table: Table, where: str) -> None:
 
 
 def _check_moe_rule(rule: MoeRule, where: str) -> None:
-    _require(rule.block_m in (16, 32, 64, 128, 256), where, "`block_m` must be a power of two from 16 to 256")
+    sizes = {rule.block_m, rule.max_block_m}
+    _require(sizes <= {0, 16, 32, 64, 128, 256}, where, "`block_m` must be a power of two from 16 to 256")
     _require(rule.ksplit >= 0, where, "`ksplit` cannot be negative")
     if rule.backend == "cktile":
         _require(not (rule.kernel1 or rule.kernel2), where, "CK Tile chooses its own kernels")

@@ -71,13 +71,17 @@ class _Planner:
             beside = functools.partial(self.witness.read_beside, self.path)
             return adapter("aiter.tables").resolve(item, where, self.witness, beside)
 
+        def rule(item: Any, where: str) -> Any:
+            return adapter("aiter.rules").resolve(item[1], where, self.recipe.moe_rules[: item[0]], self.resolver)
+
         changes = each(self.recipe.patches, "patch", self._patch)
-        changes += each(self.recipe.moe_rules, "moe", lambda *rule: adapter("aiter.rules").resolve(*rule, self.resolver))
+        changes += each(enumerate(self.recipe.moe_rules), "moe", rule)
         tables, settings = each(self.recipe.tables, "table", table), each(self.recipe.settings, "env", self._setting)
         if missing:
             raise missing[0]
         if tables:
             adapter("aiter.tables").check_together(tables, self.witness)
+            changes += filter(None, (adapter("aiter.rules").watch_rows(each, self.resolver) for each in tables))
         host_only = {where for patch, where in self.patches if patch.host_only}
         classified = []
         for path in dict.fromkeys(change.path for change in changes):

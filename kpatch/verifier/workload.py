@@ -49,20 +49,22 @@ class Workload:
         seed = case.get("seed", 0)
         if type(seed) is not int or not 0 <= seed < 1 << 31:
             raise RecipeError(f"`seed` must be a whole number from 0 to 2**31, not {seed!r}")
-        arguments = {name: value for name, value in case.items() if name != "seed"}
+        _seed(seed + seed_offset)
+        return self.checked(self.module.inputs, {**case, "seed": seed + seed_offset, **extra})
+
+    def checked(self, function: Callable[..., Any], case: Case) -> Any:
+        """Call one of the workload's functions with a case."""
+        arguments = {name: value for name, value in case.items() if name != "seed" or name in self._parameters}
         takes_any = any(each.kind == each.VAR_KEYWORD for each in self._parameters.values())
         for name in arguments.keys() - self._parameters.keys():
             # A workload that passes further options on still should not swallow a misspelt one.
             advice = suggestion(name, self._parameters)
             if not takes_any or "did you mean" in advice:
                 raise RecipeError(f"the workload {self.name} has no parameter {name!r}{advice}")
-        if "seed" in self._parameters:
-            arguments["seed"] = seed + seed_offset
-        _seed(seed + seed_offset)
         try:
-            return self.module.inputs(**arguments, **extra)
+            return function(**arguments)
         except (TypeError, ValueError) as error:
-            raise RecipeError(f"the workload {self.name} cannot make the case {describe(case)}: {error}") from error
+            raise RecipeError(f"the workload {self.name} cannot make the case {describe(arguments)}: {error}") from error
 
     def call(self, inputs: Any) -> Any:
         return _spread(self.module.call, inputs)
