@@ -62,6 +62,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--when", metavar="GUARD", help="a Python expression on the arguments of each edited function")
     add("--summary", metavar="TEXT", help="one line on what the change does")
     add("--workload", metavar="NAME", help="a bundled workload, or a .py file beside the recipe, for `verify`")
+    add("--only", metavar="PATH", nargs="+", action="extend", default=[], help="record just these files and folders of the source")
+    add("--unchecked", metavar="NAME", nargs="+", action="extend", default=[], help="names that may look undefined after the change")
     add("--force", action="store_true", help="overwrite the file if it exists")
 
     add = command("run", "run", "run a command patched, emulated or both", has_json=False)

@@ -63,7 +63,7 @@ class Table:
 
     def _shadow(self, region: Tensor) -> int:
         plane_bytes = 8 * (region.size + (4 << state.COARSEST_SHIFT)) + 64
-        stamps = aligned_zeros(3 * plane_bytes)
+        stamps = aligned_zeros(state.PLANES * plane_bytes)
         record = np.array([(region.address, region.size, stamps.ctypes.data, plane_bytes, state.COARSEST_SHIFT, 0, 0)], state.SHADOW)
         self._kept += [stamps, record]
         return record.ctypes.data

@@ -15,25 +15,33 @@ def key(doc: str, default: Any = MISSING, *, name: str | None = None) -> Any:
 
 
 @dataclass(frozen=True)
-class Edit:
-    """One change to source text."""
+class Search:
+    """Where to look, and for what."""
 
     scope: str | None = key("A def or class nested at any depth; dotted to tell two apart.", None, name="in")
-    find: str | None = key("Python with holes. Without it, the edit acts on the whole def or module.", None)
+    find: str | None = key("Python with holes. Without it, an edit acts on the whole def or module.", None)
+    within: str | None = key("Count only matches inside a match of this pattern.", None)
+    follows: str | None = key("Count only matches that are, or are inside, what comes right after this pattern.", None)
+    position: Literal["first", "last"] | None = key("Count only matches at this end of their block or list.", None)
+
+
+@dataclass(frozen=True)
+class Edit(Search):
+    """One change to source text."""
+
     replace: str | None = key("What takes the place of the match.", None)
     before: str | None = key("What goes before the match.", None)
     after: str | None = key("What goes after the match.", None)
     delete: bool = key("Remove the match.", False)
     body: str | None = key("A new body for the def.", None)
     count: int = key("How many matches there must be.", 1)
+    nth: int | None = key("Edit only this one of the matches, counted from 1.", None)
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Evidence(Search):
     """Code whose presence shows that upstream already has a change."""
 
-    find: str = key("Python with holes.")
-    scope: str | None = key("The def or class to look in.", None, name="in")
     count: int | None = key("How many matches there must be; by default, any number but zero.", None)
     module: str | None = key("The module to look in, if not the patch's own. Its `function` is then ignored.", None)
 

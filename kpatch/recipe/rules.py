@@ -79,6 +79,9 @@ def _check_edit(edit: Edit, where: str, in_function: bool) -> None:
     actions = [edit.replace is not None, inserts, edit.delete, edit.body is not None]
     _require(sum(actions) == 1, where, "it needs exactly one of `replace`, `before`/`after`, `delete` and `body`")
     _require(edit.count >= 1, where, "`count` must be at least 1")
+    _require(edit.nth is None or 1 <= edit.nth <= edit.count, where, "`nth` must be from 1 to `count`")
+    narrows = edit.within or edit.follows or edit.position
+    _require(edit.find is not None or not narrows, where, "`within`, `follows` and `position` narrow down a `find`")
     _require(edit.body is None or edit.find is None, where, "`body` replaces a def's whole body, so it takes no `find`")
     _require(edit.find is not None or edit.scope or in_function or inserts, where, "it needs a `find` or an `in`")
 
@@ -86,6 +89,7 @@ def _check_edit(edit: Edit, where: str, in_function: bool) -> None:
 def _check_evidence(tests: tuple[Evidence, ...], where: str) -> None:
     for test, place in numbered(tests, where, "upstream"):
         _check_names(place, test.scope, test.module)
+        _require(test.find is not None, place, "the key 'find' is missing")
         _require(test.count is None or test.count >= 0, place, "`count` cannot be negative")
     proves_something = not tests or any(test.count != 0 for test in tests)
     _require(proves_something, where, "missing code may just have moved, so one `upstream` test must find something")

@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from kpatch.errors import DriftError, RecipeError, suggestion
-from kpatch.recipe.model import Edit, Evidence
+from kpatch.recipe.model import Edit, Evidence, Search
 from kpatch.rewrite import forms, nearest, snippet, surgery, template
 from kpatch.rewrite.forms import Form
 from kpatch.rewrite.matcher import Match, pattern_for
@@ -27,6 +27,7 @@ class Mismatch(DriftError):
         lines = [
             f"{self.where}: expected {count} match{'es' * (count != 1)} in {place}, found {len(self.matches)}",
             f"looked for  {nearest.one_line(pattern.text)}",
+            *(f"{key:12}{nearest.one_line(text)}" for key in ("within", "follows", "position") if (text := getattr(self.edit, key))),
             *(f"matched     {nearest.describe(match.run.nodes[0])}" for match in self.matches[:5]),
         ]
         if not self.matches and (node := nearest.closest(pattern, self.scopes[0])):
@@ -45,10 +46,17 @@ def located(where: str) -> Iterator[None]:
         raise RecipeError(f"{where}: {error}") from None
 
 
+def validate_patterns(wanted: Search, where: str) -> None:
+    for key in ("find", "within", "follows"):
+        if (text := getattr(wanted, key)) is not None:
+            with located(f"{where}, `{key}`"):
+                pattern_for(text)
+
+
 def validate(edit: Edit, where: str) -> None:
     """Check what can be checked without the source."""
-    with located(f"{where}, `find`"):
-        bound = [] if edit.find is None else pattern_for(edit.find).holes
+    validate_patterns(edit, where)
+    bound = [] if edit.find is None else pattern_for(edit.find).holes
     for key in ("replace", "before", "after", "body"):
         if (text := getattr(edit, key)) is None:
             continue
@@ -87,13 +95,26 @@ def _skips_to(wanted: list[str], path: tuple[str, ...]) -> bool:
     return all(name in remaining for name in wanted)
 
 
-def search(find: str, scopes: Sequence[Node]) -> list[Match]:
-    return [match for scope in scopes for match in pattern_for(find).search(scope)]
+def search(wanted: Search, scopes: Sequence[Node]) -> list[Match]:
+    def found(pattern: str) -> list[Match]:
+        return [match for scope in scopes for match in pattern_for(pattern).search(scope)]
+
+    matches = found(wanted.find or "")
+    if wanted.within and matches:
+        outer = {node for match in found(wanted.within) for node in match.run.nodes}
+        matches = [match for match in matches if not outer.isdisjoint(match.run.nodes[0].ancestors())]
+    if wanted.follows and matches:
+        runs = [match.whole for match in found(wanted.follows)]
+        following = {node for run in runs for node in run.group.nodes[run.stop : run.stop + 1]}
+        matches = [match for match in matches if not following.isdisjoint((match.run.nodes[0], *match.run.nodes[0].ancestors()))]
+    if wanted.position == "first":
+        return [match for match in matches if match.whole.start == 0]
+    return [match for match in matches if not wanted.position or match.whole.stop == len(match.whole.group.nodes)]
 
 
 def holds(evidence: Evidence, outer: Sequence[Node]) -> bool:
     try:
-        count = len(search(evidence.find, find_scopes(outer, evidence.scope, "")))
+        count = len(search(evidence, find_scopes(outer, evidence.scope, "")))
     except DriftError:
         count = 0
     return count > 0 if evidence.count is None else count == evidence.count
@@ -103,7 +124,7 @@ def splices_for(edit: Edit, outer: Sequence[Node], where: str) -> list[Splice]:
     scopes = find_scopes(outer, edit.scope, where)
     if edit.find is not None:
         with located(where):
-            matches = search(edit.find, scopes)
+            matches = search(edit, scopes)
         if len(matches) != edit.count:
             raise Mismatch(where, edit, scopes, matches)
     elif len(scopes) != edit.count:
@@ -112,7 +133,7 @@ def splices_for(edit: Edit, outer: Sequence[Node], where: str) -> list[Splice]:
         matches = [Match(Run.of(scope), "statements", {}) for scope in scopes if scope.parent]
     cuts: list[surgery.Cut] = []
     try:
-        for match in matches:
+        for match in matches[edit.nth - 1 : edit.nth] if edit.nth else matches:
             cuts += _cuts(edit, match)
         if not matches:
             cuts += _module_cuts(edit, scopes[0])
@@ -123,12 +144,10 @@ def splices_for(edit: Edit, outer: Sequence[Node], where: str) -> list[Splice]:
 
 
 def _cuts(edit: Edit, match: Match) -> Iterator[surgery.Cut]:
-    run, node = match.run, match.run.nodes[0]
+    run, node = match.whole, match.run.nodes[0]
     if edit.body is not None:
         yield surgery.replace_body(node, forms.Code(snippet.tidy(edit.body), forms.STATEMENTS))
         return
-    if match.shape == "expression" and run.parent.kind == "Expr":
-        run = Run.of(run.parent)
     if edit.replace is not None:
         is_header = match.shape == "header"
         code = template.fill(edit.replace, match.captures, forms.HEADER_FORMS if is_header else _forms_at(run, match))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 from collections import Counter
@@ -25,6 +26,11 @@ class Match(NamedTuple):
     run: Run
     shape: Shape
     captures: Captures
+
+    @property
+    def whole(self) -> Run:
+        """An expression that stands alone is its statement."""
+        return Run.of(self.run.parent) if self.run.parent.kind == "Expr" else self.run
 
 
 class Pattern:
@@ -67,7 +73,8 @@ def _read(text: str) -> tuple[Shape, list[Run]]:
             raise RecipeError("a pattern that ends in a colon is one header; write $$$ for a body")
         return "header", [run]
     if code.endswith(","):
-        return "items", [run for _, run in snippet.readings(text, forms.ITEM_FORMS.values())]
+        with contextlib.suppress(RecipeError):  # It may be a statement such as `return a,`.
+            return "items", [run for _, run in snippet.readings(text, forms.ITEM_FORMS.values())]
     others = (forms.DECORATORS,) if code.startswith("@") else (forms.EXPRESSION, *forms.ITEM_FORMS.values())
     form, run = snippet.first_reading(text, (*forms.BLOCK_FORMS, *others) if code else (forms.STATEMENTS,))
     if form not in forms.BLOCK_FORMS:
@@ -112,7 +119,7 @@ class _Search:
         self._spend(1)
         if hole := self.hole_of(wanted):
             return self._bind(hole, Run.of(node), captures)
-        if wanted.kind != node.kind or wanted.atom != node.atom:
+        if wanted.kind != node.kind or (wanted.atom != node.atom and not _is_same_docstring(wanted, node)):
             return []
         is_header = self.pattern.shape == "header" and wanted is self.pattern.readings[0].nodes[0]
         ways = [captures]
@@ -161,6 +168,12 @@ class _Search:
         self.steps -= steps
         if self.steps < 0:
             raise RecipeError("the pattern can fit in too many ways; use fewer $$$ holes or fewer repeated names")
+
+
+def _is_same_docstring(wanted: Node, node: Node) -> bool:
+    """Formatters change the spacing inside docstrings."""
+    texts = [each.ast.value for each in (wanted, node) if each.kind == "Constant" and each.parent and each.parent.kind == "Expr"]
+    return len(texts) == 2 and all(isinstance(text, str) for text in texts) and texts[0].split() == texts[1].split()
 
 
 def _is_longer_chain(node: Node, wanted: Node) -> bool:

@@ -13,7 +13,6 @@ from kpatch.recipe.model import Alternative, Evidence, Guard, Patch
 from kpatch.recipe.rules import numbered
 from kpatch.rewrite import difference, edits, guards, soundness, transformer
 from kpatch.rewrite.change import Change, Place
-from kpatch.rewrite.matcher import pattern_for
 from kpatch.rewrite.source import Source, decode, parse, read_source
 from kpatch.rewrite.splice import apply_splices
 from kpatch.rewrite.tree import Node, root_of
@@ -44,8 +43,7 @@ def validate(patch: Patch, where: str) -> None:
 
 def validate_evidence(tests: Sequence[Evidence], where: str) -> None:
     for test, place in numbered(tests, where, "upstream"):
-        with edits.located(place):
-            pattern_for(test.find)
+        edits.validate_patterns(test, place)
 
 
 class Resolver:

@@ -69,8 +69,8 @@ class Revision(Checkout):
 
     kind = "git"
 
-    def __init__(self, repository: Repository, commit: str) -> None:
-        self.repository, self.commit, self.root = repository, commit, ""
+    def __init__(self, repository: Repository, commit: str, root: str = "") -> None:
+        self.repository, self.commit, self.root = repository, commit, root
 
     def _entry(self, path: str) -> tuple[bool, str] | None:
         entry: tuple[bool, str] | None = (True, self.commit)
@@ -98,7 +98,7 @@ class Revision(Checkout):
         return [name for name, entry in self.repository.entries(tree).items() if not entry[0]] if is_folder else []
 
     def mentions(self, package: str, word: str) -> Iterator[str]:
-        command = ["grep", "-lzF", "-e", word, self.commit, "--", package, f"{package}.py", "csrc"]
+        command = ["grep", "-lzF", "--full-name", "-e", word, self.commit, "--", package, f"{package}.py", "csrc"]
         found = git(self.repository.path, *command, accepted=(0, 1))
         return (line.partition(":")[2] for line in found.split("\0") if line)
 

@@ -25,6 +25,15 @@ def _is_gpu(device: object) -> bool:
 class _OnCpu(TorchFunctionMode):
     """There is one memory, so every tensor says that it is on the GPU, and is made on the CPU."""
 
+    def around(self, function: Any) -> Any:
+        """A mode is off inside the calls that it passes on, and a backward pass runs users' code in there."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        return call
+
     def __torch_function__(self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
         if name == "__get__" and function.__self__ in _DISGUISES and not args[0].is_meta:
@@ -132,6 +141,7 @@ def disguise_cpu(arch: str) -> Iterator[None]:
         stack.enter_context(mock.patch.multiple(torch.cuda, Event=_Event, CUDAGraph=_no_graphs, **functions))
         stack.enter_context(mock.patch.object(torch, "Generator", _Generator))
         stack.enter_context(mock.patch.object(torch, "set_default_device", lambda device: set_default_device(None if _is_gpu(device) else device)))
+        stack.enter_context(mock.patch.object(torch.autograd, "_engine_run_backward", _OnCpu().around(torch.autograd._engine_run_backward)))
         stack.enter_context(_OnCpu())
         yield
 

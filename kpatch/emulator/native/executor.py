@@ -1,4 +1,4 @@
-"""Runs workgroups one wave at a time, each wave as far as its next barrier."""
+"""Runs workgroups one wave at a time, each wave as far as its next barrier or turning point."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from kpatch.emulator.native.state import (
     NEVER_ENDS,
     POLLING,
     SKIPPED_BARRIER,
+    YIELDING,
     field,
     register,
     report,
@@ -80,21 +81,21 @@ def run_workgroups(worker: int, unused: int) -> int:
     while state.workgroup < state.end:
         if not state.is_started:
             _start_workgroup(worker)
-        is_polling = False
+        is_polling = is_unfinished = False
         for index in range(state.wave_count):
             address = state.waves + index * state.wave_bytes
             if wave_at(address).status == CONTINUE:
                 status = _run_wave(address)
-                if status == POLLING:
-                    is_polling = True
+                if status == POLLING or status == YIELDING:
+                    is_polling, is_unfinished = is_polling or status == POLLING, True
                 elif status == AT_BARRIER or status == FINISHED:
                     wave_at(address).status = status
                 else:
                     return status
-        idle_rounds = idle_rounds + 1 if is_polling else 0
+        idle_rounds = idle_rounds + is_polling if is_unfinished else 0
         if idle_rounds > _POLLS_BEFORE_YIELDING:
             return POLLING
-        if not is_polling and not _release_barrier(worker):
+        if not is_unfinished and not _release_barrier(worker):
             state.workgroup += 1
             state.is_started = 0
     return FINISHED
@@ -146,6 +147,10 @@ def barrier(op: int, address: int) -> int:
     if wave.active != wave.all_lanes:
         report(wave.worker, SKIPPED_BARRIER, stamp_of(address, wave.site) | lowest_lane(wave.all_lanes & ~wave.active), 0, 0, 0)
     return AT_BARRIER
+
+
+def let_others_catch_up(op: int, address: int) -> int:
+    return YIELDING
 
 
 def poll(op: int, address: int) -> int:

@@ -6,6 +6,8 @@ between, from two workgroups, or from two lanes in one store. A write of the val
 
 from __future__ import annotations
 
+from typing import Any
+
 from kpatch.emulator.native.executor import lowest_lane
 from kpatch.emulator.native.primitives import i64, u8, u32
 from kpatch.emulator.native.state import (
@@ -20,9 +22,11 @@ from kpatch.emulator.native.state import (
     LENGTH_OFFSET,
     MAX_IN_FLIGHT,
     MAX_WAVES,
+    PLANES,
     RACE,
     READ,
     REGISTER_BYTES,
+    SECOND_WITNESS,
     SITE_SHIFT,
     SLOT_OFFSET,
     TRANSFER_BYTES,
@@ -47,11 +51,19 @@ def _is_unordered(old: int, new: int, workgroup_shift: int, is_lds: int) -> bool
     return is_other_wave | ((is_lds == 0) & (old != 0) & (different >> workgroup_shift != 0))
 
 
+def _add_witness(stamps: Any, index: int, to_second: int, stamp: int, workgroup_shift: int, is_lds: int) -> None:
+    """Any later access is unordered with one of two unordered readers, or atomics, so two are all that is kept."""
+    if not _is_unordered(stamps[index], stamp, workgroup_shift, is_lds):
+        stamps[index] = stamp
+    elif (stamps[index] ^ stamp) >> workgroup_shift == 0:  # A witness from an earlier workgroup is enough by itself.
+        stamps[index + to_second] = stamp
+
+
 def _refine(shadow_address: int, misalignment: int) -> None:
     """Stamps start out coarse, and are split until each access covers whole ones."""
     shadow = shadow_at(shadow_address)
     while misalignment & (1 << shadow.shift) - 1:
-        for plane in range(3):
+        for plane in range(PLANES):
             stamps = i64(shadow.stamps + plane * shadow.plane_bytes)
             for index in range(shadow.size >> shadow.shift if shadow.planes_used >> plane & 1 else -1, -1, -1):
                 stamp = stamps[index]
@@ -80,8 +92,10 @@ def _examine(access: int, worker: int, lane: int, host: int, shadow_address: int
     workgroup_shift, slot = CLOCK_SHIFT + worker_at(worker).epoch_bits, u8(access + SLOT_OFFSET)[lane] + 0
     cell, stride = i64(shadow.stamps + (host - shadow.start >> shadow.shift) * 8), shadow.plane_bytes // 8
     offset, is_written = host - buffer_at(buffer).host, False
-    for plane in range(3):
-        old = cell[plane * stride] if shadow.planes_used >> plane & 1 else 0
+    for number in range(PLANES):
+        if not shadow.planes_used >> number & 1:
+            continue
+        plane, old = number % SECOND_WITNESS, cell[number * stride]
         is_same_workgroup = (old ^ stamp) >> workgroup_shift == 0
         is_written |= plane != READ and is_same_workgroup
         rival = old & LANES - 1
@@ -98,9 +112,10 @@ def _examine(access: int, worker: int, lane: int, host: int, shadow_address: int
                 report(worker, RACE, stamp, slot, offset, old)
     if header.is_lds and kind != WRITE and not is_written:
         report(worker, UNWRITTEN_READ, stamp, slot, offset, 0)
-    # Of readers, and of atomics, one that is unordered with this access is the better witness against later ones.
-    if kind == WRITE or not _is_unordered(cell[kind * stride], stamp, workgroup_shift, header.is_lds):
-        cell[kind * stride] = stamp
+    if kind == WRITE:
+        cell[WRITE * stride] = stamp
+    else:
+        _add_witness(cell, kind * stride, SECOND_WITNESS * stride, stamp, workgroup_shift, header.is_lds)
 
 
 def _check_buffer(access: int, worker: int, buffer: int, lanes: int) -> None:
@@ -114,11 +129,12 @@ def _check_buffer(access: int, worker: int, buffer: int, lanes: int) -> None:
     for lane in range(LANES):
         misalignment |= (hosts[lane] - start | lengths[lane]) & -(lanes >> lane & 1)
     _refine(address, misalignment)
-    shadow.planes_used |= 1 << kind
+    shadow.planes_used |= 1 << kind | (kind != WRITE) << kind + SECOND_WITNESS
     shift, used = shadow.shift, shadow.planes_used
     reads, writes = i64(shadow.stamps + READ * shadow.plane_bytes), i64(shadow.stamps + WRITE * shadow.plane_bytes)
     stamps = i64(shadow.stamps + kind * shadow.plane_bytes)
-    has_atomics, only_atomics = used >> ATOMIC & 1, used == 1 << ATOMIC and not is_lds
+    has_atomics, only_atomics = used >> ATOMIC & 1, used & (1 << READ | 1 << WRITE) == 0 and not is_lds
+    to_second = SECOND_WITNESS * shadow.plane_bytes // 8
     for lane in range(LANES):
         first = hosts[lane] - start >> shift
         for cell in range(first, first + (lengths[lane] >> shift if lanes >> lane & 1 else 0)):
@@ -128,11 +144,13 @@ def _check_buffer(access: int, worker: int, buffer: int, lanes: int) -> None:
                 is_plain = ((writes[cell] ^ own) >> workgroup_shift == 0) & ~_is_unordered(writes[cell], own, workgroup_shift, is_lds)
             else:
                 is_plain = ((writes[cell] ^ own) >> SITE_SHIFT != 0) & ~_is_unordered(writes[cell], own, workgroup_shift, is_lds)
-                is_plain &= not (shadow.planes_used >> READ & 1 and _is_unordered(reads[cell], own, workgroup_shift, is_lds))
+                if shadow.planes_used >> READ & 1:
+                    is_plain &= ~_is_unordered(reads[cell], own, workgroup_shift, is_lds)
+                    is_plain &= ~_is_unordered(reads[cell + to_second], own, workgroup_shift, is_lds)
             if not is_plain:
                 _examine(access, worker, lane, start + (cell << shift), address, buffer)
-            elif not _is_unordered(stamps[cell], own, workgroup_shift, is_lds):
-                stamps[cell] = own | lane
+            else:
+                _add_witness(stamps, cell, to_second, own | lane, workgroup_shift, is_lds)
 
 
 def check(access: int, worker: int) -> int:

@@ -20,9 +20,11 @@ MAX_IN_FLIGHT = 64
 """The hardware's counter of outstanding memory instructions has six bits."""
 
 # What a routine returns, and why a wave or a worker stopped
-CONTINUE, AT_BARRIER, FINISHED, POLLING, NEEDS_TURN, ENDLESS, LAUNCHING = range(7)
+CONTINUE, AT_BARRIER, FINISHED, YIELDING, POLLING, NEEDS_TURN, ENDLESS, LAUNCHING = range(8)
 
 READ, WRITE, ATOMIC = range(3)
+SECOND_WITNESS, PLANES = 3, 6
+"""A shadow has a plane of stamps for each kind of access, and another for a second wave that read or updated."""
 
 # Kinds of findings
 OUT_OF_BOUNDS, RACE, WORKGROUP_RACE, UNWRITTEN_READ, SKIPPED_BARRIER, NEVER_ENDS = range(6)
@@ -51,7 +53,7 @@ BUFFER = _record(
 )
 SHADOW = _record(
     "start size "  # The bytes that it covers
-    "stamps plane_bytes "  # A plane of stamps for each kind of access
+    "stamps plane_bytes "
     "shift "  # A stamp covers 2**shift bytes
     "planes_used workgroup"
 )

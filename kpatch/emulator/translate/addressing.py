@@ -54,11 +54,25 @@ def address_of(b: Builder, pointer: Element) -> Address:
     return Address("lds" if width_of(pointer) == 32 else "global", pointer)
 
 
+def _keep_pace(b: Builder, is_write: bool) -> None:
+    """Where a wave turns from reading LDS to writing it, or back, the others catch up.
+
+    On the hardware waves keep roughly in step, and kernels with a race often give the right result by that.
+    The checker reports the race either way.
+    """
+    if b.last_lds_was_write not in (None, is_write):
+        b.panels.clear()
+        b.emit((executor.let_others_catch_up,))
+    b.last_lds_was_write = is_write
+
+
 def _locate(b: Builder, op: ir.Op, address: Address, size: int, kind: int, needs_turn: bool = False) -> None:
     site = b.site(Site(op, _ACTIONS[kind], address.space == "lds", size))
     base = resized(address.base, 64)
-    if address.space != "lds":
-        b.facts.written_through += b.registers(base) if kind != READ else ()
+    if address.space == "lds":
+        _keep_pace(b, kind != READ)
+    elif kind != READ:
+        b.facts.written_through += b.registers(base)
     b.emit((memory.locate, address.space), 0, [base, address.offset, address.limit], size, kind, site, needs_turn)
 
 
@@ -224,6 +238,7 @@ def transfer(b: Builder, op: ir.Op, source: Address, target: Element, size: int,
     """A load straight into LDS: lane l lands at the wave's LDS pointer plus l * size. The offset moves both ends."""
     if size not in (4, 16):
         raise UnsupportedError(f"transfers of {size} bytes are not implemented")
+    _keep_pace(b, is_write=True)
     value = load(b, op, source.advanced(b, offset), 8 * size)
     places = integer(b, "add", first_lane(b, target), b.by_lane(offset + lane * size for lane in range(LANES)))
     store(b, op, Address("lds", places), value)

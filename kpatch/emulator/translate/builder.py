@@ -133,6 +133,8 @@ class Builder:
         self.preset: dict[Any, int] = {}
         """Registers that are filled before the function starts: by value, by a value for each lane, or by name."""
         self.is_in_loop = False
+        self.last_lds_was_write: bool | None = None
+        """None after a barrier."""
         self.used_results: set[ir.Value] = set()
         self.panels: dict[Any, int] = {}
         """What the matrix panels hold, the oldest first."""

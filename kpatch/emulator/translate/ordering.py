@@ -21,6 +21,7 @@ def wait(b: Builder, vector_count: int, lds_count: int) -> None:
 @handles(r"rocdl\.s\.barrier")
 def bare_barrier(b: Builder, op: ir.Op) -> None:
     b.facts.waits.append("barrier")
+    b.last_lds_was_write = None
     b.panels.clear()  # The other waves use them meanwhile.
     b.emit((executor.barrier,), 0, (), b.site(Site(op, "barrier")))
 

@@ -96,6 +96,29 @@ def resolve(table: Table, where: str, witness: Witness, read_beside: Callable[[s
     return tuple(place._replace(rows=tuple(changed))) if changed else None
 
 
+def record(path: str, before: bytes, after: bytes, witness: Witness) -> Table | None:
+    """The rows that an edit of one of aiter's CSVs adds or changes."""
+    stem = os.path.basename(path).removesuffix(".csv")
+    names = [name for _, name in _DECLARATION.findall(witness.read(witness.find("aiter.jit.core") or "aiter/jit/core.py").decode())]
+    name = stem if stem in names else max((name for name in names if name in stem), key=len, default=stem)
+    sheet = overlay.sheet_of(locate(name, path, witness), witness.read)
+
+    def rows_in(content: bytes) -> dict[object, Row]:
+        given = _file_rows(Table(name, file=path), sheet, "the source", lambda _: (path, content)) if len(content.split()) > 1 else ()
+        typed = [{sheet.column(column, origin): sheet.cell(sheet.column(column, origin), cell, origin) for column, cell in row.items()} for row, origin in given]
+        return {sheet.key(sheet.completed(row)): row for row in reversed(typed)}
+
+    try:
+        old, new = rows_in(before), rows_in(after)
+    except LookupError as error:
+        raise RecipeError(f"{error.args[0]}\n  a recipe cannot add a column") from None
+    if gone := [row for key, row in old.items() if key not in new]:
+        raise RecipeError(f"{path}: a recipe cannot delete rows, and {len(gone)} are gone, such as {_describe(sheet, sheet.completed(gone[-1]))}")
+    rows = [{column: sheet.value(row, column) for column in row} for key, row in reversed(new.items()) if row != old.get(key)]
+    common = {column: value for column, value in rows[0].items() if all(row.get(column) == value for row in rows)} if len(rows) > 1 else {}
+    return Table(name, common or None, tuple({column: row[column] for column in row if column not in common} for row in rows)) if rows else None
+
+
 def check_together(tables: Sequence[tuple[Any, ...]], witness: Witness) -> None:
     for group in overlay.by_variable(tables).values():
         overlay.own_rows(overlay.sheet_of(group[0], witness.read), group)

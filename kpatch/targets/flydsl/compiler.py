@@ -24,7 +24,7 @@ _FIGURES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Lowered:
     """A launcher and its kernels in the `llvm` and `rocdl` dialects, without source locations."""
 

@@ -1,0 +1,1 @@
+"""Turns an edited checkout, a diff or a commit into a recipe."""
