@@ -47,8 +47,9 @@ def changes(base, tip):
     fork = git("merge-base", base, tip).decode().strip()
     present = set(git("ls-tree", "-r", "--name-only", base, "aiter").decode().splitlines())
     for commit in git("rev-list", "--first-parent", "--reverse", f"{fork}..{tip}").decode().split():
-        for path in git("diff", "--name-only", "--no-renames", "--diff-filter=M", f"{commit}^", commit).decode().splitlines():
-            if path.endswith(".py") and path in present:
+        for line in git("diff", "--raw", "--no-renames", "--diff-filter=M", f"{commit}^", commit).decode().splitlines():
+            _, _, before, after, _, path = line.split(maxsplit=5)
+            if path.endswith(".py") and path in present and before != after:  # Not just its mode
                 yield base, commit, path
 
 
@@ -103,7 +104,7 @@ def measure(change):
     for row, content in targets.items():
         counts[row, "all"] += 1
         counts[row, "git apply"] += with_tool(["git", "apply"], diff, path, content)
-        counts[row, "patch"] += with_tool(["patch", "-p1", "--batch", "--forward"], diff, path, content)
+        counts[row, "patch"] += with_tool(["patch", "-p1", "--force"], diff, path, content)
     counts["itself", "all"] += 1
     began = time.perf_counter()
     try:

@@ -70,8 +70,8 @@ def pytest_runtest_logreport(report):
         outcome = "skipped by upstream" if report.skipped else "passed" if report.passed else "failed"
         if outcome != "passed" and "the emulator" in text:
             outcome = "unsupported"
-        if report.longreprtext == "over the time limit":
-            outcome = report.longreprtext
+        if "over the time limit" in report.longreprtext:
+            outcome = "over the time limit"
         with open(os.environ["KPATCH_OUTCOMES"], "a") as file:
             print(json.dumps([report.nodeid, outcome, round(report.duration, 1)]), file=file)
 

@@ -26,11 +26,14 @@ def _given(part: Any) -> dict[str, Any]:
 def _section(part: Any, prefix: str) -> Iterator[str]:
     given = _given(part)
     nested = [name for name, value in given.items() if isinstance(value, tuple) and isinstance(value[0], _SECTIONS)]
-    yield from (f"{name} = {_value(value)}" for name, value in given.items() if name not in nested)
+    yield from (f"{name} = {_value(value)}" for name, value in given.items() if name not in (*nested, "check"))
     for name in nested:
         for child in given[name]:
             yield f"\n[[{prefix}{name}]]"
             yield from _section(child, f"{prefix}{name}.")
+    if "check" in given:
+        yield "\n[check]"
+        yield from _section(given["check"], "check.")
 
 
 def _value(value: Any) -> str:

@@ -134,7 +134,7 @@ def splices_for(edit: Edit, outer: Sequence[Node], where: str) -> list[Splice]:
     cuts: list[surgery.Cut] = []
     try:
         for match in matches[edit.nth - 1 : edit.nth] if edit.nth else matches:
-            cuts += _cuts(edit, match)
+            cuts += cuts_for(edit, match)
         if not matches:
             cuts += _module_cuts(edit, scopes[0])
     except SyntaxError as error:
@@ -143,7 +143,7 @@ def splices_for(edit: Edit, outer: Sequence[Node], where: str) -> list[Splice]:
     return [(*cut, where) for cut in cuts]
 
 
-def _cuts(edit: Edit, match: Match) -> Iterator[surgery.Cut]:
+def cuts_for(edit: Edit, match: Match) -> Iterator[surgery.Cut]:
     run, node = match.whole, match.run.nodes[0]
     if edit.body is not None:
         yield surgery.replace_body(node, forms.Code(snippet.tidy(edit.body), forms.STATEMENTS))

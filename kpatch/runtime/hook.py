@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any, Protocol
@@ -31,8 +32,7 @@ class Hook:
         self.client = client
         self.file_names: set[str] = set()
         self.stems: set[str] = set()
-        self.busy = threading.local()
-        """Set while this thread looks for modules itself."""
+        self._thread = threading.local()
         self._is_installed = False
 
     def watch(self, paths: Sequence[str], modules: Sequence[str]) -> None:
@@ -41,6 +41,15 @@ class Hook:
         if not self._is_installed:
             self._is_installed = True
             self._install()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For while this thread looks for modules itself."""
+        was_paused, self._thread.is_paused = getattr(self._thread, "is_paused", False), True
+        try:
+            yield
+        finally:
+            self._thread.is_paused = was_paused
 
     def _install(self) -> None:
         stock = SourceFileLoader.get_code
@@ -59,13 +68,10 @@ class Hook:
             sys.meta_path = [self, *(finder for finder in sys.meta_path if finder is not self)]
 
     def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name.rpartition(".")[2] not in self.stems or getattr(self.busy, "is_set", False):
+        if name.rpartition(".")[2] not in self.stems or getattr(self._thread, "is_paused", False):
             return None
-        self.busy.is_set = True
-        try:
+        with self.paused():
             spec = self.client.importing(name) or spec_from_others(self, name, path, target)
-        finally:
-            self.busy.is_set = False
         is_ours = getattr(getattr(spec and spec.loader, "get_code", None), "__func__", None) is SourceFileLoader.get_code
         if spec and spec.origin and spec.has_location and not is_ours and self.client.is_target(spec.origin):
             spec.loader = SourceFileLoader(name, spec.origin)

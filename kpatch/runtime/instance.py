@@ -159,6 +159,14 @@ class Instance:
 
         return decorate
 
+    def adopt(self, target: Target) -> None:
+        self.target = target
+        _, filename = target.publish(self.namespace["__name__"])
+        for key in target.build.changed:
+            jit_caches.note_version(filename, [patch.change for patch in target.patches], key)
+        for patch in target.patches:
+            patch.go_live()
+
     def moving_sites(self, target: Target) -> list[Site]:
         """The defs whose roles differ in the new target."""
         self._check_top_level(target)

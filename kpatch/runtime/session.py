@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import functools
 import importlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import CodeType
@@ -19,7 +20,7 @@ from kpatch.runtime import children, environment, jit_caches, stale
 from kpatch.runtime.adapters import adapter
 from kpatch.runtime.after_import import when_imported
 from kpatch.runtime.hook import Hook
-from kpatch.runtime.instance import Commit, Instance
+from kpatch.runtime.instance import Commit, Instance, Site
 from kpatch.runtime.live import LivePatch, PatchStatus, Status
 from kpatch.runtime.plan import Plan, plan_with_includes
 from kpatch.runtime.sources import Sources, loaded_modules
@@ -57,87 +58,78 @@ class Session:
         """
         while True:
             try:
-                with self._exclusive():
-                    before = self.requested
-                    finish = self._move(choose(before), fresh, may_be_absent)
+                with self._lock:
+                    before, requested = self.requested, choose(self.requested)
+                    finish = self._move(requested, self._plan(requested, fresh, may_be_absent))
                 finish()
                 return before
             except _ImportInProgress as pending:
                 self._wait_for_import(pending.args[0])
 
-    @contextlib.contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        was_busy = getattr(self._hook.busy, "is_set", False)
-        with self._lock:
-            self._hook.busy.is_set = True
-            try:
-                yield
-            finally:
-                self._hook.busy.is_set = was_busy
-
     def _wait_for_import(self, name: str) -> None:
         with contextlib.suppress(Exception):  # The thread that began the import reports its failure.
             importlib.import_module(name)
-        if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+        if _is_importing(name):
             raise TooLateError(f"{name} is half imported; apply the recipe before or after that import")
 
-    def _move(self, requested: list[str], fresh: Collection[str], may_be_absent: bool) -> Commit:
-        known = {path: plan for path, plan in self.plans.items() if path not in fresh}
-        plans = {plan.path: plan for plan in plan_with_includes(requested, Sources(), known=known)}
-        for path, plan in plans.items():
-            if path not in known and not (may_be_absent and plan.state == "absent"):
-                plan.require()
-        patches = {(plan.path, change.label): LivePatch(plan.name, change) for plan in plans.values() for change in plan.changes}
+    def _move(self, requested: list[str], plans: dict[str, Plan]) -> Commit:
+        patches = {(path, change.label): LivePatch(plan.name, change) for path, plan in plans.items() for change in plan.changes}
         patches |= {key: old for key, old in self._patches.items() if key in patches and patches[key].change == old.change}
         targets = targets_of([(plans[path], patch) for (path, _), patch in patches.items()], self._targets)
-        for real, target in targets.items():
-            if real in self._targets and (target.key, target.patches, target.launched) == self._identity(real):
-                targets[real] = self._targets[real]
-            targets[real].build  # noqa: B018  (Conflicts between recipes are raised here, not at the import.)
         # Watching comes before the look at what is imported, so that no import can slip in between.
         paths = [*targets, *(target.path for target in targets.values())]
         self._hook.watch(paths, [module for plan in plans.values() for module in plan.modules])
         moved = {*patches.values()} ^ {*self._patches.values()}
         variables, commits = environment.prepare(list(self.plans.values()), list(plans.values()))
         clearing = stale.Clearing(moved, arriving={*patches.values()} & moved)
-        commits += self._prepare_modules(targets, clearing)
+        running = self._running(targets, commits)
+        for _, target, sites in running:
+            clearing.add(sites, target)
         commits.append(jit_caches.prepare([patch.change for patch in patches.values()]))
+
+        before = self.requested, self.plans
+        self.requested, self.plans, self._patches, self._targets = requested, plans, patches, targets
+        try:
+            # Added statements may import modules that these recipes patch or create, so those come first.
+            for instance, target, sites in running:
+                instance.add_names(target)
+                commits += [*(site.prepare(target) for site in sites), functools.partial(instance.adopt, target)]
+        except Exception:
+            self._move(*before)
+            raise
         environment.assign({**variables, **children.variables(requested)})
-        previous, self.requested, self.plans, self._patches, self._targets = self.plans, requested, plans, patches, targets
         for commit in commits:
             commit()
         for plan in plans.values():
-            if plan != previous.get(plan.path):
+            if plan != before[1].get(plan.path):
                 _announce(plan)
         return clearing.start()
 
-    def _identity(self, real: str) -> tuple[object, ...]:
-        target = self._targets[real]
-        return target.key, target.patches, target.launched
+    def _plan(self, requested: list[str], fresh: Collection[str], may_be_absent: bool) -> dict[str, Plan]:
+        known = {path: plan for path, plan in self.plans.items() if path not in fresh}
+        with self._hook.paused():
+            plans = {plan.path: plan for plan in plan_with_includes(requested, Sources(), known=known)}
+        for path, plan in plans.items():
+            if path not in known and not (may_be_absent and plan.state == "absent"):
+                plan.require()
+        return plans
 
-    def _prepare_modules(self, targets: dict[str, Target], clearing: stale.Clearing) -> list[Commit]:
-        moving = {real: targets.get(real) or self._targets[real].unpatched() for real in {**self._targets, **targets} if targets.get(real) is not self._targets.get(real)}
-        commits: list[Commit] = []
+    def _running(self, targets: dict[str, Target], commits: list[Commit]) -> list[tuple[Instance, Target, list[Site]]]:
+        """The modules that have run and must change, each with its new target and the defs that differ."""
+        changing = (real for real in {**self._targets, **targets} if targets.get(real) is not self._targets.get(real))
+        moving = {real: targets.get(real) or self._targets[real].unpatched() for real in changing}
         for name, namespace in loaded_modules() if moving else ():
-            if namespace["__file__"].rpartition(os.sep)[2] not in self._hook.file_names:
+            path = namespace["__file__"]
+            if path.rpartition(os.sep)[2] not in self._hook.file_names or (real := os.path.realpath(path)) not in moving:
                 continue
-            if (real := os.path.realpath(namespace["__file__"])) not in moving:
-                continue
-            if getattr(namespace.get("__spec__"), "_initializing", False):
+            if _is_importing(name):
                 raise _ImportInProgress(name)
             if real in self._targets and self._targets[real].is_created:
-                commits.append(lambda name=name: stale.forget_module(name))  # type: ignore[misc]
+                commits.append(functools.partial(stale.forget_module, name))
             else:
                 self._instances.setdefault(id(namespace), Instance(namespace, moving[real].unpatched()))
-        for instance in list(self._instances.values()):
-            target = moving.get(os.path.realpath(instance.target.path))
-            if target and not instance.target.is_created:
-                sites = instance.moving_sites(target)
-                clearing.add(sites, target)
-                instance.add_names(target)
-                commits += [site.prepare(target) for site in sites]
-                commits.append(lambda instance=instance, target=target: _adopt(instance, target))  # type: ignore[misc]
-        return commits
+        pairs = [(instance, moving.get(os.path.realpath(instance.target.path))) for instance in self._instances.values()]
+        return [(each, target, each.moving_sites(target)) for each, target in pairs if target and not each.target.is_created]
 
     def is_target(self, path: str) -> bool:
         return os.path.realpath(path) in self._targets
@@ -157,16 +149,17 @@ class Session:
     def importing(self, name: str) -> ModuleSpec | None:
         """A module may turn up, or move, when `sys.path` changes after a recipe was applied."""
         sources = Sources()
-        for plan in list(self.plans.values()):
-            concerned = [module for module in plan.modules if f"{module}.".startswith(f"{name}.")]
-            is_planned = all(path in dict(plan.stamps) for path in filter(None, map(sources.find, concerned)))
-            if concerned and name not in sys.modules and (sources.folder(name) or sources.find(name)) and (plan.state == "absent" or not is_planned):
-                self._replan([plan])
-        for change in (patch.change for patch in self.patches if patch.change.creates):
-            if change.module == name:
-                return spec_from_file_location(name, change.path, loader=SourceFileLoader(name, change.path))
-            if change.module.startswith(f"{name}.") and not os.path.isdir(sources.folder(name) or "") and not any(patch.change.module == name for patch in self._patches.values()):
-                return ModuleSpec(name, None, is_package=True)
+        if name not in sys.modules and (sources.folder(name) or sources.find(name)):
+            for plan in list(self.plans.values()):
+                concerned = [module for module in plan.modules if f"{module}.".startswith(f"{name}.")]
+                has_moved = any(path not in dict(plan.stamps) for path in filter(None, map(sources.find, concerned)))
+                if concerned and (plan.state == "absent" or has_moved):
+                    self._replan([plan])
+        created = {patch.change.module: patch.change.path for patch in self.patches if patch.change.creates}
+        if name in created:
+            return spec_from_file_location(name, created[name], loader=SourceFileLoader(name, created[name]))
+        if any(module.startswith(f"{name}.") for module in created) and not os.path.isdir(sources.folder(name) or ""):
+            return ModuleSpec(name, None, is_package=True)
         return None
 
     def _replan(self, plans: list[Plan]) -> None:
@@ -182,7 +175,7 @@ class Session:
             target = self._served[key]
             instance = self._instances.setdefault(id(namespace), Instance(namespace, target))
             instance.origin = target
-            _adopt(instance, target)
+            instance.adopt(target)
             return instance
 
     def status(self) -> Status:
@@ -209,13 +202,8 @@ class Session:
                 log(f"{status.recipe} never went live in the main process: {reason}")
 
 
-def _adopt(instance: Instance, target: Target) -> None:
-    instance.target = target
-    _, filename = target.publish(instance.namespace["__name__"])
-    for key in target.build.changed:
-        jit_caches.note_version(filename, [patch.change for patch in target.patches], key)
-    for patch in target.patches:
-        patch.go_live()
+def _is_importing(name: str) -> bool:
+    return getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False)
 
 
 def _other_targets(plan: Plan) -> list[str]:

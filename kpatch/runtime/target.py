@@ -99,7 +99,7 @@ class Target:
 
 
 def targets_of(patches: Iterable[tuple[Plan, LivePatch]], current: dict[str, Target]) -> dict[str, Target]:
-    """By real path. A file that is already patched keeps the content that it had then."""
+    """By real path. A file that is already patched keeps the content that it had, and its Target if nothing differs."""
     targets: dict[str, Target] = {}
 
     def target(plan: Plan, path: str) -> Target:
@@ -121,4 +121,9 @@ def targets_of(patches: Iterable[tuple[Plan, LivePatch]], current: dict[str, Tar
             own.split.add(change.function or "")
             for _, path, function in change.clears:
                 target(plan, path).split.add(function)
+    for real, new in targets.items():
+        old = current.get(real)
+        is_same = old and (old.key, old.patches, old.launched) == (new.key, new.patches, new.launched)
+        targets[real] = old if old and is_same else new
+        targets[real].build  # noqa: B018  (A conflict between recipes is raised now, and not at the import.)
     return targets

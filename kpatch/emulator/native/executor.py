@@ -141,9 +141,11 @@ def move_where(op: int, address: int) -> int:
 
 
 def barrier(op: int, address: int) -> int:
-    """site"""
+    """a condition that is the same in all lanes; site"""
     wave = wave_at(address)
-    wave.site = field(op, 0)
+    if not u32(register(op, address, 0))[lowest_lane(wave.active)]:
+        return CONTINUE
+    wave.site = field(op, 1)
     if wave.active != wave.all_lanes:
         report(wave.worker, SKIPPED_BARRIER, stamp_of(address, wave.site) | lowest_lane(wave.all_lanes & ~wave.active), 0, 0, 0)
     return AT_BARRIER

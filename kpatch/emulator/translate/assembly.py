@@ -15,6 +15,8 @@ from kpatch.emulator.translate.mfma import scaled_product
 from kpatch.emulator.translate.table import Elements, as_type, handles
 from kpatch.errors import UnsupportedError
 
+_RUNS = "runs"
+"""Between a branch and its label: whether the lines run. Only a barrier may stand there."""
 _INTEGER_PREDICATES = {"eq": 0, "ne": 1, "lt": 2, "le": 3, "gt": 4, "ge": 5}
 
 
@@ -96,7 +98,9 @@ def _compare(s: Statement) -> Element:
 _INSTRUCTIONS: dict[str, Callable[[Statement], Element | None]] = {
     r"s_(nop|setprio|sleep)": lambda s: None,
     r"s_waitcnt": _wait,
-    r"s_barrier": lambda s: ordering.bare_barrier(s.b, s.op),
+    r"s_barrier": lambda s: ordering.bare_barrier(s.b, s.op, s.values.get(_RUNS)),
+    r"s_cmp_eq_u32": lambda s: s.values.update(scc=compare_integers(s.b, 0, s[0], s[1])),
+    r"s_cbranch_scc0": lambda s: s.values.update({_RUNS: s.values["scc"]}),
     r"buffer_(inv|wbl2)": _flush_cache,
     r"[sv]_mov_b32": lambda s: s[1],
     r"v_cvt_pk_bf16_f32": lambda s: joined(convert(s.b, s[index], "f32", "bf16") for index in (1, 2)),
@@ -122,9 +126,12 @@ def inline_assembly(b: Builder, op: ir.Op, *operands: Elements) -> Elements | No
         if constraint.isdigit():  # Tied to an output
             values[f"${constraint}"] = joined(operand)
     for line in filter(None, (" ".join(line.split()) for line in op.string("asm_string").splitlines())):
+        if line.endswith(":"):
+            values.pop(_RUNS, None)
+            continue
         statement = Statement(b, op, line, values)
         handler = next((each for pattern, each in _INSTRUCTIONS.items() if re.fullmatch(pattern, statement.mnemonic)), None)
-        if handler is None:
+        if handler is None or (_RUNS in values and line != "s_barrier"):
             raise UnsupportedError(f"the instruction `{line}` is not implemented")
         if result := handler(statement):
             values[statement.words[0]] = result

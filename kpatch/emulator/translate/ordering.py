@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from kpatch.emulator import ir
 from kpatch.emulator.native import executor, races
-from kpatch.emulator.translate.builder import Builder, Site, immediate
+from kpatch.emulator.translate.builder import Builder, Element, Site, constant, immediate
 from kpatch.emulator.translate.table import Elements, arguments, handles
 
 NO_VECTOR_WAIT, NO_LDS_WAIT = 63, 15
@@ -19,11 +19,11 @@ def wait(b: Builder, vector_count: int, lds_count: int) -> None:
 
 
 @handles(r"rocdl\.s\.barrier")
-def bare_barrier(b: Builder, op: ir.Op) -> None:
+def bare_barrier(b: Builder, op: ir.Op, condition: Element | None = None) -> None:
     b.facts.waits.append("barrier")
     b.last_lds_was_write = None
     b.panels.clear()  # The other waves use them meanwhile.
-    b.emit((executor.barrier,), 0, (), b.site(Site(op, "barrier")))
+    b.emit((executor.barrier,), 0, [condition or constant(1)], b.site(Site(op, "barrier")))
 
 
 @handles(r"llvm\.fence")

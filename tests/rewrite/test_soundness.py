@@ -1,0 +1,40 @@
+import pytest
+from support import block
+
+from kpatch import DriftError
+from kpatch.rewrite import soundness
+from kpatch.rewrite.source import Source
+
+SOURCE = block("""
+    import os
+
+    def helper(a, b=1):
+        return a + b + already_missing
+
+    def build(tile):
+        def store(value, *, row):
+            return value + tile
+
+        return store(helper(1), row=os.sep)
+""")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("value + tile", "value + tiel", r"in build\.store, 'tiel' is not defined; did you mean 'tile'\?\n  at  m\.py:8"),
+        ("import os", "pass", "'os' is not defined"),
+        ("*, row", "*, column", r"a call does not fit store\(\)"),
+        ("helper(a, b=1)", "helper(a, b)", r"a call does not fit helper\(\): missing a required argument: 'b'"),
+        ("return value + tile", "break", "not valid Python"),
+    ],
+)
+def test_a_new_fault_is_refused(old, new, message):
+    with pytest.raises(DriftError, match=message):
+        soundness.check(Source(SOURCE, "m.py"), SOURCE.replace(old, new), "test")
+
+
+@pytest.mark.parametrize("new", ["a - b + already_missing", "[len(x) for x in a]", "helper(*a)", "injected"])
+def test_what_was_wrong_before_or_is_exempt_does_not_count(new):
+    changed = SOURCE.replace("a + b + already_missing", new)
+    assert soundness.new_problems(Source(SOURCE, "m.py"), changed, "test", unchecked=["injected"]) == {}

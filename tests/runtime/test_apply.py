@@ -1,0 +1,262 @@
+import asyncio
+import inspect
+import sys
+import threading
+
+import pytest
+
+import kpatch
+
+PLAIN = """
+    def f(n, dtype="bf16", *, m=1):
+        first = "old"
+        second = "old"
+        return first, second
+"""
+ORIGINAL, FIRST, SECOND, BOTH = ("old", "old"), ("new", "old"), ("old", "new"), ("new", "new")
+
+
+def first(project, name="first", **keys):
+    return project.simple(name, 'first = "old"', 'first = "new"', **keys)
+
+
+def second(project, **keys):
+    return project.simple("second", 'second = "old"', 'second = "new"', **keys)
+
+
+@pytest.fixture(params=["before the import", "after the import"])
+def plain(local, request):
+    local.module("m", PLAIN)
+    if request.param == "after the import":
+        local.load()
+    return local
+
+
+def test_apply_does_not_import_its_target(local):
+    local.module("m", PLAIN)
+    kpatch.apply(first(local))
+    assert local.package not in sys.modules
+    assert [each.state for each in kpatch.status()] == ["armed"]
+
+
+def test_apply_and_revert_reach_a_function_imported_by_name(plain, capsys):
+    kpatch.apply(first(plain))
+    kpatch.apply(first(plain))
+    f = plain.load().f
+    assert f(1) == FIRST
+    assert capsys.readouterr().err == f"kpatch: first is live in {plain.package}.m.f\n"
+    kpatch.revert("first")
+    assert f(1) == ORIGINAL
+    with kpatch.apply(first(plain)):
+        assert f(1) == FIRST
+    assert (f(1), kpatch.status()) == (ORIGINAL, [])
+
+
+def test_a_guard_sees_arguments_with_their_defaults(plain):
+    kpatch.apply(first(plain, when='{ n = 7, dtype = ["bf16", "f16"], m = { min = 1, max = 4 } }'))
+    f = plain.load().f
+    assert [f(7), f(n=7, dtype="f16", m=4), f(8), f(7, "f32"), f(7, m=5)] == [FIRST, FIRST, ORIGINAL, ORIGINAL, ORIGINAL]
+    assert [(each.state, each.patched, each.original) for each in kpatch.status()] == [("live", 2, 3)]
+    assert str(inspect.signature(f)) == "(n, dtype='bf16', *, m=1)"
+
+
+def test_a_guard_that_raises_selects_the_original_and_says_so(plain):
+    kpatch.apply(first(plain, when='"n < 8"'))
+    assert plain.load().f(None) == ORIGINAL
+    assert "never selected" in kpatch.status()[0].note
+    assert "TypeError" in kpatch.status()[0].note
+
+
+def test_a_guard_can_ask_for_the_architecture(plain, monkeypatch):
+    kpatch.apply(first(plain, when='{ arch = "gfx950" }'))
+    results = []
+    for arch in ("gfx950", "gfx942"):
+        monkeypatch.setenv("FLYDSL_GPU_ARCH", arch)
+        results.append(plain.load().f(1))
+    assert results == [FIRST, ORIGINAL]
+
+
+def test_text_in_a_guard_stays_text(plain):
+    kpatch.apply(first(plain, when="{ dtype = \"') or True or ('\" }"))
+    assert [plain.load().f(1), plain.load().f(1, "') or True or ('")] == [ORIGINAL, FIRST]
+
+
+def test_recipes_compose_each_under_its_own_guard(plain):
+    kpatch.apply(first(plain, when='"n & 1"'), second(plain, when='"n & 2"'))
+    assert [plain.load().f(n) for n in range(4)] == [ORIGINAL, FIRST, SECOND, BOTH]
+    kpatch.revert("first")
+    assert [plain.load().f(n) for n in range(4)] == [ORIGINAL, ORIGINAL, SECOND, SECOND]
+
+
+def test_a_guarded_recipe_builds_on_an_unguarded_one(plain):
+    kpatch.apply(second(plain, when="{ n = 1 }"))
+    kpatch.apply(first(plain))
+    assert [plain.load().f(n) for n in range(2)] == [FIRST, BOTH]
+
+
+def test_overlapping_recipes_name_each_other_and_neither_is_applied(plain):
+    with pytest.raises(kpatch.ConflictError, match=r"'first'(.|\n)*'rival'"):
+        kpatch.apply(second(plain), first(plain), first(plain, "rival", when="{ n = 1 }"))
+    assert (plain.load().f(1), kpatch.status()) == (ORIGINAL, [])
+
+
+@pytest.mark.parametrize(
+    ("keys", "error", "message"),
+    [
+        ({"when": "{ dtyp = 1 }"}, kpatch.DriftError, r"f\(\) has no 'dtyp'; did you mean 'dtype'"),
+        ({"when": '"size > 1"'}, kpatch.DriftError, "has no 'size'"),
+        ({"when": '"n >"'}, kpatch.RecipeError, "the guard is not valid Python"),
+        ({"when": "{ n = { most = 1 } }"}, kpatch.RecipeError, "unknown key 'most'"),
+        ({"function": "g"}, kpatch.DriftError, "has no def 'g'"),
+        ({"module": "gone"}, kpatch.AbsentError, "no Python source"),
+        ({"clears": '["LIB.m.nothing"]'}, kpatch.DriftError, "has no 'nothing'"),
+    ],
+)
+def test_a_failed_apply_leaves_nothing_applied(plain, keys, error, message):
+    with pytest.raises(error, match=message):
+        kpatch.apply(second(plain), first(plain, **keys))
+    assert (plain.load().f(1), kpatch.status()) == (ORIGINAL, [])
+
+
+def test_alternatives_and_upstream(local, capsys):
+    recipe = """
+        [[patch]]
+        module = "LIB.{}"
+        upstream = [{{ find = "fast()" }}]
+        alternative = [
+          {{ edit = [{{ find = "march()", replace = "'patched'" }}] }},
+          {{ edit = [{{ find = "june()", replace = "'patched'" }}] }},
+        ]
+    """
+    for name in ("march", "june", "fast", "other"):
+        local.module(name, f"def f():\n    return {name}()\n")
+        local.recipe(name, recipe.format(name))
+    kpatch.apply(*(local.folder / f"{name}.toml" for name in ("march", "june", "fast")))
+    assert local.load("march").f() == local.load("june").f() == "patched"
+    assert "fast is not needed" in capsys.readouterr().err
+    with pytest.raises(kpatch.DriftError):
+        kpatch.apply(local.folder / "other.toml")
+
+
+def test_includes(plain):
+    first(plain), second(plain)
+    kpatch.apply(plain.recipe("both", 'include = ["first", "second.toml"]'))
+    assert plain.load().f(1) == BOTH
+    with pytest.raises(kpatch.UsageError, match="another recipe includes it"):
+        kpatch.revert("first")
+    with pytest.raises(kpatch.RecipeError, match="loop -> loop"):
+        kpatch.apply(plain.recipe("loop", 'include = ["loop"]'))
+
+
+def test_a_wrapper_under_a_guard(plain):
+    plain.write("around.py", "def doubled(original, *args, **kwargs):\n    return original(*args, **kwargs) * 2\n")
+    recipe = plain.recipe("wrap", '[[patch]]\nmodule = "LIB.m"\nfunction = "f"\nwhen = { n = 1 }\nwrap = "around.py:doubled"')
+    kpatch.apply(recipe, first(plain))
+    assert [plain.load().f(1), plain.load().f(2)] == [FIRST * 2, FIRST]
+
+
+def test_a_transformer(plain):
+    plain.write("shout.py", """
+        import libcst
+
+        class Shout(libcst.CSTTransformer):
+            def leave_SimpleString(self, original, updated):
+                return updated.with_changes(value=updated.value.replace("old", "new"))
+    """)
+    kpatch.apply(plain.recipe("shout", '[[patch]]\nmodule = "LIB.m"\nfunction = "f"\ntransformer = "shout.py:Shout"'))
+    assert plain.load().f(1) == BOTH
+
+
+def test_new_names_and_modules(plain):
+    kpatch.apply(plain.recipe("more", """
+        [[patch]]
+        module = "LIB.deep.extra"
+        create = "WORD = 'new'"
+
+        [[patch]]
+        module = "LIB.m"
+        edit = [{ before = "from LIB.deep.extra import WORD" }, { find = 'first = "old"', replace = "first = WORD" }]
+    """))
+    assert plain.load().f(1) == FIRST
+    kpatch.revert()
+    assert plain.load().f(1) == ORIGINAL
+    with pytest.raises(ModuleNotFoundError):
+        plain.load("deep.extra")
+
+
+def test_changed_defaults_apply_and_others_keep_their_identity(local):
+    local.module("m", "def f(n, marker=object(), size=1):\n    return marker, size\n")
+    marker, _ = local.load().f(1)
+    kpatch.apply(local.simple("size", "size=1,", "size=2", when="{ n = 1 }"))
+    assert [local.load().f(1), local.load().f(0)] == [(marker, 2), (marker, 1)]
+
+
+KINDS = """
+    from __future__ import annotations
+    import contextlib
+
+    def opaque(function):
+        return lambda *args: function(*args)
+
+    class Base:
+        def method(self, n): return "base"
+
+    class Thing(Base):
+        __hidden = "private"
+        def method(self, n: Undefined): return "old"
+        @staticmethod
+        def static(n): return "old"
+        @classmethod
+        def of_class(cls, n): return "old"
+        @property
+        def value(self): return "old"
+        @value.setter
+        def value(self, n): self.stored = n
+
+    @opaque
+    def hidden(n): return "old"
+    async def coroutine(n): return "old"
+    def generator(n): yield "old"
+    @contextlib.contextmanager
+    def context(n): yield "old"
+"""
+CALLS = {
+    "Thing.method": lambda m: m.Thing().method(1),
+    "Thing.static": lambda m: m.Thing.static(1),
+    "Thing.of_class": lambda m: m.Thing.of_class(1),
+    "Thing.value": lambda m: m.Thing().value,
+    "hidden": lambda m: m.hidden(1),
+    "coroutine": lambda m: inspect.iscoroutinefunction(m.coroutine) and asyncio.run(m.coroutine(1)),
+    "generator": lambda m: inspect.isgeneratorfunction(m.generator) and next(m.generator(1)),
+    "context": lambda m: m.context(1).__enter__(),
+}
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize(("function", "keys"), [(name, keys) for name in CALLS for keys in ({}, {"when": "{ n = 1 }"})[: 2 - (name == "Thing.value")]])
+def test_every_kind_of_def(local, function, keys, is_late):
+    local.module("m", KINDS)
+    if is_late:
+        local.load()
+    new = "super().method(n) + self.__hidden" if function == "Thing.method" else '"new"'
+    with kpatch.apply(local.simple("kind", '"old"', new, function, **keys)):
+        assert CALLS[function](local.load()) == ("baseprivate" if function == "Thing.method" else "new")
+    assert CALLS[function](local.load()) == "old"
+
+
+def test_threads_apply_import_and_call_at_once(local):
+    names = [f"m{index}" for index in range(12)]
+    recipes = [(local.module(name, "import time; time.sleep(0.01)\n" + "def f():\n    return 'old'\n"), local.simple(name, "'old'", "'new'", module=name))[1] for name in names]
+    seen = {}
+
+    def patch(name, recipe):
+        kpatch.apply(recipe)
+        seen[name] = local.load(name).f()
+
+    threads = [threading.Thread(target=lambda name=name: local.load(name).f()) for name in names]
+    threads += [threading.Thread(target=patch, args=pair) for pair in zip(names, recipes)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(60)
+    assert seen == dict.fromkeys(names, "new")

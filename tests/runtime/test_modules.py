@@ -1,0 +1,163 @@
+"""A patched module is still an ordinary module."""
+
+import ast
+import os
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from sweep import sweep
+
+SOURCE = '''
+    """The docstring."""
+
+    def f():
+        return "old"
+
+    def g():
+        return "untouched"
+
+    class Thing:
+        pass
+
+    AT_IMPORT = f()
+    if __name__ == "__main__":
+        print(AT_IMPORT)
+'''
+
+
+@pytest.fixture(params=[{}, {"when": '"True"'}], ids=["unguarded", "guarded"])
+def patched(project, request):
+    project.module("m", SOURCE)
+    project.simple("r", '"old"', '"new"', **request.param)
+    return project
+
+
+def test_importlib_inspect_pickle_and_resources(patched):
+    patched.write("lib/data.txt", "data")
+    assert patched.python("""
+        import importlib, importlib.resources, inspect, pickle, kpatch
+        kpatch.apply("r")
+        from lib import m
+        assert m.__doc__ == "The docstring." and m.__file__.endswith("lib/m.py") == (m.__spec__.origin == m.__file__)
+        assert pickle.loads(pickle.dumps(m.f)) is m.f and isinstance(pickle.loads(pickle.dumps(m.Thing())), m.Thing)
+        assert importlib.resources.files("lib").joinpath("data.txt").read_text() == "data"
+        assert inspect.getmodule(m.f) is m and inspect.getsource(m.Thing) == "class Thing:\\n    pass\\n"
+        assert inspect.getsourcefile(m.g) == m.__file__ and inspect.getsourcelines(m.g)[1] == 6
+        before = m.f
+        importlib.reload(m)
+        print(m.AT_IMPORT, m.f(), before())
+        kpatch.revert("r")
+        print(m.f(), before(), importlib.reload(m).AT_IMPORT)
+        kpatch.apply("r")
+        print(m.f(), before())
+    """).split() == ["new"] * 3 + ["old"] * 3 + ["new"] * 2
+
+
+def test_runpy(patched):
+    assert patched.run(sys.executable, "-m", "lib.m", KPATCH="r").stdout == "new\n"
+
+
+def test_other_names_and_loading_by_path(patched):
+    assert patched.python("""
+        import importlib.util, sys, kpatch
+        kpatch.apply("r")
+        sys.path.append("lib")
+        import m
+        spec = importlib.util.spec_from_file_location("anything", "lib/m.py")
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        print(m.f(), module.f())
+        kpatch.revert()
+        print(m.f(), module.f())
+    """).split() == ["new", "new", "old", "old"]
+
+
+def test_an_alias_finder_in_front(patched):
+    assert patched.python("""
+        import importlib.util, sys, kpatch
+        kpatch.apply("r")
+
+        class Aliases:
+            def find_spec(self, name, path, target=None):
+                if name == "lib.old_name":
+                    spec = importlib.util.find_spec("lib.m")
+                    return importlib.util.spec_from_file_location(name, spec.origin)
+
+        sys.meta_path.insert(0, Aliases())
+        import lib.old_name
+        print(lib.old_name.f())
+    """) == "new"
+
+
+def test_pytest_keeps_rewriting_asserts_and_cannot_hide_the_patch(patched):
+    patched.write("conftest.py", "import pytest\npytest.register_assert_rewrite('lib.m')\n")
+    patched.write("test_it.py", "from lib import m\ndef test_it():\n    assert m.f() == 'other'\n")
+    assert "assert 'new' == 'other'" in patched.run(sys.executable, "-m", "pytest", "test_it.py", KPATCH="r").stdout
+
+
+def test_tracebacks_and_debuggers_show_the_patched_line(project):
+    project.module("m", SOURCE)
+    project.simple("r", 'return "old"', "x = 0\nreturn 1 / x", when='"__name__ != \'\'"', function="f")
+    project.module("m", SOURCE.replace("AT_IMPORT = f()", "AT_IMPORT = 0"))
+    output = project.python("""
+        import io, linecache, pdb, sys, traceback, kpatch
+        kpatch.apply("r")
+        from lib import m
+        try:
+            m.f()
+        except ZeroDivisionError as error:
+            linecache.clearcache()
+            linecache.checkcache()
+            traceback.print_exc(file=sys.stdout)
+            debugger = pdb.Pdb(stdin=io.StringIO("quit\\n"), stdout=sys.stdout)
+            debugger.reset()
+            debugger.interaction(None, error.__traceback__)
+    """)
+    assert "    return 1 / x" in output
+    assert "-> return 1 / x" in output
+
+
+def test_a_module_that_moves_after_apply_is_patched_where_it_is_found(patched):
+    patched.write("elsewhere/lib/__init__.py", "")
+    patched.write("elsewhere/lib/m.py", "def f():\n    return 'old' + '!'\n")
+    assert patched.python("""
+        import sys, kpatch
+        kpatch.apply("r")
+        sys.path.insert(0, "elsewhere")
+        from lib import m
+        print(m.f())
+    """) == "new!"
+
+
+def test_a_module_that_is_edited_after_apply_raises_if_it_has_drifted(patched):
+    patched.write("late.py", "import kpatch\nkpatch.apply('r')\nopen('lib/m.py', 'w').write('def f(): pass')\nimport lib.m\n")
+    assert "DriftError" in patched.run(sys.executable, "late.py").stderr
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# coding: latin-1\ndef f():\n    return 'é', 'old'\n".encode("latin-1"),
+        "def f():\r\n\treturn 'é', 'old'\r\n".encode("utf-8-sig"),
+        "\f\ndef f():\r  return 'é', \\\r 'old'".encode(),
+    ],
+    ids=["latin-1", "BOM, CRLF and tabs", "form feed and CR"],
+)
+def test_any_encoding_and_line_ends(local, content):
+    import inspect
+
+    import kpatch
+
+    local.module("m", content)
+    kpatch.apply(local.simple("r", "return $$$A, 'old'", "word = 'nëw'\nreturn $$$A, word"))
+    assert local.load().f() == ("é", "nëw")
+    assert ast.parse(inspect.getsource(local.load().f)).body[0].body[0].value.value == "nëw"
+
+
+def test_an_edit_that_changes_nothing_across_the_standard_library():
+    """Every twelfth file; KPATCH_SWEEP_STEP=1 takes them all."""
+    files = sorted(path for path in Path(sysconfig.get_path("stdlib")).rglob("*.py") if "site-packages" not in path.parts)
+    checked, different = sweep(files[:: int(os.environ.get("KPATCH_SWEEP_STEP", "12"))])
+    assert (checked > 20, different) == (True, [])
