@@ -1,4 +1,4 @@
-"""Records each change to a Python file in a range of aiter's history, and applies it beside `git apply` and GNU `patch`.
+"""Records each change to a Python file in aiter's history, and applies it beside `git apply` and GNU `patch`.
 
     KPATCH_AITER_REPO=/path/to/aiter python benchmarks/history.py [BASE TIP]
 
@@ -97,7 +97,9 @@ def changed_defs(before, after):
 def measure(change):
     base, commit, path = change
     before, after, at_base = (git("show", f"{revision}:{path}") for revision in (f"{commit}^", commit, base))
-    formatted = run(sys.executable, "-m", "ruff", "format", "--isolated", "--line-length", "120", "-", given=before).stdout
+    formatted = run(
+        sys.executable, "-m", "ruff", "format", "--isolated", "--line-length", "120", "-", given=before
+    ).stdout
     counts, remarks = collections.Counter(), []
     diff = git("diff", f"{commit}^", commit, "--", path)
     targets = {"parent": before, "formatted": formatted, **({"base": at_base} if at_base != before else {})}
@@ -113,7 +115,14 @@ def measure(change):
         patches = reader.parse(text.encode(), "recorded.toml").patches if patches else ()
     except KpatchError as error:
         return counts, [f"{commit[:10]} {path}: {error}"]
-    counts.update({"seconds": time.perf_counter() - began, "recipe bytes": len(text), "diff bytes": len(diff), "layout only": not patches})
+    counts.update(
+        {
+            "seconds": time.perf_counter() - began,
+            "recipe bytes": len(text),
+            "diff bytes": len(diff),
+            "layout only": not patches,
+        }
+    )
     counts["itself", "kpatch"] += not patches or replay(patches, path, after) is None
     for row, content in targets.items():
         if (result := with_kpatch(patches, path, content)) is None:
@@ -146,8 +155,13 @@ def main():
     columns = ("all", "git apply", "patch", "kpatch", "wrong")
     print(f"\n| applied to | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
     for row, label in ROWS.items():
-        print(f"| {label.replace('BASE', options.base)} | {' | '.join(str(total[row, column]) for column in columns)} |")
-    print(f"\n{total['layout only']} change only comments or layout; recording takes {total['seconds'] / total['parent', 'all']:.2f} s a change")
+        print(
+            f"| {label.replace('BASE', options.base)} | {' | '.join(str(total[row, column]) for column in columns)} |"
+        )
+    print(
+        f"\n{total['layout only']} change only comments or layout; recording takes "
+        f"{total['seconds'] / total['parent', 'all']:.2f} s a change"
+    )
     print(f"the recipes are {total['recipe bytes'] / total['diff bytes']:.0%} of the size of the diffs")
 
 

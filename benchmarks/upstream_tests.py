@@ -20,11 +20,11 @@ from pathlib import Path
 
 import pytest
 
-FILES = (
-    "vec_add softmax rmsnorm layernorm quant preshuffle_gemm moe_gemm moe_sorting topk_gating_softmax fused_rope_cache "
-    "hgemm_splitk fp8_gemm_rowscale fp4_gemm_4wave conv3d_implicit conv3d_implicit_fp8 flash_attn_fwd swa_gfx950 "
-    "rmsnorm_autotune pa mla_decode"
-).split()
+FILES = [
+    "vec_add", "softmax", "rmsnorm", "layernorm", "quant", "preshuffle_gemm", "moe_gemm", "moe_sorting",
+    "topk_gating_softmax", "fused_rope_cache", "hgemm_splitk", "fp8_gemm_rowscale", "fp4_gemm_4wave", "conv3d_implicit",
+    "conv3d_implicit_fp8", "flash_attn_fwd", "swa_gfx950", "rmsnorm_autotune", "pa", "mla_decode",
+]  # fmt: skip
 SMALL_ROWS = "64,256,f32;32,128,f16;64,2000,f32;16,8192,bf16"
 VARIABLES = {
     "FLYDSL_PERFTEST_USE_EVENTS": "1",
@@ -102,14 +102,30 @@ def main():
         if name == "examples":
             for example in sorted(Path(checkout, "examples").glob("*.py")):
                 outputs.append(emulate(checkout, [str(example)], options.logs / f"{example.stem}.log"))
-                is_good = re.search(r"PASS|correct: True", outputs[-1]) and not re.search("Traceback|FAIL|: False", outputs[-1])
+                is_good = re.search(r"PASS|correct: True", outputs[-1]) and not re.search(
+                    "Traceback|FAIL|: False", outputs[-1]
+                )
                 counts["passed" if is_good else "unsupported" if "UnsupportedError" in outputs[-1] else "failed"] += 1
         else:
             outcomes = options.logs / f"{name}.jsonl"
             outcomes.write_text("")
             selection = "not large_shape and not multi_gpu and not benchmark"
-            command = ["-m", "pytest", f"tests/kernels/test_{name}.py", "-m", selection, "-p", "upstream_tests", "-p", "no:cacheprovider"]
-            settings = {"KPATCH_OUTCOMES": str(outcomes), "KPATCH_SAMPLE": options.sample, "KPATCH_SECONDS": options.seconds}
+            command = [
+                "-m",
+                "pytest",
+                f"tests/kernels/test_{name}.py",
+                "-m",
+                selection,
+                "-p",
+                "upstream_tests",
+                "-p",
+                "no:cacheprovider",
+            ]
+            settings = {
+                "KPATCH_OUTCOMES": str(outcomes),
+                "KPATCH_SAMPLE": options.sample,
+                "KPATCH_SECONDS": options.seconds,
+            }
             outputs.append(emulate(checkout, command, options.logs / f"{name}.log", **settings))
             counts.update(json.loads(line)[1] for line in outcomes.read_text().splitlines())
         findings = sum(int(count) for output in outputs for count in re.findall(r"kpatch: (\d+) finding", output))

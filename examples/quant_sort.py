@@ -27,7 +27,10 @@ def reference(x, row_ids, valid, tokens, topk, rows):
     blocks = x.float().view(len(x), -1, 32)
     mantissa, exponent = torch.frexp(blocks.abs().amax(dim=2))
     exponent = exponent - 3 + (mantissa >= 0.875)
-    codes = torch.bucketize(blocks.abs() / torch.exp2(exponent.float())[..., None], _BOUNDS, right=True) + 8 * blocks.signbit()
+    codes = (
+        torch.bucketize(blocks.abs() / torch.exp2(exponent.float())[..., None], _BOUNDS, right=True)
+        + 8 * blocks.signbit()
+    )
     token, slot = row_ids[:rows] & 0xFFFFFF, row_ids[:rows] >> 24
     source = (token if topk == 1 else token * topk + slot).clamp(max=len(x) - 1)
     scales = torch.where((token < tokens)[:, None], (exponent + 127)[source], _PADDING_SCALE).to(torch.uint8)

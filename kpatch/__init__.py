@@ -1,7 +1,7 @@
 """Declarative, guarded and verified patches for GPU kernel libraries.
 
-    import kpatch
-    kpatch.apply("iter115")
+import kpatch
+kpatch.apply("iter115")
 """
 
 from __future__ import annotations
@@ -27,20 +27,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "AbsentError",
-    "ConflictError",
-    "DriftError",
-    "KpatchError",
-    "RecipeError",
-    "TooLateError",
-    "UnsupportedError",
-    "UsageError",
-    "apply",
-    "arch",
-    "emulate",
-    "revert",
-    "status",
-]
+    "AbsentError", "ConflictError", "DriftError", "KpatchError", "RecipeError", "TooLateError", "UnsupportedError",
+    "UsageError", "apply", "arch", "emulate", "revert", "status",
+]  # fmt: skip
 
 _HOMES = {
     **dict.fromkeys(("apply", "revert", "status"), "kpatch.runtime.api"),

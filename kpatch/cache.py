@@ -104,7 +104,7 @@ def temporary_folder(name: str) -> str:
     import tempfile
 
     folder, owner = tempfile.mkdtemp(prefix=f"kpatch-{name}-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    atexit.register(lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)
     return folder
 
 

@@ -19,7 +19,7 @@ Path = str | os.PathLike[str]
 def assert_state(recipe: Path, state: State = "applies", *, source: Path | None = None) -> None:
     """As `check`: nothing of the target is imported."""
     __tracebackhide__ = True
-    found = worst(plan_with_includes([catalog.locate(recipe)], sources_for(source and os.fspath(source))))
+    found = worst(plan_with_includes([catalog.locate(recipe)], sources_for(os.fspath(source) if source else None)))
     if found.state != state:
         pytest.fail(f"expected {state}, found {found.state}\n{found.reason}")
 
@@ -29,7 +29,9 @@ def assert_verdict(
 ) -> Report:
     """As `verify`. Anything but the expected verdict fails the test; one that is inconclusive is no pass."""
     __tracebackhide__ = True
-    report = verify(catalog.locate(recipe), source and os.fspath(source), on, full)
+    report = verify(catalog.locate(recipe), os.fspath(source) if source else None, on, full)
     if report.verdict != verdict:
-        pytest.fail("\n".join([f"expected {verdict}, found {report.verdict}", *report.failures, *report.doubts, *report.notes]))
+        pytest.fail(
+            "\n".join([f"expected {verdict}, found {report.verdict}", *report.failures, *report.doubts, *report.notes])
+        )
     return report

@@ -6,11 +6,14 @@ from hypothesis import strategies as st
 
 _TEMPLATES = (
     "({} + {})", "({} * {})", "({} ** {})", "({} and {})", "({} or {})", "({} < {})", "({} if {} else x)", "({}, {})",
-    "f({}, k={})", "g({}, {}, x)", "[{}, {}]", "{{{}: {}}}", "({})[{}]", "(lambda: {})({})", "(not {} is {})", "(-{}).real + {}",
+    "f({}, k={})", "g({}, {}, x)", "[{}, {}]", "{{{}: {}}}", "({})[{}]", "(lambda: {})({})", "(not {} is {})",
+    "(-{}).real + {}",
 )  # fmt: skip
 expressions = st.recursive(
     st.sampled_from(["a", "b", "c", "1", "2.5", "'s'", "None"]),
-    lambda inner: st.builds(lambda template, left, right: template.format(left, right), st.sampled_from(_TEMPLATES), inner, inner),
+    lambda inner: st.builds(
+        lambda template, left, right: template.format(left, right), st.sampled_from(_TEMPLATES), inner, inner
+    ),
     max_leaves=6,
 )
 
@@ -36,7 +39,9 @@ statements = st.recursive(
     _compound,
     max_leaves=8,
 )
-modules = st.lists(statements, min_size=1, max_size=5).map(lambda parts: ast.unparse(ast.parse("\n".join(parts))) + "\n")
+modules = st.lists(statements, min_size=1, max_size=5).map(
+    lambda parts: ast.unparse(ast.parse("\n".join(parts))) + "\n"
+)
 
 
 def tree(text):

@@ -52,15 +52,21 @@ class Project:
         """A recipe with one edit. `keys` are more lines of its patch, as TOML."""
         lines = ["[[patch]]", f'module = "LIB.{module}"', *([f'function = "{function}"'] if function else [])]
         lines += [f"{key} = {value}" for key, value in keys.items()]
-        return self.recipe(name, "\n".join([*lines, f"edit = [{{ find = {json.dumps(find)}, replace = {json.dumps(replace)} }}]"]))
+        return self.recipe(
+            name, "\n".join([*lines, f"edit = [{{ find = {json.dumps(find)}, replace = {json.dumps(replace)} }}]"])
+        )
 
     def load(self, name="m"):
         return importlib.import_module(f"{self.package}.{name}")
 
     def start(self, *command, **variables):
-        path = os.pathsep.join(filter(None, [str(self.folder), variables.pop("path", ""), os.environ.get("PYTHONPATH")]))
+        path = os.pathsep.join(
+            filter(None, [str(self.folder), variables.pop("path", ""), os.environ.get("PYTHONPATH")])
+        )
         variables = {**os.environ, "PYTHONPATH": path, "KPATCH_PATH": str(self.folder), **variables}
-        return subprocess.Popen(command, cwd=self.folder, env=variables, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        return subprocess.Popen(
+            command, cwd=self.folder, env=variables, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        )
 
     def run(self, *command, **variables):
         with self.start(*command, **variables) as process:
@@ -106,7 +112,9 @@ def flydsl_path(version):
     """A folder with that flydsl in it; for "installed", none."""
     if version == "installed":
         return ""
-    folder = Path(required("KPATCH_FLYDSL_VERSIONS", "a folder with a `pip install --target` of each flydsl version"), version)
+    folder = Path(
+        required("KPATCH_FLYDSL_VERSIONS", "a folder with a `pip install --target` of each flydsl version"), version
+    )
     if not folder.is_dir():
         pytest.skip(f"there is no {folder}")
     return str(folder)

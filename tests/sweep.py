@@ -44,7 +44,9 @@ def sweep(paths):
             edit = Edit(**no_op, replace=no_op["find"])
             matches = [match for _, match in _outermost(edits.search(edit, [root]))]
             chosen = matches[:: len(matches) // _MOST_EDITS + 1]
-            text = apply_splices(source.text, [(*cut, "no-op") for match in chosen for cut in edits.cuts_for(edit, match)])
+            text = apply_splices(
+                source.text, [(*cut, "no-op") for match in chosen for cut in edits.cuts_for(edit, match)]
+            )
             if ast.dump(read_source(text, str(path)).tree) != expected:
                 different.append((str(path), no_op["find"]))
         with warnings.catch_warnings():

@@ -27,7 +27,9 @@ def test_eight_processes_on_an_empty_cache(lib):
     assert [process.communicate()[0] for process in processes] == ["new\n"] * 8
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: data.replace(b"new", b"bad")])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[: len(data) // 2], lambda data: b"", lambda data: data.replace(b"new", b"bad")]
+)
 def test_a_damaged_entry_is_a_miss(lib, damage):
     lib.python(PROGRAM)
     for path in entries():
@@ -39,7 +41,10 @@ def test_a_damaged_entry_is_a_miss(lib, damage):
 
 
 def test_a_full_disk(lib):
-    limit = "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN); resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64))"
+    limit = (
+        "import resource, signal; signal.signal(signal.SIGXFSZ, signal.SIG_IGN); "
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64))"
+    )
     assert lib.python(f"import sys; sys.dont_write_bytecode = True; {limit}; {PROGRAM}") == "new"
     assert entries() == []
 
@@ -49,7 +54,12 @@ def test_a_folder_that_cannot_be_written(lib):
 
 
 def test_a_kill_in_the_middle_of_a_write(lib):
-    done = lib.run(sys.executable, "-c", f"import os; os.replace = lambda *_: os.kill(os.getpid(), 9); {PROGRAM}", PYTHONDONTWRITEBYTECODE="1")
+    done = lib.run(
+        sys.executable,
+        "-c",
+        f"import os; os.replace = lambda *_: os.kill(os.getpid(), 9); {PROGRAM}",
+        PYTHONDONTWRITEBYTECODE="1",
+    )
     assert (done.returncode, [path.endswith(".partial") for path in entries()]) == (-9, [True])
     assert lib.python(PROGRAM) == "new"
 

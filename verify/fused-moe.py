@@ -27,7 +27,9 @@ def _padded(size: int) -> int:
     return -(-size // 256) * 256
 
 
-def inputs(tokens: int = 512, model_dim: int = 7168, inter_dim: int = 2048, experts: int = 33, topk: int = 9) -> dict[str, Any]:
+def inputs(
+    tokens: int = 512, model_dim: int = 7168, inter_dim: int = 2048, experts: int = 33, topk: int = 9
+) -> dict[str, Any]:
     """`experts` and `topk` count the shared expert, which is the last and has weight 1."""
     if model_dim % 256 or inter_dim % 256:
         raise ValueError("model_dim and inter_dim must be multiples of 256, as in all of the task's shapes")
@@ -49,14 +51,27 @@ def call(hidden_states: Any, w1: Any, w2: Any, w1_scale: Any, w2_scale: Any, top
     w1, w2 = w1.view(dtypes.fp4x2), w2.view(dtypes.fp4x2)
     w1.is_shuffled = w2.is_shuffled = True
     scales = {"w1_scale": w1_scale.view(dtypes.fp8_e8m0), "w2_scale": w2_scale.view(dtypes.fp8_e8m0)}
-    return fused_moe(hidden_states, w1, w2, topk_weights, topk_ids, activation=ActivationType.Silu, quant_type=QuantType.per_1x32, **scales)
+    return fused_moe(
+        hidden_states,
+        w1,
+        w2,
+        topk_weights,
+        topk_ids,
+        activation=ActivationType.Silu,
+        quant_type=QuantType.per_1x32,
+        **scales,
+    )
 
 
-def reference(hidden_states: Any, w1: Any, w2: Any, w1_scale: Any, w2_scale: Any, topk_weights: Any, topk_ids: Any) -> Any:
+def reference(
+    hidden_states: Any, w1: Any, w2: Any, w1_scale: Any, w2_scale: Any, topk_weights: Any, topk_ids: Any
+) -> Any:
     out = torch.zeros(hidden_states.shape)
     for expert in topk_ids.unique().tolist():
         tokens, slots = (topk_ids == expert).nonzero(as_tuple=True)
-        gate, up = mxfp4.times_weight(hidden_states[tokens].float(), w1[expert], w1_scale.chunk(len(w1))[expert]).chunk(2, dim=1)
+        gate, up = mxfp4.times_weight(hidden_states[tokens].float(), w1[expert], w1_scale.chunk(len(w1))[expert]).chunk(
+            2, dim=1
+        )
         products = mxfp4.times_weight(torch.nn.functional.silu(gate) * up, w2[expert], w2_scale.chunk(len(w2))[expert])
         out.index_add_(0, tokens, products * topk_weights[tokens, slots, None])
     return out

@@ -52,8 +52,12 @@ def call(**arguments: Any) -> Any:
 
 def reference(a: Any, w1: Any, a1_scale: Any, w1_scale: Any, sorted_weights: Any, topk: int, **rest: Any) -> Any:
     out, scales = torch.zeros(len(a), topk, w1.shape[1] // 2), mxfp4.unshuffle_scales(a1_scale)
-    for expert, rows, tokens, slots in mxfp4.rows_by_expert(rest["sorted_token_ids"], rest["sorted_expert_ids"], len(a)):
+    for expert, rows, tokens, slots in mxfp4.rows_by_expert(
+        rest["sorted_token_ids"], rest["sorted_expert_ids"], len(a)
+    ):
         values = mxfp4.dequantise(a[tokens], scales[rows])
         gate, up = mxfp4.times_weight(values, w1[expert], w1_scale.chunk(len(w1))[expert]).chunk(2, dim=1)
-        out[tokens, slots] = torch.nn.functional.silu(gate) * up * (1 if sorted_weights is None else sorted_weights[rows, None])
+        out[tokens, slots] = (
+            torch.nn.functional.silu(gate) * up * (1 if sorted_weights is None else sorted_weights[rows, None])
+        )
     return out

@@ -73,13 +73,17 @@ def inputs(
 def call(out_dtype: str, **arguments: Any) -> Any:
     """fp8 is the dtype of the rows that the reduce mode passes on, and aiter takes that from the environment."""
     os.environ["AITER_FLYDSL_STAGE2_FP8"] = str(int(out_dtype == "fp8"))
-    out = moe_kernels.flydsl_moe_stage2(out_dtype="bf16" if out_dtype in ("fp8", "bfloat16") else out_dtype, **arguments)
+    out = moe_kernels.flydsl_moe_stage2(
+        out_dtype="bf16" if out_dtype in ("fp8", "bfloat16") else out_dtype, **arguments
+    )
     return out[:, : out.shape[1] - arguments["model_dim_pad"]]
 
 
 def reference(inter_states: Any, w2: Any, a2_scale: Any, w2_scale: Any, sorted_weights: Any, **rest: Any) -> Any:
     out, scales = torch.zeros(len(inter_states), w2.shape[1]), mxfp4.unshuffle_scales(a2_scale)
-    for expert, rows, tokens, slots in mxfp4.rows_by_expert(rest["sorted_token_ids"], rest["sorted_expert_ids"], len(out)):
+    for expert, rows, tokens, slots in mxfp4.rows_by_expert(
+        rest["sorted_token_ids"], rest["sorted_expert_ids"], len(out)
+    ):
         values = mxfp4.dequantise(inter_states[tokens, slots], scales[rows])
         products = mxfp4.times_weight(values, w2[expert], w2_scale.chunk(len(w2))[expert])
         products += rest["bias"][expert] if "bias" in rest else 0

@@ -89,7 +89,9 @@ def random_scales(*shape: int, seed: int | None = None, blank: bool = False) -> 
 @functools.lru_cache(maxsize=2)
 def random_weights(experts: int, n: int, k: int, blank: bool = False) -> tuple[Any, Any]:
     """Random in any layout. The cases of one shape share them, since they are most of the data."""
-    return random_bytes(experts, n, k // 2, seed=1, blank=blank), random_scales(experts * n, k // 32, seed=2, blank=blank)
+    return random_bytes(experts, n, k // 2, seed=1, blank=blank), random_scales(
+        experts * n, k // 32, seed=2, blank=blank
+    )
 
 
 def dequantise(values: Any, scales: Any) -> Any:
@@ -121,4 +123,6 @@ def shuffle_scales(scales: Any) -> Any:
 def times_weight(values: Any, weight: Any, scales: Any) -> Any:
     """values @ weight.T for one expert's weight in aiter's layout, a slab at a time to stay in the CPU's cache."""
     slabs = zip(weight.split(512), scales.split(512))
-    return torch.cat([values @ dequantise(unshuffle_weight(slab), unshuffle_scales(own)).T for slab, own in slabs], dim=1)
+    return torch.cat(
+        [values @ dequantise(unshuffle_weight(slab), unshuffle_scales(own)).T for slab, own in slabs], dim=1
+    )

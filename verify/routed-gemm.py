@@ -13,9 +13,17 @@ TOLERANCE = 0.01  # The kernel adds in bf16.
 
 
 def inputs(
-    tokens: int = 40, n: int = 512, k: int = 256, experts: int = 6, topk: int = 2, routing: str = "uniform", blank: bool = False
+    tokens: int = 40,
+    n: int = 512,
+    k: int = 256,
+    experts: int = 6,
+    topk: int = 2,
+    routing: str = "uniform",
+    blank: bool = False,
 ) -> dict[str, Any]:
-    rows = mxfp4.sort_rows(*mxfp4.choose_experts(1 if blank else tokens, experts, topk, routing), experts, routed_gemm.TILE_M)
+    rows = mxfp4.sort_rows(
+        *mxfp4.choose_experts(1 if blank else tokens, experts, topk, routing), experts, routed_gemm.TILE_M
+    )
     return {
         "x": mxfp4.random_values("fp4", tokens, topk, k, blank=blank),
         "x_scales": mxfp4.random_scales(tokens, topk, k // 32, blank=blank),

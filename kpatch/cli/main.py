@@ -30,7 +30,11 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, module: str, summary: str, has_json: bool = True) -> Any:
         sub = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
         sub.set_defaults(module=module, json=False)
-        sub.add_argument("--source", metavar="DIR", help="a checkout to use instead of the installed package: the folder that holds it")
+        sub.add_argument(
+            "--source",
+            metavar="DIR",
+            help="a checkout to use instead of the installed package: the folder that holds it",
+        )
         if has_json:
             sub.add_argument("--json", action="store_true", help="print one JSON object")
         return sub.add_argument
@@ -47,8 +51,19 @@ def _parser() -> argparse.ArgumentParser:
     add("--rev", metavar="REV", nargs="+", action="extend", help="its revisions, or ranges A..B; by default, HEAD")
 
     add = command("verify", "verdicts", "run the patched and the original code, and compare them")
-    add("recipes", metavar="RECIPE", nargs="*", help=f"{recipe_help}; by default, each bundled one whose target is present")
-    add("--on", choices=["auto", "cpu", "gpu"], default="auto", type=str.lower, help="by default, a GPU if it can run the target")
+    add(
+        "recipes",
+        metavar="RECIPE",
+        nargs="*",
+        help=f"{recipe_help}; by default, each bundled one whose target is present",
+    )
+    add(
+        "--on",
+        choices=["auto", "cpu", "gpu"],
+        default="auto",
+        type=str.lower,
+        help="by default, a GPU if it can run the target",
+    )
     add("--full", action="store_true", help="add the recipe's large cases")
 
     add = command("bench", "verdicts", "time the patched and the original code on a GPU")
@@ -62,8 +77,22 @@ def _parser() -> argparse.ArgumentParser:
     add("--when", metavar="GUARD", help="a Python expression on the arguments of each edited function")
     add("--summary", metavar="TEXT", help="one line on what the change does")
     add("--workload", metavar="NAME", help="a bundled workload, or a .py file beside the recipe, for `verify`")
-    add("--only", metavar="PATH", nargs="+", action="extend", default=[], help="record just these files and folders of the source")
-    add("--unchecked", metavar="NAME", nargs="+", action="extend", default=[], help="names that may look undefined after the change")
+    add(
+        "--only",
+        metavar="PATH",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="record just these files and folders of the source",
+    )
+    add(
+        "--unchecked",
+        metavar="NAME",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="names that may look undefined after the change",
+    )
     add("--force", action="store_true", help="overwrite the file if it exists")
 
     add = command("run", "run", "run a command patched, emulated or both", has_json=False)
@@ -72,7 +101,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--arch", choices=["gfx950", "gfx942"], default="gfx950", type=str.lower, help="the GPU to emulate")
     add("program", metavar="-- COMMAND", nargs=argparse.REMAINDER, help="the command and its arguments")
 
-    commands.add_parser("schema", help="print the JSON Schema of a recipe, for editors").set_defaults(module="states", json=False)
+    commands.add_parser("schema", help="print the JSON Schema of a recipe, for editors").set_defaults(
+        module="states", json=False
+    )
     return parser
 
 
@@ -81,7 +112,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     wants_json = "--json" in words and words[:1] != ["run"]
     try:
         options = _parser().parse_args(words)
-        status: int = getattr(importlib.import_module(f"kpatch.cli.{options.module}"), f"{options.command}_command")(options)
+        status: int = getattr(importlib.import_module(f"kpatch.cli.{options.module}"), f"{options.command}_command")(
+            options
+        )
         sys.stdout.flush()
         return status
     except KpatchError as error:

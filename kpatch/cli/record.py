@@ -34,10 +34,26 @@ def record_command(options: Namespace) -> int:
         else:
             repository = stack.enter_context(Repository(source.root))
             found = changes.of_commit(repository, options.commit) if options.commit else changes.uncommitted(repository)
-            summary = repository.run("log", "-1", "--format=%s", repository.commit(options.commit)).strip() if options.commit else "Recorded from a checkout."
-        own = [os.path.relpath(path, source.root) for path in (output, os.path.join(os.path.dirname(output), options.workload or ""))]
-        files = {name: content for name, content in found.files.items() if name not in own and _is_wanted(name, options.only)}
-        recording = record(found._replace(files=files), output, options.summary or summary, options.when, options.workload, options.unchecked)
+            summary = (
+                repository.run("log", "-1", "--format=%s", repository.commit(options.commit)).strip()
+                if options.commit
+                else "Recorded from a checkout."
+            )
+        own = [
+            os.path.relpath(path, source.root)
+            for path in (output, os.path.join(os.path.dirname(output), options.workload or ""))
+        ]
+        files = {
+            name: content for name, content in found.files.items() if name not in own and _is_wanted(name, options.only)
+        }
+        recording = record(
+            found._replace(files=files),
+            output,
+            options.summary or summary,
+            options.when,
+            options.workload,
+            options.unchecked,
+        )
     if not (recording.text or recording.notes):
         raise UsageError(f"there is no change to record in {source.root}")
     if recording.text:
@@ -46,7 +62,10 @@ def record_command(options: Namespace) -> int:
         except OSError as error:
             raise UsageError(f"cannot write {output}: {error.strerror}") from None
     if options.json:
-        print_json([{"name": catalog.name_of(output), "state": "applies", "path": output}] * bool(recording.text), notes=recording.notes)
+        print_json(
+            [{"name": catalog.name_of(output), "state": "applies", "path": output}] * bool(recording.text),
+            notes=recording.notes,
+        )
         return 0
     for note in recording.notes:
         show(note)

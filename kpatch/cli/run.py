@@ -64,6 +64,8 @@ def _emulate(command: list[str], variables: dict[str, str], arch: str) -> int:
 
 def _forward(process: subprocess.Popen[bytes], number: int) -> None:
     """A terminal sends its keys' signals to the command itself."""
-    is_from_terminal = number in (signal.SIGINT, signal.SIGQUIT) and sys.stdin.isatty() and os.tcgetpgrp(0) == os.getpgrp()
+    is_from_terminal = (
+        number in (signal.SIGINT, signal.SIGQUIT) and sys.stdin.isatty() and os.tcgetpgrp(0) == os.getpgrp()
+    )
     if not is_from_terminal:
         process.send_signal(number)

@@ -16,7 +16,13 @@ from kpatch.runtime.sources import Sources, sources_for
 
 def _entry(path: str, sources: Sources, run_code: bool) -> dict[str, Any]:
     plans = plan_with_includes([path], sources, run_code)
-    return {"name": plans[-1].name, "state": worst(plans).state, "reason": worst(plans).reason, "summary": plans[-1].summary, "path": path}
+    return {
+        "name": plans[-1].name,
+        "state": worst(plans).state,
+        "reason": worst(plans).reason,
+        "summary": plans[-1].summary,
+        "path": path,
+    }
 
 
 def list_command(options: Namespace) -> int:
@@ -26,11 +32,15 @@ def list_command(options: Namespace) -> int:
         try:
             entries.append(_entry(path, sources, run_code=False))
         except RecipeError as error:
-            entries.append({"name": name, "state": "invalid", "reason": str(error), "summary": str(error), "path": path})
+            entries.append(
+                {"name": name, "state": "invalid", "reason": str(error), "summary": str(error), "path": path}
+            )
     if options.json:
         print_json(entries)
     else:
-        print_table([("recipe", "state", "summary"), *((each["name"], each["state"], each["summary"]) for each in entries)])
+        print_table(
+            [("recipe", "state", "summary"), *((each["name"], each["state"], each["summary"]) for each in entries)]
+        )
     return 0
 
 
@@ -39,8 +49,12 @@ def check_command(options: Namespace) -> int:
         raise UsageError("give either --source or --repo")
     if options.rev and not (options.repo or options.source):
         raise UsageError("--rev needs --repo")
-    paths = list(dict.fromkeys(map(catalog.locate, options.recipes))) or sorted(catalog.recipes_in(catalog.search_path()).values(), key=catalog.name_of)
-    entries = [{**_entry(path, sources, run_code=True), **where} for sources, where in _trees(options) for path in paths]
+    paths = list(dict.fromkeys(map(catalog.locate, options.recipes))) or sorted(
+        catalog.recipes_in(catalog.search_path()).values(), key=catalog.name_of
+    )
+    entries = [
+        {**_entry(path, sources, run_code=True), **where} for sources, where in _trees(options) for path in paths
+    ]
     if options.json:
         print_json(entries)
     else:
@@ -67,9 +81,19 @@ def _print_check(entries: list[dict[str, Any]], recipes: int) -> None:
     if "revision" not in entries[0]:
         print_table([("recipe", "state"), *((each["name"], each["state"]) for each in entries)])
     elif recipes <= len(rows):
-        print_table([("revision", *(each["name"] for each in rows[0])), *((row[0]["revision"], *(each["state"] for each in row)) for row in rows)])
+        print_table(
+            [
+                ("revision", *(each["name"] for each in rows[0])),
+                *((row[0]["revision"], *(each["state"] for each in row)) for row in rows),
+            ]
+        )
     else:
-        print_table([("recipe", *(row[0]["revision"] for row in rows)), *((column[0]["name"], *(each["state"] for each in column)) for column in zip(*rows))])
+        print_table(
+            [
+                ("recipe", *(row[0]["revision"] for row in rows)),
+                *((column[0]["name"], *(each["state"] for each in column)) for column in zip(*rows)),
+            ]
+        )
     reasons: dict[str, list[str]] = {}
     for each in sorted(entries, key=lambda each: STATES.index(each["state"])):
         if each["state"] == "drifted" or (each["state"] == "absent" and recipes == 1):

@@ -42,7 +42,9 @@ def _as_json(report: Report) -> dict[str, Any]:
         "verdict": report.verdict,
         "hardware": report.hardware,
         "cases": [dict(zip(report.columns, row)) for row in report.rows],
-        "figures": {name: {"original": original, "patched": patched} for name, (original, patched) in report.figures.items()},
+        "figures": {
+            name: {"original": original, "patched": patched} for name, (original, patched) in report.figures.items()
+        },
         "failures": report.failures,
         "doubts": report.doubts,
         "notes": report.notes,
@@ -60,7 +62,11 @@ def _print_report(report: Report, is_first: bool) -> None:
         show()
         rows = [(name, *map(str, counts)) for name, counts in report.figures.items()]
         print_table([("counts, not speed", "original", "patched"), *rows], "  ")
-    remarks = [(label, text) for label, texts in (("FAIL", report.failures), ("unsettled", report.doubts), ("note", report.notes)) for text in texts]
+    remarks = [
+        (label, text)
+        for label, texts in (("FAIL", report.failures), ("unsettled", report.doubts), ("note", report.notes))
+        for text in texts
+    ]
     if remarks and report.rows:
         show()
     for label, text in remarks:
@@ -75,7 +81,14 @@ def bench_command(options: Namespace) -> int:
         return 0
     show(f"{result.name}: {result.hardware or result.state}")
     rows = [
-        (each.case, f"{each.original_us:.2f}", f"{each.patched_us:.2f}", f"{each.speedup:.3f}x", f"{each.low:.3f} to {each.high:.3f}", each.conclusion)
+        (
+            each.case,
+            f"{each.original_us:.2f}",
+            f"{each.patched_us:.2f}",
+            f"{each.speedup:.3f}x",
+            f"{each.low:.3f} to {each.high:.3f}",
+            each.conclusion,
+        )
         for each in result.timings
     ]
     if rows:

@@ -101,7 +101,9 @@ def compile_routed_gemm(*, n: int, k: int, topk: int) -> Any:
     return launch_routed_gemm
 
 
-def routed_gemm(x: Any, x_scales: Any, w: Any, w_scales: Any, row_ids: Any, row_weights: Any, block_experts: Any) -> Any:
+def routed_gemm(
+    x: Any, x_scales: Any, w: Any, w_scales: Any, row_ids: Any, row_weights: Any, block_experts: Any
+) -> Any:
     """x is [tokens, topk, k / 2] and w is [experts, n, k / 2]: two fp4 values to a byte, and a scale byte for 32."""
     (tokens, topk, half_k), n = x.shape, w.shape[1]
     if n % TILE_N or 2 * half_k % TILE_K:

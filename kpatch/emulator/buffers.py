@@ -24,7 +24,11 @@ class Tensor(NamedTuple):
     size: int
 
     def view(self) -> Array:
-        return np.ctypeslib.as_array((ctypes.c_uint8 * self.size).from_address(self.address)) if self.size else np.empty(0, np.uint8)
+        return (
+            np.ctypeslib.as_array((ctypes.c_uint8 * self.size).from_address(self.address))
+            if self.size
+            else np.empty(0, np.uint8)
+        )
 
 
 def aligned_zeros(size: int) -> Array:
@@ -64,7 +68,9 @@ class Table:
     def _shadow(self, region: Tensor) -> int:
         plane_bytes = 8 * (region.size + (4 << state.COARSEST_SHIFT)) + 64
         stamps = aligned_zeros(state.PLANES * plane_bytes)
-        record = np.array([(region.address, region.size, stamps.ctypes.data, plane_bytes, state.COARSEST_SHIFT, 0, 0)], state.SHADOW)
+        record = np.array(
+            [(region.address, region.size, stamps.ctypes.data, plane_bytes, state.COARSEST_SHIFT, 0, 0)], state.SHADOW
+        )
         self._kept += [stamps, record]
         return record.ctypes.data
 

@@ -61,7 +61,10 @@ class Device:
         """Run a host function. Its own arithmetic is emulated too, as a workgroup of one thread."""
         tensors = [Tensor("an address in no tensor", 0, 0)]
         tensors += dict.fromkeys(each.tensor for each in arguments if isinstance(each, Pointer))
-        bits = [[virtual_address(tensors.index(each.tensor)) + each.offset] if isinstance(each, Pointer) else each for each in arguments]
+        bits = [
+            [virtual_address(tensors.index(each.tensor)) + each.offset] if isinstance(each, Pointer) else each
+            for each in arguments
+        ]
         with self._lock:
             program = self._program(module, launcher)
             host = Launch(program, (1, 1, 1), (1, 1, 1), 0, bits, False, self.step_limit)
@@ -81,7 +84,10 @@ class Device:
 
     def _decode_launch(self, module: ir.Module, host: Program, worker: Worker) -> Launch:
         name = host.facts.launches[worker.last_inputs(host, 0)[1]].string("kernel").rpartition("@")[2]
-        widths = [[-(-ir.bits_of(scalar) // 32) for scalar in each.type.scalars] for each in module.functions[name].blocks[0].arguments]
+        widths = [
+            [-(-ir.bits_of(scalar) // 32) for scalar in each.type.scalars]
+            for each in module.functions[name].blocks[0].arguments
+        ]
         dwords = iter(worker.last_inputs(host, 7 + sum(map(sum, widths)))[0])
         grid, block, (lds,) = (tuple(itertools.islice(dwords, count)) for count in (3, 3, 1))
         arguments = [[sum(next(dwords) << 32 * index for index in range(count)) for count in each] for each in widths]
@@ -126,7 +132,9 @@ class Device:
 def _check_limits(launch: Launch, arch: str) -> None:
     name = launch.program.function.name
     if not 0 < launch.threads <= state.MAX_WAVES * state.LANES:
-        raise LaunchError(f"{name} is launched with {launch.threads} threads in a workgroup; the hardware takes 1 to 1024")
+        raise LaunchError(
+            f"{name} is launched with {launch.threads} threads in a workgroup; the hardware takes 1 to 1024"
+        )
     if launch.workgroups >= 1 << 31:
         raise LaunchError(f"{name} is launched with the grid {launch.grid}, which is too large")
     lds = launch.dynamic_lds + sum(size for _, size, is_private in launch.program.facts.allocations if not is_private)

@@ -89,11 +89,26 @@ def collect(launch: Launch, workers: Sequence[Worker], tensors: Sequence[Tensor]
             known = earliest.get((site, kind), (0, *first))
             earliest[site, kind] = (known[0] + count, *min(known[1:], tuple(first)))
     found = []
-    for (site, kind), (count, stamp, slot, offset, other) in sorted(earliest.items(), key=lambda item: (item[1][1], item[0])):
+    for (site, kind), (count, stamp, slot, offset, other) in sorted(
+        earliest.items(), key=lambda item: (item[1][1], item[0])
+    ):
         buffers = workers[0].allocations if sites[site].is_lds else tensors
         buffer = buffers[slot] if slot < len(buffers) else tensors[0]
         name = "" if not sites[site].size else f"LDS {buffer.name}" if sites[site].is_lds else buffer.name
-        accesses = [access(stamp, "skipped" if kind == state.SKIPPED_BARRIER else ""), *([access(other)] if other else [])]
+        accesses = [
+            access(stamp, "skipped" if kind == state.SKIPPED_BARRIER else ""),
+            *([access(other)] if other else []),
+        ]
         is_unproven = kind == state.WORKGROUP_RACE and launch.program.facts.synchronises
-        found.append(Finding("unproven" if is_unproven else _KINDS[kind], launch.program.function.name, name, offset, buffer.size, tuple(accesses), count))
+        found.append(
+            Finding(
+                "unproven" if is_unproven else _KINDS[kind],
+                launch.program.function.name,
+                name,
+                offset,
+                buffer.size,
+                tuple(accesses),
+                count,
+            )
+        )
     return collapse(found)

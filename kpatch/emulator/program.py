@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ def _encode(instruction: Instruction, slots: dict[int, int]) -> list[int]:
 
 
 def _sources(blocks: Blocks, only_pure: bool) -> dict[int, list[int]]:
-    sources = defaultdict(list)
+    sources: dict[Any, list[Any]] = defaultdict(list)
     for instruction in itertools.chain.from_iterable(blocks):
         for output in instruction.outputs if instruction.is_pure or not only_pure else ():
             sources[output] += instruction.inputs
@@ -59,7 +60,9 @@ def _feeding(registers: list[int], sources: dict[int, list[int]]) -> set[int]:
 
 
 def _written_arguments(builder: Builder) -> set[int] | None:
-    arguments = {register: int(key.split()[1]) for key, register in builder.preset.items() if str(key).startswith("argument")}
+    arguments = {
+        register: int(key.split()[1]) for key, register in builder.preset.items() if str(key).startswith("argument")
+    }
     sources = _sources(builder.blocks, only_pure=True)
     feeding = _feeding(builder.facts.written_through, sources)
     users = defaultdict(list)
@@ -72,14 +75,18 @@ def _written_arguments(builder: Builder) -> set[int] | None:
 
 
 def _without_dead_code(blocks: Blocks) -> Blocks:
-    needed = [each for block in blocks for instruction in block if not instruction.is_pure for each in instruction.inputs]
+    needed = [
+        each for block in blocks for instruction in block if not instruction.is_pure for each in instruction.inputs
+    ]
     live = _feeding(needed, _sources(blocks, only_pure=False))
     return [[each for each in block if not each.is_pure or live.intersection(each.outputs)] for block in blocks]
 
 
 def _keep_loop_results(builder: Builder, blocks: Blocks, loops: Loops) -> Blocks:
     """Instructions write all lanes, also those that have left the loop. What those need later is copied aside."""
-    last_use = {each: number for number, block in enumerate(blocks) for instruction in block for each in instruction.inputs}
+    last_use = {
+        each: number for number, block in enumerate(blocks) for instruction in block for each in instruction.inputs
+    }
     (always,) = builder.registers(constant(1))
     copies: dict[int, tuple[int, int]] = {}
     result: Blocks = []
@@ -88,7 +95,10 @@ def _keep_loop_results(builder: Builder, blocks: Blocks, loops: Loops) -> Blocks
         result.append([])
         for instruction in block:
             if copies:
-                instruction.inputs = [copies[each][0] if each in copies and number > copies[each][1] else each for each in instruction.inputs]
+                instruction.inputs = [
+                    copies[each][0] if each in copies and number > copies[each][1] else each
+                    for each in instruction.inputs
+                ]
             result[-1].append(instruction)
             for output in () if instruction.is_masked else instruction.outputs:
                 if last_use.get(output, 0) > loop_end:
@@ -115,7 +125,9 @@ def _allocate(blocks: Blocks, loops: Loops, preset: list[int]) -> dict[int, int]
     free: list[int] = []
     in_use: list[tuple[int, int]] = []
     for each in sorted(first.keys() - slots.keys(), key=lambda each: (first[each], each)):
-        while in_use and in_use[0][0] < first[each]:  # An output never shares with an input, or the loop would not vectorise.
+        while (
+            in_use and in_use[0][0] < first[each]
+        ):  # An output never shares with an input, or the loop would not vectorise.
             free.append(heapq.heappop(in_use)[1])
         slots[each], count = (free.pop(), count) if free else (count, count + 1)
         heapq.heappush(in_use, (last[each], slots[each]))

@@ -43,13 +43,21 @@ class Launch:
         return state.CLOCK_BITS - (self.workgroups + 1).bit_length()
 
     def allocations(self) -> list[tuple[str, int]]:
-        return [(name, size * self.threads if is_private else size or self.dynamic_lds) for name, size, is_private in self.program.facts.allocations]
+        return [
+            (name, size * self.threads if is_private else size or self.dynamic_lds)
+            for name, size, is_private in self.program.facts.allocations
+        ]
 
     def preset_registers(self) -> Array:
         """By wave, register and lane."""
         index = np.arange(-(-self.threads // LANES) * LANES).reshape(-1, LANES)
         x, y, _ = self.block
-        named: dict[str, Any] = {"thread index": index, "thread 0": index % x, "thread 1": index // x % y, "thread 2": index // (x * y)}
+        named: dict[str, Any] = {
+            "thread index": index,
+            "thread 0": index % x,
+            "thread 1": index // x % y,
+            "thread 2": index // (x * y),
+        }
         for axis in range(3):
             named |= {f"workgroup {axis}": 0, f"block {axis}": self.block[axis], f"grid {axis}": self.grid[axis]}
         registers = np.empty((len(index), len(self.program.preset), LANES), np.uint32)
@@ -73,7 +81,9 @@ class Worker:
         self.waves = self._make_waves(launch, preset)
         sizes = [-(-size // 64) * 64 + 64 for _, size in launch.allocations()]
         lds = self._allocate(sum(sizes))
-        self.allocations = [Tensor(name, lds + sum(sizes[:slot]), size) for slot, (name, size) in enumerate(launch.allocations())]
+        self.allocations = [
+            Tensor(name, lds + sum(sizes[:slot]), size) for slot, (name, size) in enumerate(launch.allocations())
+        ]
         table = Table(self.allocations, range(len(sizes)), launch.checks_races)
         self._kept.append(table)
         self._set(

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from kpatch.errors import RecipeError
-from kpatch.recipe.model import Edit, Evidence, MoeRule, Patch, Recipe, Table
+from kpatch.recipe.model import Alternative, Edit, Evidence, MoeRule, Patch, Recipe, Table
 
 MAX_EDITS = 2000
 
@@ -19,10 +19,14 @@ def numbered(items: Iterable[T], where: str, noun: str) -> Iterator[tuple[T, str
     return ((item, f"{where}, {noun} {number}") for number, item in enumerate(items, 1))
 
 
+def variants(patch: Patch, where: str) -> list[tuple[Patch | Alternative, str]]:
+    return [(patch, where), *numbered(patch.alternatives, where, "alternative")]
+
+
 def check_rules(recipe: Recipe, where: str) -> None:
     parts = (recipe.include, recipe.patches, recipe.tables, recipe.moe_rules, recipe.settings)
     _require(any(parts), where, "it changes nothing; add a [[patch]], [[table]], [[moe]], [[env]] or `include`")
-    edits = sum(len(part.edits) for patch in recipe.patches for part in (patch, *patch.alternatives))
+    edits = sum(len(part.edits) for patch in recipe.patches for part, _ in variants(patch, where))
     _require(edits <= MAX_EDITS, where, f"it has {edits} edits, and the limit is {MAX_EDITS}")
     for patch, place in numbered(recipe.patches, where, "patch"):
         _check_patch(patch, place)
@@ -53,7 +57,7 @@ def _check_names(where: str, *names: str | None) -> None:
 
 
 def _check_patch(patch: Patch, where: str) -> None:
-    _check_names(where, patch.module, patch.function, patch.launch and patch.launch.function, *patch.clears)
+    _check_names(where, patch.module, patch.function, patch.launch.function if patch.launch else None, *patch.clears)
     changes = [patch.edits or patch.alternatives, patch.wrap, patch.transformer, patch.create is not None]
     _require(sum(map(bool, changes)) == 1, where, "it needs exactly one of `edit`, `wrap`, `transformer` and `create`")
     _require(patch.create is None or not patch.function, where, "`create` makes a module, so it takes no `function`")
@@ -62,7 +66,7 @@ def _check_patch(patch: Patch, where: str) -> None:
         _require(patch.function, where, "`when`, `launch` and `wrap` need a `function`")
     for reference in filter(None, (patch.wrap, patch.transformer)):
         _require(re.fullmatch(r".+\.py:\w+", reference), where, f"{reference!r} must look like 'file.py:name'")
-    for part, place in [(patch, where), *numbered(patch.alternatives, where, "alternative")]:
+    for part, place in variants(patch, where):
         _check_names(place, part.module, part.function, *(part.clears or ()))
         _check_evidence(part.upstream, place)
         for edit, edit_place in numbered(part.edits, place, "edit"):

@@ -25,7 +25,7 @@ def _describe(hint: Any) -> dict[str, Any]:
     kind, arguments = toml_type(option), typing.get_args(option)
     schema: dict[str, Any] = {"type": _JSON_TYPES[kind]}
     if dataclasses.is_dataclass(option):
-        keys = keys_of(option)
+        keys = keys_of(option)  # type: ignore[arg-type]
         schema["properties"] = {
             name: {"description": key.field.metadata["doc"], **_describe(key.hint)} for name, key in keys.items()
         }

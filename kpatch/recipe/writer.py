@@ -19,7 +19,8 @@ def dumps(recipe: Recipe) -> str:
 
 
 def _given(part: Any) -> dict[str, Any]:
-    values = {name: (getattr(part, key.field.name), key.field.default) for name, key in keys_of(type(part)).items()}
+    kind: type = type(part)
+    values = {name: (getattr(part, key.field.name), key.field.default) for name, key in keys_of(kind).items()}
     return {name: value for name, (value, default) in values.items() if value != default}
 
 

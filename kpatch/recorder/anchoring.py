@@ -37,7 +37,9 @@ def _contexts(node: Node) -> Iterator[Context]:
     """What can narrow a search down to a node: what holds it, what it follows, and both."""
     chain = list(itertools.takewhile(lambda each: each.kind not in (*DEFINITIONS, "Module"), node.ancestors()))
     holders = [each for each in chain if each.is_statement or each.kind in ("Call", "keyword", "entry")]
-    within = [{"within": text} for each in holders for text in itertools.islice(spelling.sketches(each), 1)][:_MOST_CONTEXTS]
+    within = [{"within": text} for each in holders for text in itertools.islice(spelling.sketches(each), 1)][
+        :_MOST_CONTEXTS
+    ]
     earlier = [each.group.nodes[each.index - 1] for each in (node, *chain) if each.index and each.group.sort != "part"]
     follows = [{"follows": text} for each in earlier for text in spelling.sketches(each)][:_MOST_CONTEXTS]
     yield from (each for pair in itertools.zip_longest(within, follows) for each in pair if each)
@@ -72,7 +74,9 @@ class Anchoring:
         result: list[Edit] = []
         for hunk, own in zip(hunks, options):
             same = places[own[0][0]] if own else []
-            if len(same) > 1 and [match.whole.nodes for match in self._matches(0, own[0][0])] == [run.nodes for run in same]:
+            if len(same) > 1 and [match.whole.nodes for match in self._matches(0, own[0][0])] == [
+                run.nodes for run in same
+            ]:
                 result.append(dataclasses.replace(own[0][0], count=len(same)))
             else:
                 result.append(self._unique(own) if own else self._for_empty_module(hunk))
@@ -90,7 +94,11 @@ class Anchoring:
 
         usable = [(edit, target) for edit, target in options if any(places(edit, target))]
         alone = [edit for edit, target in usable if places(edit, target) == [True]]
-        if telling := [edit for edit in alone if len(edit.find or "") >= _TELLING_LENGTH or edit.find.startswith(("import", "def", "class"))]:  # type: ignore[union-attr]
+        if telling := [
+            edit
+            for edit in alone
+            if edit.find and (len(edit.find) >= _TELLING_LENGTH or edit.find.startswith(("import", "def", "class")))
+        ]:
             return telling[0]
         for edit, target in usable:
             for narrowed in (dataclasses.replace(edit, **context) for context in _contexts(target.nodes[0])):
@@ -113,7 +121,10 @@ class Anchoring:
         elif shape == "clause" and old.nodes:
             yield Edit(scope, spelling.header_of(old.nodes[0]), delete=True), old
         elif shape == "clause":
-            yield Edit(scope, spelling.header_of(old.parent), after=_clause_text(new, whole=not old.group.nodes)), Run.of(old.parent)
+            yield (
+                Edit(scope, spelling.header_of(old.parent), after=_clause_text(new, whole=not old.group.nodes)),
+                Run.of(old.parent),
+            )
         elif old.nodes and not new.nodes:
             yield Edit(scope, spelling.pattern_of(old), delete=True), old
         elif old.nodes:
@@ -125,8 +136,14 @@ class Anchoring:
     def _insertions(self, gap: Run, code: str, scope: str | None) -> Iterator[tuple[Edit, Run]]:
         if gap.group.sort == "decorator" and not gap.group.nodes:
             yield Edit(scope, next(spelling.sketches(gap.parent)), before=code), Run.of(gap.parent)
-        neighbours = [("after", node) for node in gap.group.nodes[: gap.start][-1:]] + [("before", node) for node in gap.group.nodes[gap.start :][:1]]
-        options = [(Edit(scope, text, **{side: code}), Run.of(node)) for side, node in neighbours for text in spelling.sketches(node)]  # type: ignore[arg-type]
+        neighbours = [("after", node) for node in gap.group.nodes[: gap.start][-1:]] + [
+            ("before", node) for node in gap.group.nodes[gap.start :][:1]
+        ]
+        options = [
+            (Edit(scope, text, after=code) if side == "after" else Edit(scope, text, before=code), Run.of(node))
+            for side, node in neighbours
+            for text in spelling.sketches(node)
+        ]
         yield from sorted(options, key=lambda option: not spelling.is_short(option[0].find or ""))
 
     def evidence_for(self, hunk: Hunk) -> Evidence | None:
@@ -138,7 +155,7 @@ class Anchoring:
         return None
 
     def _signs(self, hunk: Hunk) -> Iterator[Search]:
-        old, new, shape = hunk
+        _, new, shape = hunk
         scope, siblings = self._name(scope_of(new)), new.group.nodes
         if shape == "header":
             subjects = [(spelling.header_of(new.nodes[0]), new.nodes[0])]
@@ -157,10 +174,20 @@ class Anchoring:
             subjects = []
         yield from (Search(scope, text) for text, _ in subjects)
         for text, node in subjects[:2]:
-            ends = [{"position": end} for end, index in (("first", 0), ("last", len(node.group.nodes) - 1)) if node.index == index]
+            ends = [
+                {"position": end}
+                for end, index in (("first", 0), ("last", len(node.group.nodes) - 1))
+                if node.index == index
+            ]
             yield from (Search(scope, text, **context) for context in itertools.chain(_contexts(node), ends))
         for holder in (new.parent, *new.parent.ancestors()):
-            if holder.is_statement and holder.kind != "Elif" and holder.path[: len(self._base)] == self._base and holder.parent.path[: len(self._base)] == self._base:  # type: ignore[union-attr]
+            if (
+                holder.is_statement
+                and holder.kind != "Elif"
+                and holder.path[: len(self._base)] == self._base
+                and holder.parent
+                and holder.parent.path[: len(self._base)] == self._base
+            ):
                 yield Search(self._name(scope_of(Run.of(holder))), spelling.pattern_of(Run.of(holder)))
 
 
@@ -171,8 +198,18 @@ def _telling_parts(run: Run) -> list[tuple[str, Node]]:
     everything = [] if run.nodes[0].kind == "Elif" else [(spelling.pattern_of(run), run.nodes[0])]
     if run.group.sort != "statement" or spelling.is_short(run.text):
         return everything
-    simple = [node for outer in run.nodes for node in outer.walk() if node.is_statement and not node.field("body") and node.kind != "Match"]
-    simple.sort(key=lambda node: (not spelling.is_short(text := Run.of(node).text), -len(text) if spelling.is_short(text) else len(text)))
+    simple = [
+        node
+        for outer in run.nodes
+        for node in outer.walk()
+        if node.is_statement and not node.field("body") and node.kind != "Match"
+    ]
+    simple.sort(
+        key=lambda node: (
+            not spelling.is_short(text := Run.of(node).text),
+            -len(text) if spelling.is_short(text) else len(text),
+        )
+    )
     return [(spelling.pattern_of(Run.of(node)), node) for node in simple[:6]] + everything
 
 

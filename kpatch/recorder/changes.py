@@ -32,19 +32,34 @@ def _names(repository: Repository, *command: str) -> list[str]:
 
 
 def _revision(repository: Repository, name: str) -> Revision:
-    return Revision(repository, repository.commit(name), repository.run("rev-parse", "--show-prefix").strip().rstrip("/"))
+    return Revision(
+        repository, repository.commit(name), repository.run("rev-parse", "--show-prefix").strip().rstrip("/")
+    )
 
 
 def uncommitted(repository: Repository) -> Changes:
     names = _names(repository, "diff", "--name-only", "--no-renames", "--no-relative", "-z", "HEAD", "--")
     names += _names(repository, "ls-files", "--others", "--exclude-standard", "--full-name", "-z")
-    return Changes(_revision(repository, "HEAD"), {name: _content(Sources(), os.path.join(repository.path, name)) for name in names})
+    return Changes(
+        _revision(repository, "HEAD"),
+        {name: _content(Sources(), os.path.join(repository.path, name)) for name in names},
+    )
 
 
 def of_commit(repository: Repository, name: str) -> Changes:
     after = Changes(_revision(repository, name), {})
     before = _revision(repository, f"{name}^")
-    names = _names(repository, "diff", "--name-only", "--no-renames", "--no-relative", "-z", before.commit, repository.commit(name), "--")
+    names = _names(
+        repository,
+        "diff",
+        "--name-only",
+        "--no-renames",
+        "--no-relative",
+        "-z",
+        before.commit,
+        repository.commit(name),
+        "--",
+    )
     return Changes(before, {name: after.before(name) for name in names})
 
 
@@ -56,11 +71,18 @@ def of_diff(diff: str, base: Checkout) -> Changes:
             git(folder, "init", "--quiet")  # Otherwise a repository around the temporary folder would take over.
 
             def apply(*options: str, depth: str = depth, folder: str = folder) -> str:
-                return git(folder, "apply", depth, "--ignore-whitespace", "--whitespace=nowarn", *options, given=diff.encode())
+                return git(
+                    folder, "apply", depth, "--ignore-whitespace", "--whitespace=nowarn", *options, given=diff.encode()
+                )
 
             try:
                 # Reversed, the listing has the old names of renamed files.
-                names = [line.split("\t", 2)[2] for way in ((), ("-R",)) for line in apply("--numstat", "-z", *way).split("\0") if line]
+                names = [
+                    line.split("\t", 2)[2]
+                    for way in ((), ("-R",))
+                    for line in apply("--numstat", "-z", *way).split("\0")
+                    if line
+                ]
                 if any(os.path.isabs(name) or os.pardir in name.split("/") for name in names):
                     raise UsageError("the diff names a file outside the source")
                 for name in names:

@@ -74,7 +74,9 @@ class _Differ:
         hunks = []
         for before, after in zip(old.nodes, new.nodes):
             inner = self._pair(before, after)
-            if inner is None and not (before.is_expression and after.is_expression and spelling.can_spell(Run.of(before), Run.of(after))):
+            if inner is None and not (
+                before.is_expression and after.is_expression and spelling.can_spell(Run.of(before), Run.of(after))
+            ):
                 return None
             hunks += [Hunk(Run.of(before), Run.of(after))] if inner is None else inner
         return hunks
@@ -107,7 +109,9 @@ class _Differ:
             is_long = self.grain == "expression" and not spelling.is_short(spelling.header_of(old))
             header = (is_long and self._groups(old, new, in_header)) or [Hunk(Run.of(old), Run.of(new), "header")]
         others = self._groups(old, new, [field for field in fields if field not in (*in_header, "orelse")])
-        rest = self._else(whole(old, "orelse"), whole(new, "orelse")) if "orelse" in fields and others is not None else []
+        rest = (
+            self._else(whole(old, "orelse"), whole(new, "orelse")) if "orelse" in fields and others is not None else []
+        )
         return None if others is None or rest is None else [*(header or ()), *others, *rest]
 
     def _else(self, old: Run, new: Run) -> list[Hunk] | None:
@@ -126,8 +130,13 @@ class _Differ:
 
 def _aligned(old: list[Node], new: list[Node]) -> Iterator[tuple[int, int]]:
     """Pairs of indices, in order: the equal nodes, and between them those that are alike. A def goes by its name."""
-    keys = [[(node.kind, node.name) if node.kind in DEFINITIONS else node.fingerprint for node in nodes] for nodes in (old, new)]
-    for tag, start, stop, new_start, new_stop in difflib.SequenceMatcher(None, *keys, autojunk=False).get_opcodes():
+    keys = [
+        [(node.kind, node.name) if node.kind in DEFINITIONS else node.fingerprint for node in nodes]
+        for nodes in (old, new)
+    ]
+    for tag, start, stop, new_start, new_stop in difflib.SequenceMatcher(
+        None, keys[0], keys[1], autojunk=False
+    ).get_opcodes():
         if tag == "equal":
             yield from zip(range(start, stop), range(new_start, new_stop))
         elif tag == "replace" and (stop - start) * (new_stop - new_start) <= _MOST_PAIRS_WEIGHED:
@@ -142,7 +151,13 @@ def _most_alike(old: list[Node], new: list[Node]) -> list[tuple[int, int]]:
         row = [previous[0]]
         for b, after in enumerate(new):
             likeness = len(words[0][a] & words[1][b]) / (len(words[0][a] | words[1][b]) or 1)
-            if before.kind == after.kind and before.groups and whole(before, before.groups[0].field).fingerprint == whole(after, after.groups[0].field).fingerprint != ():
+            if (
+                before.kind == after.kind
+                and before.groups
+                and whole(before, before.groups[0].field).fingerprint
+                == whole(after, after.groups[0].field).fingerprint
+                != ()
+            ):
                 likeness += _ALIKE  # The same target, callee or condition
             paired = previous[b][0] + likeness, [*previous[b][1], (a, b)]
             options = [row[b], previous[b + 1], *[paired] * (before.kind == after.kind and likeness >= _ALIKE)]

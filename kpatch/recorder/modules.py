@@ -37,7 +37,9 @@ def replay(patches: Sequence[Patch], path: str, content: bytes) -> str | None:
     """A module's text with the patches, or None if none of them is needed."""
     resolver = Resolver(OneFile(patches[0].module, path, content), lambda reference: None)
     changes = [change for patch in patches if (change := resolver.resolve(patch, path))]
-    return apply_splices(decode(content), [splice for change in changes for splice in change.splices]) if changes else None
+    return (
+        apply_splices(decode(content), [splice for change in changes for splice in change.splices]) if changes else None
+    )
 
 
 def read_module(content: bytes, path: str) -> Source:
@@ -54,7 +56,9 @@ def record_module(module: str, path: str, before: bytes, after: bytes, when: str
     if ast.dump(old.source.tree) == wanted:
         return []
     if when and (obstacle := difference.compare(old.source, new.source).obstacle):
-        raise UsageError(f"--when can confine only edits inside functions, and {path} changes its top level\n  at  {obstacle}")
+        raise UsageError(
+            f"--when can confine only edits inside functions, and {path} changes its top level\n  at  {obstacle}"
+        )
     for grain in GRAINS:
         try:
             patches = _patches(module, old, new, find_hunks(old, new, grain), by_function=bool(when))
@@ -63,7 +67,9 @@ def record_module(module: str, path: str, before: bytes, after: bytes, when: str
                 return [dataclasses.replace(patch, when=when) if patch.function else patch for patch in patches]
         except (Unspellable, KpatchError, SyntaxError):
             continue
-    raise DriftError(f"no recipe was found that replays the change to {path} exactly; write it by hand, or with a transformer")
+    raise DriftError(
+        f"no recipe was found that replays the change to {path} exactly; write it by hand, or with a transformer"
+    )
 
 
 def _patches(module: str, old: Node, new: Node, hunks: list[Hunk], by_function: bool) -> list[Patch]:
@@ -78,11 +84,22 @@ def _patches(module: str, old: Node, new: Node, hunks: list[Hunk], by_function: 
         groups.setdefault(function_of(hunk), []).append(hunk)
     if not by_function and len(groups) > 1:
         groups = {(): hunks}
-    if by_function and any(hunk.old.nodes for hunk in groups.get((), ())) and () in groups and not all(each.old.group.sort == "import" or each.old.nodes[0].kind.startswith("Import") for each in groups[()] if each.old.nodes):
+    if (
+        by_function
+        and any(hunk.old.nodes for hunk in groups.get((), ()))
+        and () in groups
+        and not all(
+            each.old.group.sort == "import" or each.old.nodes[0].kind.startswith("Import")
+            for each in groups[()]
+            if each.old.nodes
+        )
+    ):
         raise Unspellable  # A function would be replaced outside the guard.
     patches = []
     for base, own in groups.items():
         anchoring = Anchoring(old, new, base)
         tests = [*dict.fromkeys(filter(None, map(anchoring.evidence_for, own)))]
-        patches.append(Patch(module, ".".join(base) or None, edits=tuple(anchoring.edits_for(own)), upstream=tuple(tests)))
+        patches.append(
+            Patch(module, ".".join(base) or None, edits=tuple(anchoring.edits_for(own)), upstream=tuple(tests))
+        )
     return patches

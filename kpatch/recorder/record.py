@@ -28,7 +28,12 @@ class Recording(NamedTuple):
 
 
 def record(
-    changes: Changes, output: str, summary: str, when: str | None = None, workload: str | None = None, unchecked: Sequence[str] = ()
+    changes: Changes,
+    output: str,
+    summary: str,
+    when: str | None = None,
+    workload: str | None = None,
+    unchecked: Sequence[str] = (),
 ) -> Recording:
     """Nothing is written. The recipe has been replayed, and has passed all that `check` checks."""
     patches: list[Patch] = []
@@ -43,7 +48,9 @@ def record(
         if (_NOT_THE_LIBRARY.fullmatch(name) and is_code) or (is_table and "untuned" in name):
             notes.append(f"{name} is left out: the library does not use it when it runs")
         elif after is None or not (module or is_table):
-            refused.append(f"{name}: {'a recipe cannot delete a file' if after is None else 'not a Python module or a tuned table'}")
+            refused.append(
+                f"{name}: " + ("a recipe cannot delete a file" if after is None else "neither Python nor a tuned table")
+            )
         elif is_table:
             table = tables.record(name, before or b"", after, Witness(changes.base))
             rows += filter(None, [table])
@@ -63,7 +70,9 @@ def record(
     if when and not any(patch.when for patch in patches):
         raise UsageError("--when needs an edit inside a function")
     patches = [dataclasses.replace(patch, unchecked=tuple(unchecked)) for patch in patches]
-    text = writer.dumps(Recipe(summary, patches=tuple(patches), tables=tuple(rows), check=Check(workload) if workload else None))
+    text = writer.dumps(
+        Recipe(summary, patches=tuple(patches), tables=tuple(rows), check=Check(workload) if workload else None)
+    )
     plan = make_plan(os.path.abspath(output), text.encode(), Witness(changes.base), run_code=False)
     if plan.state not in ("applies", "not-needed"):
         raise UsageError(f"{plan.reason}\n  nothing was written")

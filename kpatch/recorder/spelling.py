@@ -26,7 +26,11 @@ def _squeezed(code: str) -> str | None:
     if any("\n" in code[slice(*found.span())] for found in re.finditer('"+', masked)):
         return None
     kept = "".join(character if shown == '"' else shown for character, shown in zip(code, masked))
-    return re.sub(r",?\s*\n\s*(?=[)\]}])(?<!\n\n\n)|(?<=[(\[{])\s*\n\s*|(\s*\\?\n\s*)", lambda gap: " " if gap[1] else "," * gap[0].startswith(","), kept).strip()
+    return re.sub(
+        r",?\s*\n\s*(?=[)\]}])(?<!\n\n\n)|(?<=[(\[{])\s*\n\s*|(\s*\\?\n\s*)",
+        lambda gap: " " if gap[1] else "," * gap[0].startswith(","),
+        kept,
+    ).strip()
 
 
 def is_short(code: str) -> bool:
@@ -49,7 +53,9 @@ def code_of(run: Run, omitted: Omission | None = None, with_comments: bool = Fal
     source, (start, end), code = run.source, run.span, Code.of(run)
     if with_comments and run.group.sort == "statement" and source.starts_line(start) and source.ends_line(end):
         end += len(source.text[end : source.next_line_start(end)].rstrip())
-        while (above := source.line_start(max(source.line_start(start) - 1, 0))) and source.text.startswith(f"{code.indent}#", above):
+        while (above := source.line_start(max(source.line_start(start) - 1, 0))) and source.text.startswith(
+            f"{code.indent}#", above
+        ):
             if source.masked[above : source.line_start(start)].strip():
                 break
             start = above + len(code.indent)
@@ -58,10 +64,20 @@ def code_of(run: Run, omitted: Omission | None = None, with_comments: bool = Fal
         first, last = omitted[0].span
         text = source.text[start:first] + omitted[1] + source.text[last:end]
     if run.group.sort in ("operand", "part"):
-        return _compact(f"({text})")[1:-1] if is_short(text) and _squeezed(text) else Code(f"({unix_lines(text)})", code.form, code.indent).at("")
+        return (
+            _compact(f"({text})")[1:-1]
+            if is_short(text) and _squeezed(text)
+            else Code(f"({unix_lines(text)})", code.form, code.indent).at("")
+        )
     # A hole is no Python, so it goes through libcst under another name.
-    laid_out = code._replace(text=unix_lines(text).replace("$$$MOVED", "MOVED_________")).at("").replace("MOVED_________", "$$$MOVED")
-    is_one_piece = run.group.sort not in ("statement", "decorator") or (len(run.nodes) == 1 and not run.nodes[0].field("body"))
+    laid_out = (
+        code._replace(text=unix_lines(text).replace("$$$MOVED", "MOVED_________"))
+        .at("")
+        .replace("MOVED_________", "$$$MOVED")
+    )
+    is_one_piece = run.group.sort not in ("statement", "decorator") or (
+        len(run.nodes) == 1 and not run.nodes[0].field("body")
+    )
     return _compact(laid_out) if is_one_piece and not (with_comments and "#" in laid_out) else laid_out
 
 
@@ -89,7 +105,15 @@ def sketches(node: Node) -> Iterator[str]:
     """Patterns that match a node, the shortest first. They only show the way, so they may leave much out."""
     if not node.has_span or node.kind in ("Try", "TryStar", "Match"):
         if node.kind == "Try":
-            yield "try: $$$\n" + "".join(f"{header_of(each)} $$$\n" for each in node.field("handlers")) + "".join(f"{word}: $$$\n" for word, field in (("else", "orelse"), ("finally", "finalbody")) if node.field(field))
+            yield (
+                "try: $$$\n"
+                + "".join(f"{header_of(each)} $$$\n" for each in node.field("handlers"))
+                + "".join(
+                    f"{word}: $$$\n"
+                    for word, field in (("else", "orelse"), ("finally", "finalbody"))
+                    if node.field(field)
+                )
+            )
         return
     if node.kind in DEFINITIONS:
         keyword = {"FunctionDef": "def", "AsyncFunctionDef": "async def", "ClassDef": "class"}[node.kind]
@@ -111,12 +135,21 @@ def _outline(node: Node) -> str | None:
     if node.kind == "Call" and is_short(callee := Run.of(node.field("func")[0]).text) and "\n" not in callee:
         return f"{callee}($$$)"
     if node.kind == "ImportFrom":
-        return source.text[start : source.masked.index("import ", start + 4)] + "import $$$" if "import " in source.masked[start + 4 : node.span[1]] else None
+        return (
+            source.text[start : source.masked.index("import ", start + 4)] + "import $$$"
+            if "import " in source.masked[start + 4 : node.span[1]]
+            else None
+        )
     value = next(iter(node.field("value")), None)
     if not value or node.kind not in ("Assign", "AnnAssign", "AugAssign", "Return", "Expr", "keyword", "entry"):
         return None
-    lead, inner = source.text[start : value.span[0]].rstrip("( \t\r\n"), _outline(value) if value.kind == "Call" else None
-    return f"{_compact(lead)} {inner or '$_'}".strip() if is_short(lead) and "#" not in lead and (lead or inner) else None
+    lead, inner = (
+        source.text[start : value.span[0]].rstrip("( \t\r\n"),
+        _outline(value) if value.kind == "Call" else None,
+    )
+    return (
+        f"{_compact(lead)} {inner or '$_'}".strip() if is_short(lead) and "#" not in lead and (lead or inner) else None
+    )
 
 
 def moved_statements(old: Run, new: Run) -> tuple[Omission, Omission] | None:
@@ -132,9 +165,14 @@ def moved_statements(old: Run, new: Run) -> tuple[Omission, Omission] | None:
     best: tuple[int, tuple[Omission, Omission] | None] = 0, None
     sides = [[each for each in blocks(run) if len(each.nodes) >= _FEWEST_MOVED][:12] for run in (old, new)]
     for before, after in ((before, after) for before in sides[0] for after in sides[1]):
-        a, b, size = difflib.SequenceMatcher(None, before.fingerprint, after.fingerprint, autojunk=False).find_longest_match()
+        a, b, size = difflib.SequenceMatcher(
+            None, before.fingerprint, after.fingerprint, autojunk=False
+        ).find_longest_match()
         if size >= _FEWEST_MOVED:
-            middles = [run._replace(start=run.start + at + 1, stop=run.start + at + size - 1) for run, at in ((before, a), (after, b))]
+            middles = [
+                run._replace(start=run.start + at + 1, stop=run.start + at + size - 1)
+                for run, at in ((before, a), (after, b))
+            ]
             if len(middles[0].text) > best[0]:
                 best = len(middles[0].text), ((middles[0], "$$$MOVED"), (middles[1], "$$$MOVED"))
     return best[1]

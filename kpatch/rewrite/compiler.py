@@ -1,7 +1,6 @@
 """Compiles patched text: a whole module to import, or one def to put into a module that is running."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -83,12 +82,18 @@ def _first_line(function: Function) -> int:
 
 def _strip(function: Function, current: Function) -> list[str]:
     def defaults(of: Function) -> dict[str, ast.AST]:
-        return {name: each.default for name, each in signature_of(of).parameters.items() if each.default is not each.empty}
+        return {
+            name: each.default for name, each in signature_of(of).parameters.items() if each.default is not each.empty
+        }
 
     function.returns, function.args, before = None, copy.deepcopy(function.args), defaults(current)
-    kept = {node: name for name, node in defaults(function).items() if name in before and ast.dump(node) == ast.dump(before[name])}
+    kept = {
+        node: name
+        for name, node in defaults(function).items()
+        if name in before and ast.dump(node) == ast.dump(before[name])
+    }
     for values in (function.args.defaults, function.args.kw_defaults):
-        values[:] = [_expression("None", function.lineno) if value in kept else value for value in values]
+        values[:] = [_expression("None", function.lineno) if value in kept else value for value in values]  # type: ignore[misc]
     for node in ast.walk(function.args):
         if isinstance(node, ast.arg):
             node.annotation = None

@@ -27,7 +27,11 @@ class Mismatch(DriftError):
         lines = [
             f"{self.where}: expected {count} match{'es' * (count != 1)} in {place}, found {len(self.matches)}",
             f"looked for  {nearest.one_line(pattern.text)}",
-            *(f"{key:12}{nearest.one_line(text)}" for key in ("within", "follows", "position") if (text := getattr(self.edit, key))),
+            *(
+                f"{key:12}{nearest.one_line(text)}"
+                for key in ("within", "follows", "position")
+                if (text := getattr(self.edit, key))
+            ),
             *(f"matched     {nearest.describe(match.run.nodes[0])}" for match in self.matches[:5]),
         ]
         if not self.matches and (node := nearest.closest(pattern, self.scopes[0])):
@@ -106,7 +110,11 @@ def search(wanted: Search, scopes: Sequence[Node]) -> list[Match]:
     if wanted.follows and matches:
         runs = [match.whole for match in found(wanted.follows)]
         following = {node for run in runs for node in run.group.nodes[run.stop : run.stop + 1]}
-        matches = [match for match in matches if not following.isdisjoint((match.run.nodes[0], *match.run.nodes[0].ancestors()))]
+        matches = [
+            match
+            for match in matches
+            if not following.isdisjoint((match.run.nodes[0], *match.run.nodes[0].ancestors()))
+        ]
     if wanted.position == "first":
         return [match for match in matches if match.whole.start == 0]
     return [match for match in matches if not wanted.position or match.whole.stop == len(match.whole.group.nodes)]
@@ -159,7 +167,9 @@ def cuts_for(edit: Edit, match: Match) -> Iterator[surgery.Cut]:
     if edit.delete or edit.replace is not None:
         yield _delete_clause(node) if match.shape == "header" and node.kind == "Elif" else surgery.delete(run)
     for text, after in ((edit.before, False), (edit.after, True)):
-        if text is not None and (code := template.fill(text, match.captures, _forms_at(run, match._replace(shape="items")))):
+        if text is not None and (
+            code := template.fill(text, match.captures, _forms_at(run, match._replace(shape="items")))
+        ):
             yield surgery.insert(run, code, after)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kpatch.rewrite.source import unix_lines
 from kpatch.rewrite.tree import Node, Run
@@ -85,7 +85,9 @@ class Code(NamedTuple):
             if self.form in BLOCK_FORMS:
                 raise SyntaxError("libcst cannot read this code") from None
             return self.text
-        statements = list(module.body[0].body.body if self.indent else module.body)  # type: ignore[attr-defined]
+        statements: list[Any] = list(module.body)
+        if self.indent:
+            statements = list(statements[0].body.body)
         lines = [*module.header[1:], *statements[0].leading_lines]
         statements[0] = statements[0].with_changes(leading_lines=lines)
         if indent:

@@ -59,7 +59,11 @@ def checked(guard: Guard, where: str, owner: str, parameters: Collection[str], o
     """The expression of a guard on `owner`. A table names parameters; an expression may name `others` too."""
     code = expression(guard, where, parameters)
     names = [node for node in ast.walk(parse(code)) if isinstance(node, (ast.Name, ast.arg))]
-    own = {node.arg if isinstance(node, ast.arg) else node.id for node in names if not isinstance(getattr(node, "ctx", None), ast.Load)}
+    own = {
+        node.arg if isinstance(node, ast.arg) else node.id
+        for node in names
+        if not isinstance(getattr(node, "ctx", None), ast.Load)
+    }
     if isinstance(guard, dict):
         unknown = [name for name in guard if name not in parameters and name != "arch"]
     else:

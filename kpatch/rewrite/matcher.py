@@ -102,7 +102,9 @@ class _Search:
                     continue
                 for node in group.nodes:
                     if node.kind == first.kind and node.is_expression and not _is_longer_chain(node, first):
-                        yield from (Match(Run.of(node), "expression", found) for found in self.node(first, node, {})[:1])
+                        yield from (
+                            Match(Run.of(node), "expression", found) for found in self.node(first, node, {})[:1]
+                        )
                 if group.sort == "operand" and _is_longer_chain(parent, first):
                     yield from self.in_run(Run(first, first.groups[0], 0, len(first.field("values"))), whole)
 
@@ -172,7 +174,11 @@ class _Search:
 
 def _is_same_docstring(wanted: Node, node: Node) -> bool:
     """Formatters change the spacing inside docstrings."""
-    texts = [each.ast.value for each in (wanted, node) if each.kind == "Constant" and each.parent and each.parent.kind == "Expr"]
+    texts = [
+        each.ast.value
+        for each in (wanted, node)
+        if each.kind == "Constant" and each.parent and each.parent.kind == "Expr"
+    ]
     return len(texts) == 2 and all(isinstance(text, str) for text in texts) and texts[0].split() == texts[1].split()
 
 

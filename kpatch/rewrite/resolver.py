@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from kpatch.errors import AbsentError, DriftError, RecipeError, suggestion
 from kpatch.recipe.model import Alternative, Evidence, Guard, Patch
-from kpatch.recipe.rules import numbered
+from kpatch.recipe.rules import numbered, variants
 from kpatch.rewrite import difference, edits, guards, soundness, transformer
 from kpatch.rewrite.change import Change, Place
 from kpatch.rewrite.source import Source, decode, parse, read_source
@@ -28,11 +28,11 @@ class Modules(Protocol):
 
 def validate(patch: Patch, where: str) -> None:
     """Check what can be checked without the source."""
-    for part, place in [(patch, where), *numbered(patch.alternatives, where, "alternative")]:
+    for part, place in variants(patch, where):
         for edit, edit_place in numbered(part.edits, place, "edit"):
             edits.validate(edit, edit_place)
         validate_evidence(part.upstream, place)
-    for guard in (patch.when, patch.launch and patch.launch.when):
+    for guard in (patch.when, patch.launch.when if patch.launch else None):
         if guard is not None:
             guards.expression(guard, where)
     try:
@@ -94,8 +94,12 @@ class Resolver:
 
         return bool(tests) and all(map(holds, tests))
 
-    def _resolve_generation(self, common: Patch, own: Alternative, where: str, place: str, matched: list[object]) -> Change:
-        overrides = {key: getattr(own, key) for key in ("module", "function", "clears") if getattr(own, key) is not None}
+    def _resolve_generation(
+        self, common: Patch, own: Alternative, where: str, place: str, matched: list[object]
+    ) -> Change:
+        overrides = {
+            key: getattr(own, key) for key in ("module", "function", "clears") if getattr(own, key) is not None
+        }
         patch = dataclasses.replace(common, **overrides)
         place += f" ({own.name})" if own.name else ""
         root = self.root(patch.module, place)
@@ -138,7 +142,9 @@ class Resolver:
         if folder is None:
             raise AbsentError(f"{where}: there is no package {package} to hold the new module")
         path = os.path.join(folder, *rest, *["__init__"] * patch.package) + ".py"
-        return Change(where, patch.module, path, splices=((0, 0, text, where),), creates=True, unchecked=patch.unchecked)
+        return Change(
+            where, patch.module, path, splices=((0, 0, text, where),), creates=True, unchecked=patch.unchecked
+        )
 
     def place(self, dotted: str, where: str) -> Place:
         """Split a full dotted name into its module and the rest."""

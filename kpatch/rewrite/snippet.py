@@ -107,7 +107,9 @@ def _with_placeholders(text: str) -> str:
         name = f"__hole{'s' * hole.many}{number}_{hole.name}"
         if hole.many:
             opener, earlier, later = _neighbours(masked, found.start())
-            if opener == "{" and (re.search(r":|\*\*", earlier + later) or not _HOLE.sub("", earlier + later).strip(", \n")):
+            if opener == "{" and (
+                re.search(r":|\*\*", earlier + later) or not _HOLE.sub("", earlier + later).strip(", \n")
+            ):
                 name = f"**{name}"
             elif opener == "(" and re.search(r"(?<![=!<>:])=(?!=)|(?:^|,)\s*\*\*", earlier):
                 name = f"{name}={name}"  # Nothing positional may follow a keyword or a default.
@@ -120,7 +122,8 @@ def _neighbours(masked: str, position: int) -> tuple[str, str, str]:
     """The bracket around a position, and its own text on either side, without what is nested in it."""
 
     def own_text(characters: Iterable[str], deeper: str, shallower: str) -> tuple[str, str]:
-        depth, kept = 0, []
+        depth = 0
+        kept: list[str] = []
         for character in characters:
             depth += (character in deeper) - (character in shallower)
             if depth < 0:

@@ -9,7 +9,7 @@ import re
 import symtable
 import warnings
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kpatch.errors import DriftError, suggestion
 from kpatch.rewrite.nearest import one_line
@@ -42,7 +42,9 @@ def new_problems(old: Source, text: str, where: str, unchecked: Collection[str] 
         suspects = _suspects(old, new)
         found = _problems(new, suspects)
     except SyntaxError as error:
-        raise DriftError(f"{where}: the result is not valid Python: {error.msg}\n  at  {(error.text or '').strip()}") from None
+        raise DriftError(
+            f"{where}: the result is not valid Python: {error.msg}\n  at  {(error.text or '').strip()}"
+        ) from None
     if not found:
         return {}
     # A fault that was there before may have moved to another def.
@@ -51,7 +53,9 @@ def new_problems(old: Source, text: str, where: str, unchecked: Collection[str] 
     return {
         problem: place
         for problem, place in found.items()
-        if problem[1:] not in known and problem.name not in unchecked and ("*" not in was_bound or problem.name in was_bound)
+        if problem[1:] not in known
+        and problem.name not in unchecked
+        and ("*" not in was_bound or problem.name in was_bound)
     }
 
 
@@ -71,7 +75,9 @@ def _problems(source: Source, statements: list[ast.stmt]) -> dict[Problem, str]:
         code = future + source.code(statement)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            compile(code, "<patched>", "exec", dont_inherit=True)  # Finds what the parser lets pass, like a stray `break`.
+            compile(
+                code, "<patched>", "exec", dont_inherit=True
+            )  # Finds what the parser lets pass, like a stray `break`.
             table = symtable.symtable(code, "<patched>", "exec")
         for scope, name, visible in _global_reads(table, (), []):
             if name not in top_level and name not in _IMPLICIT and name not in declared:
@@ -89,9 +95,13 @@ def _place(source: Source, node: ast.AST) -> str:
     return f"\n  at  {source.name}:{source.line_of(start)} (patched)  {one_line(line)}"
 
 
-def _global_reads(table: symtable.SymbolTable, path: tuple[str, ...], outer: list[str]) -> Iterator[tuple[str, str, list[str]]]:
+def _global_reads(
+    table: symtable.SymbolTable, path: tuple[str, ...], outer: list[str]
+) -> Iterator[tuple[str, str, list[str]]]:
     symbols = table.get_symbols()
-    own = [symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_parameter() or symbol.is_imported()]
+    own = [
+        symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_parameter() or symbol.is_imported()
+    ]
     for symbol in symbols:
         if symbol.is_referenced() and symbol.is_global() and symbol.get_name() not in own:
             yield ".".join(path), symbol.get_name(), outer + own
@@ -124,7 +134,9 @@ def _bindings(scope: ast.AST) -> dict[str, ast.AST | None]:
     return found
 
 
-def _misfits(node: ast.AST, visible: dict[str, ast.AST | None], path: tuple[str, ...]) -> Iterator[tuple[Problem, ast.Call]]:
+def _misfits(
+    node: ast.AST, visible: dict[str, ast.AST | None], path: tuple[str, ...]
+) -> Iterator[tuple[Problem, ast.Call]]:
     if isinstance(node, _SCOPES):
         path = (*path, getattr(node, "name", "lambda"))
         visible = visible if isinstance(node, ast.ClassDef) else {**visible, **_bindings(node)}
@@ -154,7 +166,7 @@ def _misfit(call: ast.Call, callee: Function) -> str | None:
 def signature_of(function: Function) -> inspect.Signature:
     """A def's signature, in which each default is its syntax tree."""
     spec, kinds = function.args, inspect.Parameter
-    positional = [(each, kinds.POSITIONAL_ONLY) for each in spec.posonlyargs]
+    positional: list[tuple[ast.arg, Any]] = [(each, kinds.POSITIONAL_ONLY) for each in spec.posonlyargs]
     positional += [(each, kinds.POSITIONAL_OR_KEYWORD) for each in spec.args]
     defaults = [None] * (len(positional) - len(spec.defaults)) + spec.defaults
     parameters = [
@@ -163,7 +175,9 @@ def signature_of(function: Function) -> inspect.Signature:
         *((parameter, kinds.KEYWORD_ONLY, default) for parameter, default in zip(spec.kwonlyargs, spec.kw_defaults)),
         (spec.kwarg, kinds.VAR_KEYWORD, None),
     ]
-    return inspect.Signature([kinds(each.arg, kind, default=default or kinds.empty) for each, kind, default in parameters if each])
+    return inspect.Signature(
+        [kinds(each.arg, kind, default=default or kinds.empty) for each, kind, default in parameters if each]
+    )
 
 
 def bound_names(statements: list[ast.stmt]) -> Collection[str]:

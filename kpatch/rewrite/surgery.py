@@ -93,7 +93,9 @@ def _laid_out(code: Code, source: Source, position: int) -> str:
 def _spacing(run: Run) -> str:
     """A list with one item to a line stays so."""
     source, start = run.source, run.span[0]
-    one_to_a_line = source.starts_line(start) and source.behind(start)[0] in ("(", "[", "{", ",") and source.line_of(start) > 1
+    one_to_a_line = (
+        source.starts_line(start) and source.behind(start)[0] in ("(", "[", "{", ",") and source.line_of(start) > 1
+    )
     return source.newline + source.indent_at(start) if one_to_a_line and _in_brackets(run) else " "
 
 
@@ -177,7 +179,9 @@ def _is_comment_line(source: Source, position: int) -> bool:
 
 
 def _statement_of(node: Node) -> Node:
-    return next(each for each in (node, *node.ancestors()) if each.is_statement and each.kind not in ("Elif", "ExceptHandler"))
+    return next(
+        each for each in (node, *node.ancestors()) if each.is_statement and each.kind not in ("Elif", "ExceptHandler")
+    )
 
 
 def _parenthesised_if_needed(run: Run, start: int, end: int, text: str) -> str:

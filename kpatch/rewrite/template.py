@@ -23,7 +23,9 @@ def fill(text: str, captures: Captures, possible_forms: Sequence[Form]) -> Code 
             return None
         # One at a time, because each takes a neighbouring comma with it.
         template = _cut(template, form, [surgery.delete(Run.of(empty))])
-    template = _cut(template, form, [cut for node, hole in _holes(template) for cut in _fill(node, captures[hole.name])])
+    template = _cut(
+        template, form, [cut for node, hole in _holes(template) for cut in _fill(node, captures[hole.name])]
+    )
     framed = template.source.text
     if form == forms.EXPRESSION and template.nodes[0].kind in ("Tuple", "GeneratorExp") and template.span[0] == 0:
         return Code(framed[1 : -len(form.suffix)], form)  # The parentheses are the form's, not the recipe's.

@@ -26,7 +26,9 @@ def splices_for(transformer: Any, scope: Node, where: str) -> list[Splice]:
     try:
         result = libcst.MetadataWrapper(libcst.parse_module(given)).visit(transformer()).code
         if scope.parent and result != given:
-            result = Code(result.strip(), forms.STATEMENTS).at(source.indent_at(start), source.indent_unit, source.newline)
+            result = Code(result.strip(), forms.STATEMENTS).at(
+                source.indent_at(start), source.indent_unit, source.newline
+            )
     except Exception as error:
         raise DriftError(f"{where}: the transformer raised {type(error).__name__}: {error}") from error
     if result == given:

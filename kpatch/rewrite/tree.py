@@ -113,7 +113,7 @@ class Node:
     @property
     def path(self) -> tuple[str, ...]:
         """The names of the defs and classes from the module down to this node."""
-        return tuple(node.name for node in [*self.ancestors()][::-1] + [self] if node.kind in DEFINITIONS)
+        return tuple(node.name for node in [self, *self.ancestors()][::-1] if node.kind in DEFINITIONS)
 
     @property
     def header(self) -> tuple[int, int]:

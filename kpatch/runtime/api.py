@@ -41,7 +41,9 @@ def revert(*recipes: Recipe | Iterable[Recipe]) -> None:
     def remaining(applied: list[str]) -> list[str]:
         gone = [] if recipes else applied
         for recipe in map(str, _flattened(recipes)):
-            named = [path for path in SESSION.plans if recipe == catalog.name_of(path) or os.path.abspath(recipe) == path]
+            named = [
+                path for path in SESSION.plans if recipe == catalog.name_of(path) or os.path.abspath(recipe) == path
+            ]
             if not named:
                 raise UsageError(f"{recipe!r} is not applied{suggestion(recipe, map(catalog.name_of, applied))}")
             if not set(named) & set(applied):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import gc
 import inspect
-import textwrap
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Protocol
@@ -44,7 +43,9 @@ class FunctionBody:
 
     def __init__(self, function: FunctionType) -> None:
         self.subject = function
-        self.found = FunctionType(function.__code__, function.__globals__, function.__name__, function.__defaults__, function.__closure__)
+        self.found = FunctionType(
+            function.__code__, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+        )
         for name in ("__kwdefaults__", *functools.WRAPPER_ASSIGNMENTS):
             setattr(self.found, name, getattr(function, name))
 
@@ -80,18 +81,21 @@ def _trampoline(model: CodeType, host: CodeType, call: Call) -> CodeType:
     elif model.co_flags & inspect.CO_COROUTINE:
         result = "return await {}"
     code = _template(result, host.co_freevars)
-    place = {name: getattr(model, name) for name in ("co_name", "co_qualname", "co_filename", "co_firstlineno") if hasattr(model, name)}
+    place = {
+        name: getattr(model, name)
+        for name in ("co_name", "co_qualname", "co_filename", "co_firstlineno")
+        if hasattr(model, name)
+    }
     return code.replace(co_consts=tuple(call if each == "call" else each for each in code.co_consts), **place)
 
 
 @functools.cache
 def _template(result: str, free: tuple[str, ...]) -> CodeType:
     # All on one line, so that a traceback through it points at the def.
-    source = f"""
-        def outer({", ".join(free)}):
-            {"async " * ("await" in result)}def inner(*args, **kwargs): call = "call"; {result.format("call(args, kwargs)")}; ({" ".join(f"{name}," for name in free)})
-    """
-    code = compile(textwrap.dedent(source), "<kpatch>", "exec")
+    names = "".join(f"{name}, " for name in free)
+    body = f"call = 'call'; {result.format('call(args, kwargs)')}; ({names})"
+    source = f"def outer({names}):\n {'async ' * ('await' in result)}def inner(*args, **kwargs): {body}"
+    code = compile(source, "<kpatch>", "exec")
     for _ in range(2):
         code = next(each for each in code.co_consts if isinstance(each, CodeType))
     return code
@@ -100,14 +104,16 @@ def _template(result: str, free: tuple[str, ...]) -> CodeType:
 def unwrap(outer: object, is_wanted: Callable[[FunctionType], bool]) -> tuple[Body | None, list[Any]]:
     """The body below a def's decorators, whatever they are, and the functools caches among them."""
     pending: list[tuple[object, list[Any]]] = [(outer, [])]
-    seen = set()
+    seen: set[int] = set()
     for each, caches in pending:
         if id(each) in seen or len(seen) > _SEARCH_LIMIT:
             continue
         seen.add(id(each))
         if isinstance(each, FunctionType) and is_wanted(each):
             return FunctionBody(each), caches
-        if type(each).__module__.partition(".")[0] in _KERNEL_LIBRARIES and (body := adapter("kernels").body_of(each, is_wanted)):
+        if type(each).__module__.partition(".")[0] in _KERNEL_LIBRARIES and (
+            body := adapter("kernels").body_of(each, is_wanted)
+        ):
             return body, caches
         inner = [*caches, each] if isinstance(each, functools._lru_cache_wrapper) else caches
         pending += [(child, inner) for child in _held_by(each)]

@@ -61,7 +61,11 @@ def start() -> None:
             adapter("emulation").start_from_environment()
     except BaseException as error:
         reason = str(error) if isinstance(error, KpatchError) else f"{type(error).__name__}: {error}"
-        print(f"kpatch: error: {printable(reason)}\n  KPATCH={printable(os.environ.get('KPATCH', ''))}", file=sys.stderr, flush=True)
+        print(
+            f"kpatch: error: {printable(reason)}\n  KPATCH={printable(os.environ.get('KPATCH', ''))}",
+            file=sys.stderr,
+            flush=True,
+        )
         os._exit(getattr(error, "exit_code", 1))
 
 

@@ -20,7 +20,7 @@ from kpatch.runtime.sources import Sources
 
 
 def unified_diff(plans: list[Plan], sources: Sources) -> bytes:
-    """Paths start at the folder that holds the package. A diff has one version of a function, so a guard becomes a check."""
+    """Paths start at the folder that holds the package. A diff has one version of a def: guards become checks."""
     changes = [change for plan in plans for change in plan.changes if change.splices]
     modules = {change.path: change.module for change in changes}
     checks = [(change.path, change.function or "", change.when, change) for change in changes if change.when]
@@ -42,7 +42,9 @@ def unified_diff(plans: list[Plan], sources: Sources) -> bytes:
         try:
             after = text.encode(encoding_of(before))
         except UnicodeEncodeError as error:
-            raise KpatchError(f"{path} is in {error.encoding}, which cannot hold {error.object[error.start]!r}") from None
+            raise KpatchError(
+                f"{path} is in {error.encoding}, which cannot hold {error.object[error.start]!r}"
+            ) from None
         parts += _file_diff(os.fsencode("/".join(path.split(os.sep)[-depth:])), None if is_new else before, after)
     return b"".join(parts)
 
@@ -52,7 +54,11 @@ def _header(plans: list[Plan]) -> Iterator[str]:
         yield f"{plan.name}: {plan.summary if plan.state == 'applies' or plan.includes else 'not needed'}"
         for change in plan.changes:
             if change.wrapper and change.wrapper[1] != "require_rows":
-                what = "a dispatch rule" if change.wrapper[1] == "follow_rule" else f"the wrapper {os.path.basename(change.wrapper[0])}:{change.wrapper[1]}"
+                what = (
+                    "a dispatch rule"
+                    if change.wrapper[1] == "follow_rule"
+                    else f"the wrapper {os.path.basename(change.wrapper[0])}:{change.wrapper[1]}"
+                )
                 yield f"not in this diff: {what} around {change.target} ({change.label})"
         yield from (f"not in this diff: {len(table[-1])} rows of {table[1]}.csv" for table in plan.tables)
         yield from (f"not in this diff: the environment variable {name}={value}" for _, name, value, _ in plan.settings)
@@ -61,12 +67,17 @@ def _header(plans: list[Plan]) -> Iterator[str]:
 def _with_check(text: str, function: str, guard: str, change: Change) -> str:
     (node,) = edits.find_scopes([root_of(Source(text))], function, change.label, exact=True)
     if difference.decorated_with(node.ast, r"(triton|gluon)\.jit"):
-        raise KpatchError(f"{change.label}: a Triton kernel cannot raise, so a diff would lose its guard; guard the function that launches it")
+        raise KpatchError(
+            f"{change.label}: a Triton kernel cannot raise, so a diff would lose its "
+            "guard; guard the function that launches it"
+        )
     condition = re.sub(r"(?<![\w.'\"])arch\(\)", "__import__('kpatch').arch()", guard)
     message = f"{change.label} is valid only where {guard}"
     check = forms.Code(f"if not ({condition}):\n    raise RuntimeError({message!r})", forms.STATEMENTS)
     has_docstring = ast.get_docstring(node.ast) is not None
-    return apply_splices(text, [(*surgery.insert(Run.of(node.field("body")[0]), check, after=has_docstring), change.label)])
+    return apply_splices(
+        text, [(*surgery.insert(Run.of(node.field("body")[0]), check, after=has_docstring), change.label)]
+    )
 
 
 def _file_diff(name: bytes, before: bytes | None, after: bytes) -> Iterator[bytes]:
@@ -74,5 +85,7 @@ def _file_diff(name: bytes, before: bytes | None, after: bytes) -> Iterator[byte
         return
     yield b"diff --git a/%s b/%s\n" % (name, name) + b"new file mode 100644\n" * (before is None)
     old, new = (io.BytesIO(content).readlines() for content in (before or b"", after))
-    for line in difflib.diff_bytes(difflib.unified_diff, old, new, b"/dev/null" if before is None else b"a/" + name, b"b/" + name):
+    for line in difflib.diff_bytes(
+        difflib.unified_diff, old, new, b"/dev/null" if before is None else b"a/" + name, b"b/" + name
+    ):
         yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"

@@ -72,7 +72,9 @@ class Hook:
             return None
         with self.paused():
             spec = self.client.importing(name) or spec_from_others(self, name, path, target)
-        is_ours = getattr(getattr(spec and spec.loader, "get_code", None), "__func__", None) is SourceFileLoader.get_code
+        is_ours = (
+            getattr(getattr(spec and spec.loader, "get_code", None), "__func__", None) is SourceFileLoader.get_code
+        )
         if spec and spec.origin and spec.has_location and not is_ours and self.client.is_target(spec.origin):
             spec.loader = SourceFileLoader(name, spec.origin)
         return spec

@@ -112,7 +112,9 @@ class Site:
 
             return compiler.compile_definition(current, text, *arguments)
 
-        code, kept = cache.cached(("def", cache.digest(current), cache.digest(text), arguments, engine_version()), compile_definition)
+        code, kept = cache.cached(
+            ("def", cache.digest(current), cache.digest(text), arguments, engine_version()), compile_definition
+        )
         jit_caches.note_version(filename, [patch.change for patch in target.patches], self.key)
         owner, name, _ = lookup(self.namespace, self.key)
         scope = dict(getattr(owner, "__dict__", {}))
@@ -132,8 +134,12 @@ def _inherit(function: FunctionType, model: FunctionType, kept: list[str]) -> No
         return dict(zip(names[len(names) - len(of.__defaults__ or ()) :], of.__defaults__ or ()))
 
     old = {**positional_defaults(model), **(model.__kwdefaults__ or {})}
-    function.__defaults__ = tuple(old[name] if name in kept else value for name, value in positional_defaults(function).items()) or None
-    function.__kwdefaults__ = {name: old[name] if name in kept else value for name, value in (function.__kwdefaults__ or {}).items()} or None
+    function.__defaults__ = (
+        tuple(old[name] if name in kept else value for name, value in positional_defaults(function).items()) or None
+    )
+    function.__kwdefaults__ = {
+        name: old[name] if name in kept else value for name, value in (function.__kwdefaults__ or {}).items()
+    } or None
     function.__annotations__, function.__qualname__ = model.__annotations__, model.__qualname__
 
 
@@ -170,7 +176,9 @@ class Instance:
     def moving_sites(self, target: Target) -> list[Site]:
         """The defs whose roles differ in the new target."""
         self._check_top_level(target)
-        keys = [key for key in {**self.target.roles, **target.roles} if self.target.roles.get(key) != target.roles.get(key)]
+        keys = [
+            key for key in {**self.target.roles, **target.roles} if self.target.roles.get(key) != target.roles.get(key)
+        ]
         for key in keys:
             self._discover(key)
         moving = [site for site in self.sites if site.key in keys]

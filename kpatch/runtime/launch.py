@@ -77,7 +77,9 @@ def split_cache(cached: Any) -> Callable[..., Any]:
 
     def cache_info() -> Any:
         infos = [each.cache_info() for each in list(caches.values())]
-        return infos[0]._replace(**{name: sum(getattr(info, name) for info in infos) for name in ("hits", "misses", "currsize")})
+        return infos[0]._replace(
+            **{name: sum(getattr(info, name) for info in infos) for name in ("hits", "misses", "currsize")}
+        )
 
     def cache_clear() -> None:
         for each in list(caches.values()):

@@ -20,7 +20,9 @@ class PatchStatus(NamedTuple):
 
     def __str__(self) -> str:
         counts = "" if self.patched is None else f", patched {self.patched}, original {self.original}"
-        return f"{self.recipe}: {self.state}{self.target and ' in '}{self.target}{counts}{self.note and '; '}{self.note}"
+        return (
+            f"{self.recipe}: {self.state}{self.target and ' in '}{self.target}{counts}{self.note and '; '}{self.note}"
+        )
 
 
 class Status(list[PatchStatus]):
@@ -52,4 +54,6 @@ class LivePatch:
         if not self.change.is_guarded:
             return status
         never = "its guard never selected it" if self.is_live and not self.patched else ""
-        return status._replace(patched=self.patched, original=self.original, note="; ".join(filter(None, [never, self.doubt])))
+        return status._replace(
+            patched=self.patched, original=self.original, note="; ".join(filter(None, [never, self.doubt]))
+        )

@@ -102,7 +102,9 @@ def plan_recipe(path: str, sources: Sources, run_code: bool = True) -> Plan:
     witness = Witness(sources)
     plan = make_plan(path, content, witness, run_code)._replace(
         modules=tuple(subject for question, subject in witness.answers if question in ("find", "folder")),
-        stamps=tuple((subject, answer) for (question, subject), answer in witness.answers.items() if question == "stamp"),
+        stamps=tuple(
+            (subject, answer) for (question, subject), answer in witness.answers.items() if question == "stamp"
+        ),
     )
     if witness.is_complete:
         stored = marshal.dumps(tuple(plan._replace(changes=tuple(map(tuple, plan.changes)))))  # type: ignore[arg-type]

@@ -41,7 +41,9 @@ class _Planner:
     def __init__(self, path: str, recipe: Recipe, witness: Witness) -> None:
         self.path, self.recipe, self.witness = path, recipe, witness
         self.where = f"recipe {catalog.name_of(path)!r}"
-        self.resolver = resolver.Resolver(witness, lambda reference: load_companion(*self._companion(reference, self.where)))
+        self.resolver = resolver.Resolver(
+            witness, lambda reference: load_companion(*self._companion(reference, self.where))
+        )
         self.patches = list(numbered(recipe.patches, self.where, "patch"))
 
     def validate(self) -> None:
@@ -113,7 +115,9 @@ class _Planner:
     def _setting(self, setting: Setting, where: str) -> tuple[str, str, str, str] | None:
         witness = self.witness
         if not (witness.folder(setting.target) or witness.find(setting.target)):
-            raise AbsentError(f"{where}: there is no package {setting.target}; `target` names the one that reads the variable")
+            raise AbsentError(
+                f"{where}: there is no package {setting.target}; `target` names the one that reads the variable"
+            )
         if self.resolver.upstream_has(setting.upstream, setting.target, None):
             return None
         quoted = re.compile(rf"""["']{setting.name}["']""".encode())

@@ -17,16 +17,17 @@ def require_unread(name: str, package: str, label: str) -> None:
     for module, namespace in loaded_modules():
         path = namespace["__file__"]
         is_inside = path.startswith(f"{folder}/") if folder else module == package
-        if is_inside and path.endswith(".py") and name.encode() in (content := sources.read(path)):
-            if reader := _lasting_reader(name, content, namespace):
-                raise TooLateError(
-                    f"{label}: {module} has already read {name}, {reader}\n"
-                    f"  nothing was changed; set it before {package} is imported, for example with KPATCH"
-                )
+        content = sources.read(path) if is_inside and path.endswith(".py") else b""
+        if name.encode() in content and (reader := _lasting_reader(name, content, namespace)):
+            raise TooLateError(
+                f"{label}: {module} has already read {name}, {reader}\n"
+                f"  nothing was changed; set it before {package} is imported, for example with KPATCH"
+            )
 
 
 def _lasting_reader(name: str, content: bytes, namespace: dict[str, object]) -> str | None:
     import ast
+    import itertools
 
     from kpatch.rewrite.source import Source, decode
     from kpatch.rewrite.tree import Node, root_of
@@ -38,7 +39,11 @@ def _lasting_reader(name: str, content: bytes, namespace: dict[str, object]) -> 
     def owner_of(node: Node) -> Node | None:
         """The outermost def in whose body a node is. Defaults and decorators run where the def stands."""
         chain = [node, *node.ancestors()]
-        inside = [parent for child, parent in zip(chain, chain[1:]) if child.group.field == "body" and parent.kind.endswith("FunctionDef")]
+        inside = [
+            parent
+            for child, parent in itertools.pairwise(chain)
+            if child.group.field == "body" and parent.kind.endswith("FunctionDef")
+        ]
         return inside[-1] if inside else None
 
     reads = [node for node in root.walk(name) if isinstance(node.ast, ast.Constant) and node.ast.value == name]
@@ -50,10 +55,15 @@ def _lasting_reader(name: str, content: bytes, namespace: dict[str, object]) -> 
         if owner.name in seen:
             continue
         seen.add(owner.name)
-        _, caches = bodies.unwrap(lookup(namespace, ".".join(owner.path))[2], lambda function, own=owner.name: function.__code__.co_name == own)  # type: ignore[misc]
+        _, caches = bodies.unwrap(
+            lookup(namespace, ".".join(owner.path))[2],
+            lambda function, own=owner.name: function.__code__.co_name == own,  # type: ignore[misc]
+        )
         if any(each.cache_info().misses for each in caches):
             return f"in {owner.name}(), which is cached"
         if any(isinstance(node.ast, ast.Global) for node in owner.walk("global")):
             return f"or may have, since {owner.name}() keeps state in globals"
-        reads += [node for node in root.walk(owner.name) if node.atom == owner.name and node.group.field in ("func", "attr")]
+        reads += [
+            node for node in root.walk(owner.name) if node.atom == owner.name and node.group.field in ("func", "attr")
+        ]
     return None

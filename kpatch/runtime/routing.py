@@ -40,7 +40,9 @@ def decider(function: FunctionType, guards: Sequence[tuple[LivePatch, str | None
 
 
 def router(
-    patches: Sequence[LivePatch], signature: FunctionType, version: Callable[[tuple[LivePatch, ...]], Callable[..., Any]]
+    patches: Sequence[LivePatch],
+    signature: FunctionType,
+    version: Callable[[tuple[LivePatch, ...]], Callable[..., Any]],
 ) -> launch.Call:
     """`version` makes the function that has the edits of the given patches."""
     decide = decider(signature, [(patch, patch.change.when) for patch in patches])
@@ -59,7 +61,9 @@ def router(
         verdicts = decide(*args, **kwargs)
         if needs_launch:
             held = launch.holding()
-            verdicts = tuple(holds and (patch in held or not patch.change.launch) for patch, holds in zip(patches, verdicts))
+            verdicts = tuple(
+                holds and (patch in held or not patch.change.launch) for patch, holds in zip(patches, verdicts)
+            )
         for patch, holds in zip(patches, verdicts):
             if holds:
                 patch.patched += 1

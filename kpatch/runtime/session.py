@@ -51,7 +51,9 @@ class Session:
     def patches(self) -> list[LivePatch]:
         return list(self._patches.values())
 
-    def move(self, choose: Callable[[list[str]], list[str]], fresh: Collection[str] = (), may_be_absent: bool = False) -> list[str]:
+    def move(
+        self, choose: Callable[[list[str]], list[str]], fresh: Collection[str] = (), may_be_absent: bool = False
+    ) -> list[str]:
         """Apply the recipes that `choose` makes of the present ones; those in `fresh` are read again.
 
         Returns the ones that were applied before.
@@ -73,8 +75,14 @@ class Session:
             raise TooLateError(f"{name} is half imported; apply the recipe before or after that import")
 
     def _move(self, requested: list[str], plans: dict[str, Plan]) -> Commit:
-        patches = {(path, change.label): LivePatch(plan.name, change) for path, plan in plans.items() for change in plan.changes}
-        patches |= {key: old for key, old in self._patches.items() if key in patches and patches[key].change == old.change}
+        patches = {
+            (path, change.label): LivePatch(plan.name, change)
+            for path, plan in plans.items()
+            for change in plan.changes
+        }
+        patches |= {
+            key: old for key, old in self._patches.items() if key in patches and patches[key].change == old.change
+        }
         targets = targets_of([(plans[path], patch) for (path, _), patch in patches.items()], self._targets)
         # Watching comes before the look at what is imported, so that no import can slip in between.
         paths = [*targets, *(target.path for target in targets.values())]
@@ -120,7 +128,10 @@ class Session:
         moving = {real: targets.get(real) or self._targets[real].unpatched() for real in changing}
         for name, namespace in loaded_modules() if moving else ():
             path = namespace["__file__"]
-            if path.rpartition(os.sep)[2] not in self._hook.file_names or (real := os.path.realpath(path)) not in moving:
+            if (
+                path.rpartition(os.sep)[2] not in self._hook.file_names
+                or (real := os.path.realpath(path)) not in moving
+            ):
                 continue
             if _is_importing(name):
                 raise _ImportInProgress(name)
@@ -128,8 +139,12 @@ class Session:
                 commits.append(functools.partial(stale.forget_module, name))
             else:
                 self._instances.setdefault(id(namespace), Instance(namespace, moving[real].unpatched()))
-        pairs = [(instance, moving.get(os.path.realpath(instance.target.path))) for instance in self._instances.values()]
-        return [(each, target, each.moving_sites(target)) for each, target in pairs if target and not each.target.is_created]
+        pairs = [
+            (instance, moving.get(os.path.realpath(instance.target.path))) for instance in self._instances.values()
+        ]
+        return [
+            (each, target, each.moving_sites(target)) for each, target in pairs if target and not each.target.is_created
+        ]
 
     def is_target(self, path: str) -> bool:
         return os.path.realpath(path) in self._targets
@@ -183,7 +198,7 @@ class Session:
             status = Status()
             for plan in self.plans.values():
                 if plan.state in ("absent", "not-needed") and not (plan.includes and plan.state == "not-needed"):
-                    status.append(PatchStatus(plan.name, "", plan.state))  # type: ignore[arg-type]
+                    status.append(PatchStatus(plan.name, "", plan.state))
                 status += [self._patches[plan.path, change.label].status() for change in plan.changes]
                 status += [PatchStatus(plan.name, target, "live") for target in _other_targets(plan)]
             return status
@@ -207,7 +222,10 @@ def _is_importing(name: str) -> bool:
 
 
 def _other_targets(plan: Plan) -> list[str]:
-    return [*(f"${name}" for _, name, _, _ in plan.settings), *dict.fromkeys(f"{table[1]}.csv" for table in plan.tables)]
+    return [
+        *(f"${name}" for _, name, _, _ in plan.settings),
+        *dict.fromkeys(f"{table[1]}.csv" for table in plan.tables),
+    ]
 
 
 def _announce(plan: Plan) -> None:

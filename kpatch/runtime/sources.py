@@ -59,13 +59,21 @@ class Sources:
 
     def listing(self, folder: str) -> list[str]:
         """The files in a folder, in the order in which its owner would meet them."""
-        return [name for name in os.listdir(folder) if self.is_file(f"{folder}/{name}")] if os.path.isdir(folder) else []
+        return (
+            [name for name in os.listdir(folder) if self.is_file(f"{folder}/{name}")] if os.path.isdir(folder) else []
+        )
 
     def mentions(self, package: str, word: str) -> Iterator[str]:
         """The files of a package, and of the C++ beside it, that hold a word."""
         folder = self.folder(package)
         beside = [os.path.join(os.path.dirname(folder), name) for name in ("csrc", f"{package}_meta")] if folder else []
-        paths = (f"{parent}/{name}" for top in [folder, *beside] if top for parent, _, names in os.walk(top) for name in names)
+        paths = (
+            f"{parent}/{name}"
+            for top in [folder, *beside]
+            if top
+            for parent, _, names in os.walk(top)
+            for name in names
+        )
         for path in paths if folder else filter(None, [self.find(package)]):
             if path.endswith(_SEARCHED_SUFFIXES) and self.is_file(path) and word.encode() in self.read(path):
                 yield path

@@ -48,7 +48,11 @@ class Clearing:
                 continue
             self._caches += site.caches()
             new = [patch for patch in target.patches if patch in self._arriving]
-            if new and not any(patch.change.clears for patch in new) and any(each.cache_info().misses for each in site.caches()):
+            if (
+                new
+                and not any(patch.change.clears for patch in new)
+                and any(each.cache_info().misses for each in site.caches())
+            ):
                 raise TooLateError(
                     f"{new[0].change.label}: {site.key} has already been called, and its callers may have kept "
                     "the result\n  nothing was changed; apply the recipe earlier, or list every cache above the "

@@ -48,7 +48,7 @@ class Target:
 
     @functools.cached_property
     def build(self) -> Build:
-        return Build(*cache.cached(("module", self.key), self._compile))
+        return Build._make(cache.cached(("module", self.key), self._compile))
 
     def _compile(self) -> tuple[object, ...]:
         from kpatch.rewrite import compiler, resolver, source

@@ -106,7 +106,9 @@ class Emulation:
 
 
 @contextlib.contextmanager
-def emulate(arch: str = "gfx950", *, races: bool = True, threads: int | None = None, check: bool = True) -> Iterator[Emulation]:
+def emulate(
+    arch: str = "gfx950", *, races: bool = True, threads: int | None = None, check: bool = True
+) -> Iterator[Emulation]:
     """Run code that is written for `device="cuda"` on the CPU.
 
     With `check`, findings raise SanitizerError at the end. Without `races`, only bounds, barriers and endless

@@ -33,10 +33,14 @@ def classify(source: Source, changes: list[Change], host_only: Collection[str]) 
                 f"{change.label}: {change.function} is a FlyDSL launcher, which callers compile and keep, so its calls "
                 "cannot be routed; guard the function that builds it, or the kernel"
             )
-        reaches = {_reach_of(function, bool(change.wrapper)) for function in touched} | {"all" if found.obstacle else "none"}
+        reaches = {_reach_of(function, bool(change.wrapper)) for function in touched} | {
+            "all" if found.obstacle else "none"
+        }
         reach: Reach = "all" if "all" in reaches else "own" if "own" in reaches else "none"
         edits_kernel = any(map(_holds_kernel, touched)) or bool(found.obstacle and uses_kernels)
-        change = change._replace(edited_functions=() if found.obstacle or change.wrapper else tuple(each.name for each in touched))
+        change = change._replace(
+            edited_functions=() if found.obstacle or change.wrapper else tuple(each.name for each in touched)
+        )
         if change.label not in host_only:
             change = change._replace(reach=reach, edits_kernel=edits_kernel and not change.wrapper)
         elif edits_kernel and reach != "none" and touched and not change.wrapper:
@@ -60,4 +64,6 @@ def _is_launcher(node: ast.AST) -> bool:
 
 
 def _holds_kernel(function: Function) -> bool:
-    return any(isinstance(node, Function) and difference.decorated_with(node, _ANY_KERNEL) for node in ast.walk(function))
+    return any(
+        isinstance(node, Function) and difference.decorated_with(node, _ANY_KERNEL) for node in ast.walk(function)
+    )

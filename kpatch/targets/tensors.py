@@ -59,7 +59,10 @@ class Registry:
         """The live tensor that starts at an address or, after arithmetic on the host, holds it."""
         with self._lock:
             starts = [address] if address in self._spans else []
-            starts += sorted((start for start, span in self._spans.items() if start < address < start + span.size), key=lambda start: -self._spans[start].size)
+            starts += sorted(
+                (start for start, span in self._spans.items() if start < address < start + span.size),
+                key=lambda start: -self._spans[start].size,
+            )
             for start in starts:
                 if not self._spans[start].storage.expired():
                     return Pointer(Tensor(name, start, self._spans[start].size), address - start)

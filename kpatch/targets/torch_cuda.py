@@ -125,7 +125,9 @@ def disguise_cpu(arch: str) -> Iterator[None]:
         "is_bf16_supported": True,
         "mem_get_info": (properties.total_memory,) * 2,
         **dict.fromkeys(("memory_allocated", "max_memory_allocated", "memory_reserved"), 0),
-        **dict.fromkeys(("synchronize", "empty_cache", "set_device", "manual_seed", "manual_seed_all", "reset_peak_memory_stats")),
+        **dict.fromkeys(
+            ("synchronize", "empty_cache", "set_device", "manual_seed", "manual_seed_all", "reset_peak_memory_stats")
+        ),
         **dict.fromkeys(("stream", "device"), contextlib.nullcontext()),
     }
     set_default_device = torch.set_default_device
@@ -138,10 +140,19 @@ def disguise_cpu(arch: str) -> Iterator[None]:
         stream = torch.cuda.Stream()
         constants |= dict.fromkeys(("current_stream", "default_stream"), stream)
         functions = {key: lambda *args, value=value, **kwargs: value for key, value in constants.items()}
-        stack.enter_context(mock.patch.multiple(torch.cuda, Event=_Event, CUDAGraph=_no_graphs, **functions))
+        replacements: dict[str, Any] = {**functions, "Event": _Event, "CUDAGraph": _no_graphs}
+        stack.enter_context(mock.patch.multiple(torch.cuda, **replacements))
         stack.enter_context(mock.patch.object(torch, "Generator", _Generator))
-        stack.enter_context(mock.patch.object(torch, "set_default_device", lambda device: set_default_device(None if _is_gpu(device) else device)))
-        stack.enter_context(mock.patch.object(torch.autograd, "_engine_run_backward", _OnCpu().around(torch.autograd._engine_run_backward)))
+        stack.enter_context(
+            mock.patch.object(
+                torch, "set_default_device", lambda device: set_default_device(None if _is_gpu(device) else device)
+            )
+        )
+        stack.enter_context(
+            mock.patch.object(
+                torch.autograd, "_engine_run_backward", _OnCpu().around(torch.autograd._engine_run_backward)
+            )
+        )
         stack.enter_context(_OnCpu())
         yield
 

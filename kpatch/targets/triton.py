@@ -34,7 +34,9 @@ def install() -> None:
 
     _is_redirected = bool(own)
     if own:
-        vars(knobs.cache)["dir"] = cache.private_folder(f"triton-{jit_caches.salt_of(own)}")  # Not through the environment
+        vars(knobs.cache)["dir"] = cache.private_folder(
+            f"triton-{jit_caches.salt_of(own)}"
+        )  # Not through the environment
     else:
         del vars(knobs.cache)["dir"]
 
@@ -42,7 +44,9 @@ def install() -> None:
 def prepare(old: list[Change], new: list[Change], salt_changes: bool) -> Callable[[], None]:
     moved = [change for change in [*old, *new] if (change in old) != (change in new)]
     loaded = {namespace["__file__"] for _, namespace in loaded_modules()} if moved else ()
-    is_stale = any(change.path in loaded and (change.edits_kernel or change.module.startswith("triton.")) for change in moved)
+    is_stale = any(
+        change.path in loaded and (change.edits_kernel or change.module.startswith("triton.")) for change in moved
+    )
 
     def commit() -> None:
         install()
@@ -92,7 +96,9 @@ def watch_launches(note: Callable[[str], object]) -> None:
     def compiled(kernel: Any, result: Any, values: list[Any]) -> object:
         assembly = result.asm.get("amdgcn") or result.asm["ptx"]
         code = re.split(r"\.section\s+\.debug|\.amdgpu_metadata", assembly)[0].replace(result.name, "")
-        return re.sub(r"(?m)^\s*(\.loc|\.file|\$L__tmp|\.Ltmp).*\n|(//|; ).*", "", code).split(), result.metadata.num_warps
+        return re.sub(
+            r"(?m)^\s*(\.loc|\.file|\$L__tmp|\.Ltmp).*\n|(//|; ).*", "", code
+        ).split(), result.metadata.num_warps
 
     def interpreted(kernel: Any, result: Any, values: list[Any]) -> object:
         return _tree_digest(kernel.fn), [each for each in values if isinstance(each, (int, float, str))]

@@ -64,7 +64,9 @@ def bench(path: str, source: str | None = None, full: bool = False) -> Benchmark
 
 def _require(failure: object) -> None:
     if isinstance(failure, Failure):
-        raise {"usage": RecipeError, "unsupported": UnsupportedError, "error": KpatchError}[failure.kind](failure.message)
+        raise {"usage": RecipeError, "unsupported": UnsupportedError, "error": KpatchError}[failure.kind](
+            failure.message
+        )
 
 
 def _rounds(pair: Pair, case: Case) -> list[list[float]]:

@@ -20,7 +20,9 @@ _SPREAD_ALLOWANCE = 2
 
 
 class Judge:
-    def __init__(self, report: Report, check: Check, own: Sequence[Change], included: Sequence[Change], advice: str) -> None:
+    def __init__(
+        self, report: Report, check: Check, own: Sequence[Change], included: Sequence[Change], advice: str
+    ) -> None:
         self.report, self.check, self.advice = report, check, advice
         self.own, self.changes = own, [*included, *own]
         self._ran: set[str] = set()
@@ -50,7 +52,9 @@ class Judge:
             self.doubt(unsupported.message)
         elif original:
             who = "neither side runs" if patched else "the original does not run"
-            remedy = self.advice or ('if the recipe is meant to cure that, give it expect = "fixes"' if not patched else "")
+            remedy = self.advice or (
+                'if the recipe is meant to cure that, give it expect = "fixes"' if not patched else ""
+            )
             self.doubt(f"{who}: {original.message}" + (f"\n  {remedy}" if remedy else ""))
         elif patched:
             self.fail(f"{label}: the patched side fails: {patched.message}")
@@ -81,7 +85,11 @@ class Judge:
         if original.code != patched.code:
             return "changed"
         if any(change.edits_kernel or change.label in patched.traced for change in ran) and not original.failure:
-            outcome = "generates the original's code, so the kernel was compared with itself" if patched.code else "launched no kernel"
+            outcome = (
+                "generates the original's code, so the kernel was compared with itself"
+                if patched.code
+                else "launched no kernel"
+            )
             self.fail(f"{label}: the edited kernel {outcome}")
             return "SAME"
         return "ran"
@@ -113,11 +121,16 @@ class Judge:
         tolerance = outputs.default_tolerance(patched.runs[0]) if original.tolerance is None else original.tolerance
         cells = []
         for name, side in zip(_SIDES, (original, patched)):
-            differences = [outputs.compare(original.reference, run, ("reference", name), same_types=False) for run in side.runs]
+            differences = [
+                outputs.compare(original.reference, run, ("reference", name), same_types=False) for run in side.runs
+            ]
             missed = next((each for each in differences if not each.within(tolerance)), None)
             cells.append(f"{max(each.error for each in differences):.2g}" if differences else "-")
             if missed:
-                text = f"{label}: the {name} side misses the reference, by {missed.error:.2g} against {tolerance:.2g}: {missed.where}"
+                text = (
+                    f"{label}: the {name} side misses the reference, by {missed.error:.2g} "
+                    f"against {tolerance:.2g}: {missed.where}"
+                )
                 self.report.add(self.report.failures if side is patched else self.report.notes, text)
                 self._is_original_wrong |= side is original
         return " -> ".join(cells)
@@ -155,7 +168,9 @@ class Judge:
         if not self.can_compare(label, original.failure, patched.failure) or original.failure:
             self.report.rows.append((label, "not run", "", "", ""))
             return
-        difference = outputs.compare(original.runs[0], patched.runs[0], _SIDES) if original.runs and patched.runs else None
+        difference = (
+            outputs.compare(original.runs[0], patched.runs[0], _SIDES) if original.runs and patched.runs else None
+        )
         is_same = not difference or difference.within(_SPREAD_ALLOWANCE * self._spread)
         selected = [change for change in self.own if change.is_guarded and change.label in patched.selected]
         if selected:
@@ -165,11 +180,21 @@ class Judge:
         elif difference and not is_same:
             self.fail(f"{label}: the outputs differ: {difference.where}")
         is_original = not selected and original.code == patched.code
-        self.report.rows.append((label, "original's" if is_original else "PATCHED", "compiled only" if not difference else "same" if is_same else "DIFFERS", "", ""))
+        self.report.rows.append(
+            (
+                label,
+                "original's" if is_original else "PATCHED",
+                "compiled only" if not difference else "same" if is_same else "DIFFERS",
+                "",
+                "",
+            )
+        )
 
     def conclude(self, original: Summary, patched: Summary) -> None:
         report = self.report
-        report.figures = {name: (count, patched.figures[name]) for name, count in original.figures.items() if name in patched.figures}
+        report.figures = {
+            name: (count, patched.figures[name]) for name, count in original.figures.items() if name in patched.figures
+        }
         for note in (*original.notes, *patched.notes):
             report.add(report.notes, note)
         if self._is_incomplete or not self._has_compared:
@@ -178,6 +203,12 @@ class Judge:
             if change.label not in self._ran and not change.creates:
                 self._not_reached(f"{change.label} ran in no case", change.is_guarded)
         if self.check.expect == "fixes" and not self._is_original_wrong:
-            self.fail('expect = "fixes", but the original neither raises, nor misses the reference, nor has a finding that the patch removes')
+            self.fail(
+                'expect = "fixes", but the original neither raises, nor misses the reference, '
+                "nor has a finding that the patch removes"
+            )
         if reason := weakening(original.waits, patched.waits):
-            self.doubt(f"{reason}; the emulator cannot tell which waits the compiler adds, so read the assembly or test on a GPU")
+            self.doubt(
+                f"{reason}; the emulator cannot tell which waits the compiler adds, so "
+                "read the assembly or test on a GPU"
+            )

@@ -39,8 +39,10 @@ def _copy(value: Any) -> Any:
     is_numbers = isinstance(value, (list, tuple)) and value and all(type(item) is float for item in value)
     if is_array(value) or isinstance(value, (float, np.generic)) or is_numbers:
         return Array(np.asarray(value).dtype.name, np.array(value))
-    if dataclasses.is_dataclass(value) or type(value).__repr__ is not object.__repr__:
-        return re.sub(r" at 0x[0-9a-f]+", "", repr(sorted(value, key=repr) if isinstance(value, (set, frozenset)) else value))
+    if dataclasses.is_dataclass(value) or repr(value) != object.__repr__(value):
+        return re.sub(
+            r" at 0x[0-9a-f]+", "", repr(sorted(value, key=repr) if isinstance(value, (set, frozenset)) else value)
+        )
     return repr({name: _copy(item) for name, item in getattr(value, "__dict__", {}).items()})
 
 
@@ -53,12 +55,18 @@ class Difference(NamedTuple):
     """Empty if the outputs are identical."""
 
     def within(self, tolerance: float) -> bool:
-        return not self.where or (tolerance > 0 and self.error <= tolerance and self.peak <= _PEAK_ALLOWANCE * tolerance)
+        return not self.where or (
+            tolerance > 0 and self.error <= tolerance and self.peak <= _PEAK_ALLOWANCE * tolerance
+        )
 
 
-def compare(expected: dict[str, Any], found: dict[str, Any], names: tuple[str, str], same_types: bool = True) -> Difference:
+def compare(
+    expected: dict[str, Any], found: dict[str, Any], names: tuple[str, str], same_types: bool = True
+) -> Difference:
     if expected.keys() != found.keys():
-        return Difference(np.inf, np.inf, f"{names[0]} has {', '.join(expected)}, and {names[1]} has {', '.join(found)}")
+        return Difference(
+            np.inf, np.inf, f"{names[0]} has {', '.join(expected)}, and {names[1]} has {', '.join(found)}"
+        )
     each = [_compare_one(name, expected[name], found[name], names, same_types) for name in expected]
     worst = max(each, key=lambda difference: (difference.error, bool(difference.where)), default=Difference())
     return worst._replace(peak=max((difference.peak for difference in each), default=0.0))
@@ -69,7 +77,9 @@ def _compare_one(name: str, expected: Any, found: Any, names: tuple[str, str], s
         return f"{value.dtype if same_types else ''}{list(value.values.shape)}" if isinstance(value, Array) else value
 
     if form(expected) != form(found):
-        return Difference(np.inf, np.inf, f"{name}: {names[0]} {str(form(expected))[:200]}, {names[1]} {str(form(found))[:200]}")
+        return Difference(
+            np.inf, np.inf, f"{name}: {names[0]} {str(form(expected))[:200]}, {names[1]} {str(form(found))[:200]}"
+        )
     if not isinstance(expected, Array):
         return Difference()
     want, got = np.atleast_1d(expected.values), np.atleast_1d(found.values)
@@ -81,12 +91,17 @@ def _compare_one(name: str, expected: Any, found: Any, names: tuple[str, str], s
     if not differs.any():
         return Difference()
     with np.errstate(all="ignore"):
-        gaps = np.nan_to_num(np.where(differs, np.abs(want - got.astype(np.result_type(got, np.float32))), 0), nan=np.inf, posinf=np.inf)
+        gaps = np.nan_to_num(
+            np.where(differs, np.abs(want - got.astype(np.result_type(got, np.float32))), 0), nan=np.inf, posinf=np.inf
+        )
         sizes = np.nan_to_num(np.abs(want), posinf=0)
         error = np.sqrt(np.square(gaps, dtype=np.float64).sum() / np.square(sizes, dtype=np.float64).sum())
         peak = gaps.max() / sizes.max()
     worst = np.unravel_index(np.argmax(np.where(differs, gaps, -1)), gaps.shape)
-    extents = [np.flatnonzero(differs.any(axis=tuple(other for other in range(differs.ndim) if other != axis))) for axis in range(differs.ndim)]
+    extents = [
+        np.flatnonzero(differs.any(axis=tuple(other for other in range(differs.ndim) if other != axis)))
+        for axis in range(differs.ndim)
+    ]
     box = ", ".join(f"{extent[0]}:{extent[-1] + 1}" for extent in extents)
     where = (
         f"{np.count_nonzero(differs)} of {differs.size} values differ, within {name}[{box}]; "

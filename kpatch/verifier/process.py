@@ -30,10 +30,18 @@ class Remote:
         self.output = tempfile.TemporaryFile()  # noqa: SIM115  (`close` closes it.)
         self._read = 0
         # Whatever is applied here must reach neither side.
-        variables = {name: environment.own_value(name) for name in os.environ if name not in ("KPATCH", "KPATCH_EMULATE")}
+        variables = {
+            name: environment.own_value(name) for name in os.environ if name not in ("KPATCH", "KPATCH_EMULATE")
+        }
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [sys.executable, "-c", _MAIN, str(theirs.fileno()), os.path.dirname(os.path.dirname(kpatch.__file__))]
+            command = [
+                sys.executable,
+                "-c",
+                _MAIN,
+                str(theirs.fileno()),
+                os.path.dirname(os.path.dirname(kpatch.__file__)),
+            ]
             self._process = subprocess.Popen(
                 command,
                 env={name: value for name, value in variables.items() if value is not None},
@@ -54,7 +62,9 @@ class Remote:
             return self.connection.recv()
         except (EOFError, OSError):
             status = self._process.wait()
-            tail = os.pread(self.output.fileno(), 1000, max(0, os.fstat(self.output.fileno()).st_size - 1000)).decode(errors="replace")
+            tail = os.pread(self.output.fileno(), 1000, max(0, os.fstat(self.output.fileno()).st_size - 1000)).decode(
+                errors="replace"
+            )
             ending = f"was killed by signal {-status}" if status < 0 else f"exited with {status}"
             return "result", Failure("error", f"its process {ending}\n{tail}".strip())
 
@@ -62,7 +72,11 @@ class Remote:
         """What kpatch has said there about a one-time compilation."""
         text = os.pread(self.output.fileno(), 1 << 20, self._read)
         self._read += len(text)
-        return [line.removeprefix("kpatch: ") for line in text.decode(errors="replace").splitlines() if line.startswith("kpatch: compiling")]
+        return [
+            line.removeprefix("kpatch: ")
+            for line in text.decode(errors="replace").splitlines()
+            if line.startswith("kpatch: compiling")
+        ]
 
     def close(self) -> None:
         self.connection.close()
@@ -77,7 +91,7 @@ class Pair:
         self._told: set[str] = set()
 
     def ask(self, requests: list[Request], labels: list[str], sides: tuple[Remote, ...] = ()) -> list[list[Any]]:
-        """Each side's answers. The sides work through the requests at their own pace; one that dies answers a Failure."""
+        """Each side's answers. The sides work at their own pace; one that dies answers a Failure."""
         answers: dict[Remote, list[Any]] = {side: [] for side in sides or self.sides}
         details = dict.fromkeys(answers, "")
         for side in answers if requests else ():

@@ -58,7 +58,9 @@ def survey(workload: Workload, cases: list[Case], observer: Observer) -> Survey:
 def judge_selection(judge: Judge, pair: Pair, plans: list[Plan], cases: list[Case], outside: dict[str, Case]) -> None:
     cases = [case for case in cases if case]
     answers: list[Any] = [each for (each,) in pair.ask([("select", ([*cases, *outside.values()],))], ["asking aiter"])]
-    if not judge.can_compare("asking aiter", *(each if isinstance(each, Failure) else None for each in answers)) or isinstance(answers[0], Failure):
+    if not judge.can_compare(
+        "asking aiter", *(each if isinstance(each, Failure) else None for each in answers)
+    ) or isinstance(answers[0], Failure):
         return
     before, after = answers
     report, inside, excluded = judge.report, after.shapes[: len(cases)], after.shapes[len(cases) :]
@@ -77,13 +79,26 @@ def judge_selection(judge: Judge, pair: Pair, plans: list[Plan], cases: list[Cas
     for change in plans[-1].changes:
         is_rule = change.wrapper and change.wrapper[1] == "follow_rule"
         if is_rule and change.label not in claimed:
-            judge.fail(f"{change.label} decides for none of these shapes: its guard never holds, or an earlier rule comes first")
+            judge.fail(
+                f"{change.label} decides for none of these shapes: its guard never "
+                "holds, or an earlier rule comes first"
+            )
     if after.other_gpus:
-        report.notes.append(f"{after.other_gpus} rows are for another GPU, and were not asked for; `arch` in [check] chooses it")
-    judge.doubt("the selection is checked; the numbers need an AMD GPU, since CK and HIP kernels cannot be emulated: run `verify --on gpu` there")
+        report.notes.append(
+            f"{after.other_gpus} rows are for another GPU, and were not asked for; `arch` in [check] chooses it"
+        )
+    judge.doubt(
+        "the selection is checked; the numbers need an AMD GPU, since CK and HIP kernels cannot "
+        "be emulated: run `verify --on gpu` there"
+    )
 
 
 def _words(selected: dict[str, str]) -> str:
     """CK's names run to a hundred characters, of which the tile tells them apart."""
-    short = {name: "_".join(value.replace("moe_ck2stages_", "").split("_")[:3]) if "moe_ck2stages_" in value else value.replace("flydsl_", "") for name, value in selected.items()}
+    short = {
+        name: "_".join(value.replace("moe_ck2stages_", "").split("_")[:3])
+        if "moe_ck2stages_" in value
+        else value.replace("flydsl_", "")
+        for name, value in selected.items()
+    }
     return "; ".join(f"{name} {value}" for name, value in short.items())

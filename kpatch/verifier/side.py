@@ -130,7 +130,9 @@ class Side:
             assert self._earlier
             _, inputs, earlier = self._earlier
             _refill(inputs, self.workload.inputs(case, seed_offset=1))
-            self._add_reference(outcome, case, inputs if self._emulation else mapped(inputs, lambda tensor: tensor.cpu()))
+            self._add_reference(
+                outcome, case, inputs if self._emulation else mapped(inputs, lambda tensor: tensor.cpu())
+            )
             before = _checksums(earlier)
             self._call(outcome, inputs)
             outcome.overwrote_earlier = _checksums(earlier) != before
@@ -166,13 +168,19 @@ class Side:
         from kpatch.verifier.timing import median_seconds
 
         try:
-            return median_seconds(functools.partial(self.workload.call, self._on_device(self.workload.inputs(case))), repeats)
+            return median_seconds(
+                functools.partial(self.workload.call, self._on_device(self.workload.inputs(case))), repeats
+            )
         except Exception as error:
             return failure_of(error)
 
     def summarise(self) -> Summary:
         figures: dict[str, int] = {}
-        notes = [str(status) for status in api.status() if "because" in status.note or "raised" in status.note or "clears" in status.note]
+        notes = [
+            str(status)
+            for status in api.status()
+            if "because" in status.note or "raised" in status.note or "clears" in status.note
+        ]
         for lowered in list(self._first_lowered)[:1]:
             try:
                 figures = lowered.figures()
@@ -220,13 +228,21 @@ def _checksums(value: Any) -> dict[str, int]:
         with torch._C.DisableTorchFunction():
             return each.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
 
-    return {name or "the input": zlib.crc32(raw(each)) for name, each in leaves(value, "") if is_tensor(each) or is_array(each)}
+    return {
+        name or "the input": zlib.crc32(raw(each))
+        for name, each in leaves(value, "")
+        if is_tensor(each) or is_array(each)
+    }
 
 
 def _refill(inputs: Any, others: Any) -> None:
     """Copy a second set of inputs into the first. If a workload draws no random numbers, its floats are changed."""
     before = _checksums(inputs)
-    pairs = [(old, new) for (_, old), (_, new) in zip(leaves(inputs, ""), leaves(others, "")) if is_tensor(old) or is_array(old)]
+    pairs = [
+        (old, new)
+        for (_, old), (_, new) in zip(leaves(inputs, ""), leaves(others, ""))
+        if is_tensor(old) or is_array(old)
+    ]
     if all(old.shape == new.shape for old, new in pairs):
         for old, new in pairs:
             old.data.copy_(new) if is_tensor(old) else old.__setitem__(..., new)

@@ -30,7 +30,7 @@ def _gpu_seconds(call: Callable[[], object], flushes: int) -> Callable[[], float
 
 
 def median_seconds(call: Callable[[], object], repeats: int) -> float:
-    """The GPU's time from a cold cache. The flushes keep it busy while the host queues the call, so that is not timed."""
+    """The GPU's time from a cold cache. The flushes keep it busy while the host queues the call."""
     for _ in range(_WARM_UP_CALLS):
         torch.cuda.synchronize()
         began = time.perf_counter()

@@ -19,12 +19,16 @@ from kpatch.verifier.process import Pair, both_sides
 from kpatch.verifier.protocol import Backend, Case, Failure, Job, Outcome, Started, Summary
 from kpatch.verifier.report import Report
 
-_STATIC_CHECKS = "the static checks hold: each edit matched, the result compiles, and no name or local call is newly broken"
+_STATIC_CHECKS = (
+    "the static checks hold: each edit matched, the result compiles, and no name or local call is newly broken"
+)
 
 Progress = Callable[[str], object]
 
 
-def verify(path: str, source: str | None = None, on: Backend = "auto", full: bool = False, progress: Progress = log) -> Report:
+def verify(
+    path: str, source: str | None = None, on: Backend = "auto", full: bool = False, progress: Progress = log
+) -> Report:
     sources = sources_for(source)
     plans, check = plan_with_includes([path], sources), reader.load(path).check
     report = Report(catalog.name_of(path), worst(plans).state)
@@ -46,9 +50,14 @@ def verify(path: str, source: str | None = None, on: Backend = "auto", full: boo
 
 def make_job(plans: list[Plan], check: Check, sources: Sources, source: str | None, on: Backend) -> Job:
     file = workload.locate(check.workload, plans[-1].path)
-    texts = [catalog.read(file), *(sources.read(each.path) for plan in plans for each in plan.changes if not each.creates)]
+    texts = [
+        catalog.read(file),
+        *(sources.read(each.path) for plan in plans for each in plan.changes if not each.creates),
+    ]
     needs_rocm = any(re.search(rb"(?m)^\s*(?:(?:import|from) \S*flydsl|NEEDS_ROCM = True)", text) for text in texts)
-    threads = int(os.environ.get("KPATCH_THREADS", "").strip().isdigit() and os.environ["KPATCH_THREADS"]) or len(os.sched_getaffinity(0))
+    threads = int(os.environ.get("KPATCH_THREADS", "").strip().isdigit() and os.environ["KPATCH_THREADS"]) or len(
+        os.sched_getaffinity(0)
+    )
     root = source and os.path.abspath(source)
     return Job(plans[-1].path, False, file, root, on, needs_rocm, check.arch, max(1, threads // 2), sys.path)
 
@@ -62,7 +71,9 @@ def start(pair: Pair) -> list[Started]:
     return [Started(failure=each) if isinstance(each, Failure) else each for (each,) in answers]
 
 
-def _compare(report: Report, job: Job, plans: list[Plan], check: Check, full: bool, sources: Sources, progress: Progress) -> tuple[str, bool]:
+def _compare(
+    report: Report, job: Job, plans: list[Plan], check: Check, full: bool, sources: Sources, progress: Progress
+) -> tuple[str, bool]:
     """Returns the back end, and whether FlyDSL kernels ran."""
     cases = cases_of(check, full)
     outside = {f"outside: {workload.describe(each)}": {**cases[0], **each} for each in check.outside}
@@ -89,7 +100,9 @@ def _compare(report: Report, job: Job, plans: list[Plan], check: Check, full: bo
             sides = pair.sides[1:] if original.failure else pair.sides
             answers = pair.ask([(method, (case,)) for method, case in requests.values()], list(requests), sides)
             answers = [[original.failure] * len(requests)] * bool(original.failure) + answers
-            return [tuple(Outcome(each) if isinstance(each, Failure) else each for each in both) for both in zip(*answers)]
+            return [
+                tuple(Outcome(each) if isinstance(each, Failure) else each for each in both) for both in zip(*answers)
+            ]
 
         labels = [workload.describe(case) for case in cases]
         labels = [label if labels.count(label) == 1 else f"{label} #{number}" for number, label in enumerate(labels, 1)]

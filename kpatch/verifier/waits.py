@@ -27,7 +27,8 @@ def _bare_barriers(events: Sequence[str]) -> int:
 def _covers(original: Sequence[str], patched: Sequence[str]) -> bool:
     remaining = _waits(patched)
     return _bare_barriers(patched) <= _bare_barriers(original) and all(
-        any(own[0] == transfers and own[1] <= vector and own[2] <= lds for own in remaining) for transfers, vector, lds in _waits(original)
+        any(own[0] == transfers and own[1] <= vector and own[2] <= lds for own in remaining)
+        for transfers, vector, lds in _waits(original)
     )
 
 

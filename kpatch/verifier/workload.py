@@ -64,7 +64,9 @@ class Workload:
         try:
             return function(**arguments)
         except (TypeError, ValueError) as error:
-            raise RecipeError(f"the workload {self.name} cannot make the case {describe(arguments)}: {error}") from error
+            raise RecipeError(
+                f"the workload {self.name} cannot make the case {describe(arguments)}: {error}"
+            ) from error
 
     def call(self, inputs: Any) -> Any:
         return _spread(self.module.call, inputs)
@@ -78,7 +80,10 @@ class Workload:
 
 
 def describe(case: Case) -> str:
-    return " ".join(f"{name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in case.items()) or "defaults"
+    return (
+        " ".join(f"{name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in case.items())
+        or "defaults"
+    )
 
 
 def _spread(function: Callable[..., Any], inputs: Any) -> Any:

@@ -52,7 +52,11 @@ INTEGERS = {
 
 
 def integer_pairs(bits):
-    value = st.one_of(st.integers(0, 2**bits - 1), st.integers(0, bits), st.sampled_from([2**bits - 1, 2 ** (bits - 1), 2 ** (bits - 1) - 1]))
+    value = st.one_of(
+        st.integers(0, 2**bits - 1),
+        st.integers(0, bits),
+        st.sampled_from([2**bits - 1, 2 ** (bits - 1), 2 ** (bits - 1) - 1]),
+    )
     return st.lists(st.tuples(value, value), min_size=20, max_size=64)
 
 
@@ -66,13 +70,19 @@ def columns(pairs, bits):
 @given(data=st.data())
 def test_integers(name, bits, data):
     pairs = data.draw(integer_pairs(bits))
-    found = apply(name, f"i{bits}", f"uint{bits}", *columns(pairs, bits)[: 1 if name.endswith(("ctpop", "bswap")) else 2])
+    found = apply(
+        name, f"i{bits}", f"uint{bits}", *columns(pairs, bits)[: 1 if name.endswith(("ctpop", "bswap")) else 2]
+    )
     expected = [INTEGERS[name](a, b, bits) for a, b in pairs]
-    assert [value for value, want in zip(found.tolist(), expected) if want is not None] == [want % 2**bits for want in expected if want is not None]
+    assert [value for value, want in zip(found.tolist(), expected) if want is not None] == [
+        want % 2**bits for want in expected if want is not None
+    ]
 
 
 def compared(name, predicate, inputs):
-    return per_lane(lambda k, a, b: k.op("llvm.zext", "i32", k.op(name, "i1", a, b, predicate=predicate)), "i32", np.int32, inputs).tolist()
+    return per_lane(
+        lambda k, a, b: k.op("llvm.zext", "i32", k.op(name, "i1", a, b, predicate=predicate)), "i32", np.int32, inputs
+    ).tolist()
 
 
 @pytest.mark.parametrize("bits", [8, 32, 64])
@@ -82,11 +92,15 @@ def test_integer_comparisons(bits, data):
     pairs = data.draw(integer_pairs(bits))
     for number, name in enumerate(["eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge"]):
         read = (lambda value: signed(value, bits)) if name[0] == "s" else int
-        assert compared("llvm.icmp", number, columns(pairs, bits)) == [getattr(operator, name[-2:])(read(a), read(b)) for a, b in pairs]
+        assert compared("llvm.icmp", number, columns(pairs, bits)) == [
+            getattr(operator, name[-2:])(read(a), read(b)) for a, b in pairs
+        ]
 
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, math.inf, -math.inf, math.nan, 1e-40, 3e38]
-floats = st.lists(st.one_of(st.floats(width=32), st.floats(-8, 8, width=32), st.sampled_from(SPECIAL)), min_size=64, max_size=64).map(np.float32)
+floats = st.lists(
+    st.one_of(st.floats(width=32), st.floats(-8, 8, width=32), st.sampled_from(SPECIAL)), min_size=64, max_size=64
+).map(np.float32)
 DTYPES = {"f32": np.float32, "f64": np.float64, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 
 
@@ -97,7 +111,16 @@ def assert_same_bits(found, expected):
 
 
 @pytest.mark.parametrize("kind", DTYPES)
-@pytest.mark.parametrize(("name", "rule"), [("fadd", np.add), ("fsub", np.subtract), ("fmul", np.multiply), ("fdiv", np.divide), ("intr.copysign", np.copysign)])
+@pytest.mark.parametrize(
+    ("name", "rule"),
+    [
+        ("fadd", np.add),
+        ("fsub", np.subtract),
+        ("fmul", np.multiply),
+        ("fdiv", np.divide),
+        ("intr.copysign", np.copysign),
+    ],
+)
 @few
 @given(floats, floats)
 def test_basic_floats_are_exact(kind, name, rule, a, b):
@@ -112,10 +135,14 @@ def test_float_comparisons(a, b):
     unordered = np.isnan(a) | np.isnan(b)
     ordered = [a == b, a > b, a >= b, a < b, a <= b, (a != b) & ~unordered]
     expected = [a > np.inf, *ordered, ~unordered, *(each | unordered for each in ordered), unordered, ~(a > np.inf)]
-    assert [compared("llvm.fcmp", number, [("f32", a), ("f32", b)]) for number in range(16)] == [each.tolist() for each in expected]
+    assert [compared("llvm.fcmp", number, [("f32", a), ("f32", b)]) for number in range(16)] == [
+        each.tolist() for each in expected
+    ]
 
 
-@pytest.mark.parametrize(("name", "rule"), [("maxnum", np.fmax), ("minnum", np.fmin), ("maximum", np.maximum), ("minimum", np.minimum)])
+@pytest.mark.parametrize(
+    ("name", "rule"), [("maxnum", np.fmax), ("minnum", np.fmin), ("maximum", np.maximum), ("minimum", np.minimum)]
+)
 @few
 @given(floats, floats)
 def test_extremes_and_nans(name, rule, a, b):
@@ -130,7 +157,33 @@ def test_fma_rounds_once_and_median():
 
 
 MATHS = {
-    **{name: getattr(math, name) for name in "exp expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh asin acos atan erf erfc floor ceil trunc fabs".split()},
+    **{
+        name: getattr(math, name)
+        for name in [
+            "exp",
+            "expm1",
+            "log",
+            "log2",
+            "log10",
+            "log1p",
+            "sqrt",
+            "sin",
+            "cos",
+            "tan",
+            "sinh",
+            "cosh",
+            "tanh",
+            "asin",
+            "acos",
+            "atan",
+            "erf",
+            "erfc",
+            "floor",
+            "ceil",
+            "trunc",
+            "fabs",
+        ]
+    },
     "exp2": lambda x: 2**x,
     "rsqrt": lambda x: x**-0.5,
     "pow": lambda x, y: x**y,
@@ -140,7 +193,9 @@ MATHS = {
 
 @pytest.mark.parametrize("name", MATHS)
 def test_device_library(name):
-    inputs = [np.linspace(0.01, 0.99, 64, dtype=np.float32), np.linspace(-3, 3, 64, dtype=np.float32)][: 1 + (name in ("pow", "atan2"))]
+    inputs = [np.linspace(0.01, 0.99, 64, dtype=np.float32), np.linspace(-3, 3, 64, dtype=np.float32)][
+        : 1 + (name in ("pow", "atan2"))
+    ]
     inputs = [inputs[0] * 9 - 4] if name in ("floor", "ceil", "trunc", "fabs") else inputs
     found = apply("llvm.call", "f32", np.float32, *(("f32", each) for each in inputs), callee=f"@__ocml_{name}_f32")
     np.testing.assert_allclose(found, [MATHS[name](*map(float, each)) for each in zip(*inputs)], rtol=3e-7)
@@ -151,16 +206,36 @@ def test_rounding_remainder_and_powers():
     assert apply("llvm.intr.rint", "f32", np.float32, ("f32", values)).tolist() == [-2, 0, 0, 2, 2, 7]
     assert apply("llvm.intr.round", "f32", np.float32, ("f32", values)).tolist() == [-3, -1, 1, 2, 3, 7]
     assert apply("llvm.fneg", "f32", np.float32, ("f32", values)).tolist() == (-values).tolist()
-    assert apply("llvm.frem", "f32", np.float32, ("f32", values), ("f32", values * 0 + 2)).tolist() == [-0.5, -0.5, 0.5, 1.5, 0.5, 1.25]
-    assert apply("llvm.intr.ldexp", "f32", np.float32, ("f32", values), ("i32", np.int32([-1] * 6))).tolist() == (values / 2).tolist()
+    assert apply("llvm.frem", "f32", np.float32, ("f32", values), ("f32", values * 0 + 2)).tolist() == [
+        -0.5,
+        -0.5,
+        0.5,
+        1.5,
+        0.5,
+        1.25,
+    ]
+    assert (
+        apply("llvm.intr.ldexp", "f32", np.float32, ("f32", values), ("i32", np.int32([-1] * 6))).tolist()
+        == (values / 2).tolist()
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "value", "expected"),
-    [("exp2", 3, 8), ("exp2", -130, 0), ("log", 8, 3), ("rcp", 4, 0.25), ("rcp", 1e-40, math.inf), ("rsq", 4, 0.5), ("sqrt", 9, 3)],
+    [
+        ("exp2", 3, 8),
+        ("exp2", -130, 0),
+        ("log", 8, 3),
+        ("rcp", 4, 0.25),
+        ("rcp", 1e-40, math.inf),
+        ("rsq", 4, 0.5),
+        ("sqrt", 9, 3),
+    ],
 )
 def test_hardware_maths_flushes_subnormals(name, value, expected):
-    assert apply("llvm.call_intrinsic", "f32", np.float32, ("f32", np.float32([value])), intrin=f'"llvm.amdgcn.{name}.f32"') == [expected]
+    assert apply(
+        "llvm.call_intrinsic", "f32", np.float32, ("f32", np.float32([value])), intrin=f'"llvm.amdgcn.{name}.f32"'
+    ) == [expected]
 
 
 @pytest.mark.parametrize("kind", ["f16", "bf16"])
@@ -206,8 +281,13 @@ def test_to_eight_bits(arch, name, a, b):
 def test_from_every_eight_bit_code(arch, name):
     codes = np.uint8([[0, 0, code, 255 - code] for code in range(256)])
     expected = codes.view(EIGHT_BITS[arch, name])
-    assert_same_bits(apply(f"rocdl.cvt.pk.f32.{name}", "vector<2xf32>", np.float32, ("i32", codes), arch=arch, wordSel="true"), expected[:, 2:])
-    assert_same_bits(apply(f"rocdl.cvt.f32.{name}", "f32", np.float32, ("i32", codes), arch=arch, byteSel="3 : i32"), expected[:, 3])
+    assert_same_bits(
+        apply(f"rocdl.cvt.pk.f32.{name}", "vector<2xf32>", np.float32, ("i32", codes), arch=arch, wordSel="true"),
+        expected[:, 2:],
+    )
+    assert_same_bits(
+        apply(f"rocdl.cvt.f32.{name}", "f32", np.float32, ("i32", codes), arch=arch, byteSel="3 : i32"), expected[:, 3]
+    )
 
 
 @few
@@ -215,18 +295,36 @@ def test_from_every_eight_bit_code(arch, name):
 def test_scaled_fp4_there_and_back(a, b):
     scale = ("f32", np.full(64, 2.75, np.float32))  # Only its exponent counts.
     old = ("i32", np.zeros(64, np.uint32))
-    packed = apply("rocdl.cvt.scalef32.pk.fp4.f32", "i32", np.uint8, old, ("f32", a), ("f32", b), scale, dstSelIndex="2 : i32")
+    packed = apply(
+        "rocdl.cvt.scalef32.pk.fp4.f32", "i32", np.uint8, old, ("f32", a), ("f32", b), scale, dstSelIndex="2 : i32"
+    )
     expected = (np.stack([a, b], axis=1) / 2).astype(ml_dtypes.float4_e2m1fn)
     assert (packed[:, 2] == expected.view(np.uint8) @ [1, 16]).all()
-    back = apply("rocdl.cvt.scalef32.pk.bf16.fp4", "vector<2xbf16>", ml_dtypes.bfloat16, ("i32", packed), scale, srcSelIndex="2 : i32")
+    back = apply(
+        "rocdl.cvt.scalef32.pk.bf16.fp4",
+        "vector<2xbf16>",
+        ml_dtypes.bfloat16,
+        ("i32", packed),
+        scale,
+        srcSelIndex="2 : i32",
+    )
     assert_same_bits(back, expected.astype(np.float32) * 2)
 
 
 def test_byte_permute_and_sixteenths():
     selectors = np.uint32([0x07060100, 0x0C0D0809, 0x0A0B0304])
     sources = [("i32", np.full(3, each, np.uint32)) for each in (0x77668544, 0xB3221100)]
-    assert apply("rocdl.perm", "i32", np.uint32, *sources, ("i32", selectors)).tolist() == [0x77661100, 0x00FF00FF, 0xFF00B344]
-    assert apply("rocdl.cvt.off.f32.i4", "f32", np.float32, ("i32", np.int32([0, 7, 8, 0x1F]))).tolist() == [0, 7 / 16, -0.5, -1 / 16]
+    assert apply("rocdl.perm", "i32", np.uint32, *sources, ("i32", selectors)).tolist() == [
+        0x77661100,
+        0x00FF00FF,
+        0xFF00B344,
+    ]
+    assert apply("rocdl.cvt.off.f32.i4", "f32", np.float32, ("i32", np.int32([0, 7, 8, 0x1F]))).tolist() == [
+        0,
+        7 / 16,
+        -0.5,
+        -1 / 16,
+    ]
 
 
 @few
@@ -235,7 +333,9 @@ def test_rearranging_bits(order, index):
     data = np.random.default_rng(0).integers(0, 256, (64, 16), np.uint8)
 
     def shuffled(k, value):
-        halves = k.op("llvm.bitcast", "vector<8xi16>", k.op("llvm.shufflevector", "vector<16xi8>", value, value, mask=list(order)))
+        halves = k.op(
+            "llvm.bitcast", "vector<8xi16>", k.op("llvm.shufflevector", "vector<16xi8>", value, value, mask=list(order))
+        )
         by_lane = k.op("llvm.extractelement", "i16", halves, k.op("llvm.and", "i32", k.thread(), 7))
         return k.op("llvm.insertelement", "vector<8xi16>", halves, by_lane, index)
 
@@ -246,6 +346,9 @@ def test_rearranging_bits(order, index):
 
 def test_reductions():
     values = np.arange(256, dtype=np.float32).reshape(64, 4)
-    assert apply("llvm.intr.vector.reduce.fmax", "f32", np.float32, ("vector<4xf32>", values)).tolist() == values.max(axis=1).tolist()
+    assert (
+        apply("llvm.intr.vector.reduce.fmax", "f32", np.float32, ("vector<4xf32>", values)).tolist()
+        == values.max(axis=1).tolist()
+    )
     found = apply("llvm.intr.vector.reduce.fadd", "f32", np.float32, ("f32", values[:, 0]), ("vector<4xf32>", values))
     assert found.tolist() == (values.sum(axis=1) + values[:, 0]).tolist()

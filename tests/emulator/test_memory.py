@@ -38,7 +38,9 @@ def test_lanes_leave_a_loop_at_different_times(starts):
     def collatz(value):
         return 0 if value == 1 else 1 + collatz(3 * value + 1 if value % 2 else value // 2)
 
-    assert per_lane(steps, "i32", np.int32, [("i32", np.int32(starts))]).tolist() == [2 * collatz(each) for each in starts]
+    assert per_lane(steps, "i32", np.int32, [("i32", np.int32(starts))]).tolist() == [
+        2 * collatz(each) for each in starts
+    ]
 
 
 def test_a_resource_drops_each_dword_past_its_size():
@@ -52,9 +54,23 @@ def test_a_resource_drops_each_dword_past_its_size():
 
 def test_a_resource_that_claims_more_than_its_tensor_never_reaches_other_memory():
     k, memory = Builder("ptr<1>"), np.zeros(64, np.int32)
-    k.op("rocdl.raw.ptr.buffer.store", None, 7, resource(k, k.arguments[0], 2**32 - 1), k.op("llvm.mul", "i32", k.thread(), 4), 0, 0)
+    k.op(
+        "rocdl.raw.ptr.buffer.store",
+        None,
+        7,
+        resource(k, k.arguments[0], 2**32 - 1),
+        k.op("llvm.mul", "i32", k.thread(), 4),
+        0,
+        0,
+    )
     (finding,) = launch(k, [memory[:10]]).findings
-    assert (finding.kind, finding.buffer, finding.offset, finding.count, finding.accesses[0].lane) == ("out-of-bounds", "array0", 40, 54, 10)
+    assert (finding.kind, finding.buffer, finding.offset, finding.count, finding.accesses[0].lane) == (
+        "out-of-bounds",
+        "array0",
+        40,
+        54,
+        10,
+    )
     assert memory.tolist() == [7] * 10 + [0] * 54
 
 
@@ -64,27 +80,61 @@ def test_private_memory():
         k.op("llvm.store", None, value, k.element(array, 1, "i32"))
         return k.op("llvm.load", "i32", k.element(array, 1, "i32"))
 
-    assert per_lane(through_private, "i32", np.int32, [("i32", np.arange(128, dtype=np.int32))]).tolist() == list(range(128))
+    assert per_lane(through_private, "i32", np.int32, [("i32", np.arange(128, dtype=np.int32))]).tolist() == list(
+        range(128)
+    )
 
 
 @pytest.mark.parametrize(
     ("wait", "kinds"),
-    [(None, ["race"]), ("s_waitcnt vmcnt(2)", ["race"]), ("s_waitcnt lgkmcnt(0)", ["race"]), ("s_waitcnt vmcnt(1)", []), ("s_waitcnt 0", [])],
+    [
+        (None, ["race"]),
+        ("s_waitcnt vmcnt(2)", ["race"]),
+        ("s_waitcnt lgkmcnt(0)", ["race"]),
+        ("s_waitcnt vmcnt(1)", []),
+        ("s_waitcnt 0", []),
+    ],
 )
 def test_a_load_into_lds_is_in_flight_until_a_wait_covers_it(wait, kinds):
     k, source, out = Builder("ptr<1>", "ptr<1>"), np.arange(128, dtype=np.int32), np.zeros(128, np.int32)
     thread, tile = k.thread(), k.op("llvm.mlir.addressof", "ptr<3>", global_name="@tile")
     own_half = k.element(tile, k.op("llvm.and", "i32", thread, 64), "i32")
-    k.op("rocdl.raw.ptr.buffer.load.lds", None, resource(k, k.arguments[0], 512), own_half, 4, k.op("llvm.mul", "i32", thread, 4), 0, 0, 0)
+    k.op(
+        "rocdl.raw.ptr.buffer.load.lds",
+        None,
+        resource(k, k.arguments[0], 512),
+        own_half,
+        4,
+        k.op("llvm.mul", "i32", thread, 4),
+        0,
+        0,
+        0,
+    )
     k.op("llvm.load", "i32", k.arguments[0])  # One later access, which vmcnt(1) leaves outstanding
     k.op("llvm.inline_asm", None, asm_string=rf"{wait or ''}\0As_barrier")
-    k.op("llvm.store", None, k.op("llvm.load", "i32", k.element(tile, k.op("llvm.xor", "i32", thread, 64), "i32")), k.element(k.arguments[1], thread, "i32"))
+    k.op(
+        "llvm.store",
+        None,
+        k.op("llvm.load", "i32", k.element(tile, k.op("llvm.xor", "i32", thread, 64), "i32")),
+        k.element(k.arguments[1], thread, "i32"),
+    )
     assert [each.kind for each in launch(k, [source, out], 128, lds={"tile": 512}).findings] == kinds
     assert out.tolist() == np.roll(source, 64).tolist()
 
 
 @pytest.mark.parametrize(
-    ("number", "expected"), [(0, 60), (1, 5 + sum(range(-3, 61))), (2, 5 - sum(range(-3, 61))), (3, 0), (5, -1), (7, 60), (8, -3), (9, -1), (10, 0)]
+    ("number", "expected"),
+    [
+        (0, 60),
+        (1, 5 + sum(range(-3, 61))),
+        (2, 5 - sum(range(-3, 61))),
+        (3, 0),
+        (5, -1),
+        (7, 60),
+        (8, -3),
+        (9, -1),
+        (10, 0),
+    ],
 )
 def test_integer_atomics(number, expected):
     k, cell = Builder("ptr<1>"), np.int32([5])
@@ -115,10 +165,19 @@ def waiting_kernel(signaller):
     group = k.op("rocdl.workgroup.id.x", "i32")
     k.op("llvm.cond_br", None, k.op("llvm.icmp", "i1", group, signaller, predicate=0), to=[signal, spin])
     k.block = signal
-    k.op("llvm.inline_asm", None, k.arguments[0], 9, asm_string="global_store_dword $0, $1, off sc0 sc1", constraints="v,v")
+    k.op(
+        "llvm.inline_asm",
+        None,
+        k.arguments[0],
+        9,
+        asm_string="global_store_dword $0, $1, off sc0 sc1",
+        constraints="v,v",
+    )
     k.op("llvm.br", to=[spin])
     k.block = spin
-    flag = k.op("llvm.inline_asm", "i32", k.arguments[0], asm_string="global_load_dword $0, $1, off sc1", constraints="=v,v")
+    flag = k.op(
+        "llvm.inline_asm", "i32", k.arguments[0], asm_string="global_load_dword $0, $1, off sc1", constraints="=v,v"
+    )
     k.op("llvm.cond_br", None, k.op("llvm.icmp", "i1", flag, 0, predicate=0), to=[spin, done])
     k.block = done
     k.op("llvm.store", None, flag, k.element(k.arguments[1], group, "i32"))
@@ -133,7 +192,9 @@ def test_a_spin_wait_for_a_later_workgroup_ends_and_is_unproven():
 
 def test_a_spin_wait_for_nobody_is_a_finding(monkeypatch):
     monkeypatch.setenv("KPATCH_STEP_LIMIT", "100000")
-    assert [each.kind for each in launch(waiting_kernel(7), [np.zeros(1, np.int32), np.zeros(5, np.int32)], grid=5).findings] == ["never-ends"]
+    assert [
+        each.kind for each in launch(waiting_kernel(7), [np.zeros(1, np.int32), np.zeros(5, np.int32)], grid=5).findings
+    ] == ["never-ends"]
 
 
 def test_the_hardwares_limits():

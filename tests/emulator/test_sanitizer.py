@@ -133,7 +133,10 @@ def test_a_race_names_both_accesses_and_repeats_collapse():
         r"  write by workgroup \(0, 0, 0\), wave 1, lane 0 at .*",
         str(finding),
     )
-    lines = [linecache.getline(__file__, int(re.search(r"test_sanitizer.py:(\d+)", each.line)[1])).strip() for each in finding.accesses]
+    lines = [
+        linecache.getline(__file__, int(re.search(r"test_sanitizer.py:(\d+)", each.line)[1])).strip()
+        for each in finding.accesses
+    ]
     assert lines == ["hw.store(hw.load(fx.Int32, lds + (thread ^ 64) * 4), own)", "hw.store(thread, lds + thread * 4)"]
 
 

@@ -27,7 +27,7 @@ SHIPPED = sorted([*ROOT.glob("patches/*.toml"), *ROOT.glob("examples/*.toml")])
 
 
 @pytest.mark.parametrize(
-    "content", [GOOD.replace("\n", "\r\n").encode(), GOOD.encode("utf-8-sig"), GOOD.replace(" = \"", "\t=\t\"").encode()]
+    "content", [GOOD.replace("\n", "\r\n").encode(), GOOD.encode("utf-8-sig"), GOOD.replace(' = "', '\t=\t"').encode()]
 )
 def test_a_file_as_windows_saves_it_reads_the_same(content):
     assert reader.parse(content, "r.toml") == reader.parse(GOOD.encode(), "r.toml")

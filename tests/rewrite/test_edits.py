@@ -9,9 +9,17 @@ BRANCHES = "if a:\n    x()\nelif b:\n    y()\nelse:\n    z()\n"
 DEF = "@cache\ndef f(a, *, b=1):\n    return a\n"
 
 EDITS = {
-    "layout does not matter": ("y = g( 'a' ,(b), )  # why\n", {"find": 'g("a", b)', "replace": "h()"}, "y = h()  # why\n"),
+    "layout does not matter": (
+        "y = g( 'a' ,(b), )  # why\n",
+        {"find": 'g("a", b)', "replace": "h()"},
+        "y = h()  # why\n",
+    ),
     "holes": ("store(v, p, q)\n", {"find": "store($V, $$$R)", "replace": "nt($$$R, $V)"}, "nt(p, q, v)\n"),
-    "an empty hole takes its comma": ("store(v)\n", {"find": "store($V, $$$R)", "replace": "nt($V, $$$R, k=1)"}, "nt(v, k=1)\n"),
+    "an empty hole takes its comma": (
+        "store(v)\n",
+        {"find": "store($V, $$$R)", "replace": "nt($V, $$$R, k=1)"},
+        "nt(v, k=1)\n",
+    ),
     "two empty holes": ("f(x)\n", {"find": "f($$$A, x, $$$B)", "replace": "f($$$A, $$$B)"}, "f()\n"),
     "a capture keeps its meaning": ("f(a + b)\n", {"find": "f($X)", "replace": "$X * 2"}, "(a + b) * 2\n"),
     "a replacement keeps its meaning": ("y = -f(a)\n", {"find": "f($X)", "replace": "$X + 1"}, "y = -(a + 1)\n"),
@@ -31,8 +39,16 @@ EDITS = {
     ),
     "before, after": ("a()\n", {"find": "a()", "before": "x()", "after": "y()"}, "x()\na()\ny()\n"),
     "an emptied block": ("if a:\n    b()\n", {"find": "b()", "delete": True}, "if a:\n    pass\n"),
-    "one line": ("if a: b(); c()\n", {"find": "b()", "after": "x()  # new"}, "if a:\n    b()\n    x()  # new\n    c()\n"),
-    "CRLF": ("if a:\r\n    b()\r\n", {"find": "b()", "after": "c()\nd()"}, "if a:\r\n    b()\r\n    c()\r\n    d()\r\n"),
+    "one line": (
+        "if a: b(); c()\n",
+        {"find": "b()", "after": "x()  # new"},
+        "if a:\n    b()\n    x()  # new\n    c()\n",
+    ),
+    "CRLF": (
+        "if a:\r\n    b()\r\n",
+        {"find": "b()", "after": "c()\nd()"},
+        "if a:\r\n    b()\r\n    c()\r\n    d()\r\n",
+    ),
     "no final newline": ("a()", {"find": "a()", "after": "b()"}, "a()\nb()"),
     "wide characters": ("s = 'é漢'; f(s)\n", {"find": "s = $X", "replace": "s = $X * 2"}, "s = 'é漢' * 2\nf(s)\n"),
     "an operand": (CHAIN, {"find": "b or c", "replace": "x"}, "if a and (x) and d:\n    pass\n"),
@@ -46,11 +62,23 @@ EDITS = {
     "a sole argument": ("f((a))\n", {"find": "a,", "after": "b"}, "f((a), b)\n"),
     "a tuple of one": ("t = (a, b)\n", {"find": "b,", "delete": True}, "t = (a,)\n"),
     "a parameter": (DEF, {"find": "b=1,", "after": "c: int = 2"}, DEF.replace("b=1", "b=1, c: int = 2")),
-    "parameters by holes": (DEF, {"find": "def f($$$P):", "replace": "def f($$$P, **more):"}, DEF.replace("b=1", "b=1, **more")),
+    "parameters by holes": (
+        DEF,
+        {"find": "def f($$$P):", "replace": "def f($$$P, **more):"},
+        DEF.replace("b=1", "b=1, **more"),
+    ),
     "a dict entry": ("d = {'a': 1}\n", {"find": '"a": $_', "after": "'b': 2"}, "d = {'a': 1, 'b': 2}\n"),
-    "a dict by holes": ("d = {'a': 1}\n", {"find": "d = {$$$E}", "replace": "d = {$$$E, 'b': 2}"}, "d = {'a': 1, 'b': 2}\n"),
+    "a dict by holes": (
+        "d = {'a': 1}\n",
+        {"find": "d = {$$$E}", "replace": "d = {$$$E, 'b': 2}"},
+        "d = {'a': 1, 'b': 2}\n",
+    ),
     "an if's test": (BRANCHES, {"find": "if a:", "replace": "if not a:"}, BRANCHES.replace("if a", "if not a")),
-    "an elif": (BRANCHES, {"find": "if a:", "after": "elif c:\n    w()"}, BRANCHES.replace("elif b", "elif c:\n    w()\nelif b")),
+    "an elif": (
+        BRANCHES,
+        {"find": "if a:", "after": "elif c:\n    w()"},
+        BRANCHES.replace("elif b", "elif c:\n    w()\nelif b"),
+    ),
     "an elif deleted": (BRANCHES, {"find": "elif b:", "delete": True}, "if a:\n    x()\nelse:\n    z()\n"),
     "a decorator": (DEF, {"scope": "f", "before": "@trace"}, "@trace\n" + DEF),
     "a decorator changed": (DEF, {"find": "@cache", "replace": "@lru(8)"}, DEF.replace("cache", "lru(8)")),
@@ -59,7 +87,11 @@ EDITS = {
     "an import": ('"""Doc."""\nx = 1\n', {"before": "import os"}, '"""Doc."""\nimport os\nx = 1\n'),
     "a definition": ("x = 1\n", {"after": "def g():\n    return x"}, "x = 1\n\n\ndef g():\n    return x\n"),
     "a whole def": (DEF, {"scope": "f", "replace": "def f():\n    pass"}, "def f():\n    pass\n"),
-    "a body": (DEF, {"scope": "f", "body": "\n    c = b\n    return c\n"}, DEF.replace("return a", "c = b\n    return c")),
+    "a body": (
+        DEF,
+        {"scope": "f", "body": "\n    c = b\n    return c\n"},
+        DEF.replace("return a", "c = b\n    return c"),
+    ),
     "a count": ("f(1)\nf(2)\n", {"find": "f($X)", "replace": "g($X)", "count": 2}, "g(1)\ng(2)\n"),
     "the nth": ("f()\nf()\n", {"find": "f()", "replace": "g()", "count": 2, "nth": 2}, "f()\ng()\n"),
     "within": ("f()\nif a:\n    f()\n", {"find": "f()", "within": "if a:", "replace": "g()"}, "f()\nif a:\n    g()\n"),
@@ -118,7 +150,10 @@ def test_overlapping_edits_name_each_other():
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        ({"find": "f($VALUE)", "replace": "g($VALEU)"}, r"`replace`: \$VALEU is not bound by `find`; did you mean '\$VALUE'"),
+        (
+            {"find": "f($VALUE)", "replace": "g($VALEU)"},
+            r"`replace`: \$VALEU is not bound by `find`; did you mean '\$VALUE'",
+        ),
         ({"find": "f($$$A)", "replace": "g($A)"}, "is not bound"),
         ({"find": "f(", "delete": True}, "`find`: not valid Python"),
         ({"find": "f()", "replace": "x = = 1"}, r"`replace`: not valid Python.*\n  at  x = = 1"),

@@ -30,12 +30,16 @@ def test_a_repeated_hole_matches_only_equal_code(left, right):
 
 @given(expressions, expressions, expressions)
 def test_substitution_keeps_every_meaning(site, template, captured):
-    site, template = (bare(text.replace("a", "HOLE", 1) if "(a" in text[:2] else f"{text} * HOLE") for text in (site, template))
+    site, template = (
+        bare(text.replace("a", "HOLE", 1) if "(a" in text[:2] else f"{text} * HOLE") for text in (site, template)
+    )
     source = f"y = {site.replace('HOLE', f'mark({bare(captured)})')}\n"
     expected = f"y = {site.replace('HOLE', '(' + template.replace('HOLE', f'({captured})') + ')')}"
     result = rewrite(source, find="mark($X)", replace=template.replace("HOLE", "$X"))
     # A chain of `and` or `or` means the same however it is grouped.
-    assert tree(result) == tree(expected) or bare(result).replace("(", "").replace(")", "") == bare(expected).replace("(", "").replace(")", "")
+    assert tree(result) == tree(expected) or bare(result).replace("(", "").replace(")", "") == bare(expected).replace(
+        "(", ""
+    ).replace(")", "")
     assert "and" in expected or "or" in expected or tree(result) == tree(expected)
 
 
@@ -50,4 +54,7 @@ def test_holes_in_a_list_behave_like_a_glob(items, pattern):
 @given(modules, st.sampled_from(["\n", "\r\n"]), st.sampled_from(["    ", "\t", "  "]))
 def test_text_outside_an_edit_stays_byte_for_byte(module, newline, unit):
     head = f"# note  \n{module}".replace("    ", unit).replace("\n", newline)
-    assert rewrite(f"{head}mark( 1 ){newline}{head}", find="mark($X)", replace="done($X)") == f"{head}done(1){newline}{head}"
+    assert (
+        rewrite(f"{head}mark( 1 ){newline}{head}", find="mark($X)", replace="done($X)")
+        == f"{head}done(1){newline}{head}"
+    )

@@ -22,7 +22,11 @@ SOURCE = block("""
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("value + tile", "value + tiel", r"in build\.store, 'tiel' is not defined; did you mean 'tile'\?\n  at  m\.py:8"),
+        (
+            "value + tile",
+            "value + tiel",
+            r"in build\.store, 'tiel' is not defined; did you mean 'tile'\?\n  at  m\.py:8",
+        ),
         ("import os", "pass", "'os' is not defined"),
         ("*, row", "*, column", r"a call does not fit store\(\)"),
         ("helper(a, b=1)", "helper(a, b)", r"a call does not fit helper\(\): missing a required argument: 'b'"),

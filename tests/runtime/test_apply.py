@@ -55,7 +55,13 @@ def test_apply_and_revert_reach_a_function_imported_by_name(plain, capsys):
 def test_a_guard_sees_arguments_with_their_defaults(plain):
     kpatch.apply(first(plain, when='{ n = 7, dtype = ["bf16", "f16"], m = { min = 1, max = 4 } }'))
     f = plain.load().f
-    assert [f(7), f(n=7, dtype="f16", m=4), f(8), f(7, "f32"), f(7, m=5)] == [FIRST, FIRST, ORIGINAL, ORIGINAL, ORIGINAL]
+    assert [f(7), f(n=7, dtype="f16", m=4), f(8), f(7, "f32"), f(7, m=5)] == [
+        FIRST,
+        FIRST,
+        ORIGINAL,
+        ORIGINAL,
+        ORIGINAL,
+    ]
     assert [(each.state, each.patched, each.original) for each in kpatch.status()] == [("live", 2, 3)]
     assert str(inspect.signature(f)) == "(n, dtype='bf16', *, m=1)"
 
@@ -150,25 +156,33 @@ def test_includes(plain):
 
 def test_a_wrapper_under_a_guard(plain):
     plain.write("around.py", "def doubled(original, *args, **kwargs):\n    return original(*args, **kwargs) * 2\n")
-    recipe = plain.recipe("wrap", '[[patch]]\nmodule = "LIB.m"\nfunction = "f"\nwhen = { n = 1 }\nwrap = "around.py:doubled"')
+    recipe = plain.recipe(
+        "wrap", '[[patch]]\nmodule = "LIB.m"\nfunction = "f"\nwhen = { n = 1 }\nwrap = "around.py:doubled"'
+    )
     kpatch.apply(recipe, first(plain))
     assert [plain.load().f(1), plain.load().f(2)] == [FIRST * 2, FIRST]
 
 
 def test_a_transformer(plain):
-    plain.write("shout.py", """
+    plain.write(
+        "shout.py",
+        """
         import libcst
 
         class Shout(libcst.CSTTransformer):
             def leave_SimpleString(self, original, updated):
                 return updated.with_changes(value=updated.value.replace("old", "new"))
-    """)
+    """,
+    )
     kpatch.apply(plain.recipe("shout", '[[patch]]\nmodule = "LIB.m"\nfunction = "f"\ntransformer = "shout.py:Shout"'))
     assert plain.load().f(1) == BOTH
 
 
 def test_new_names_and_modules(plain):
-    kpatch.apply(plain.recipe("more", """
+    kpatch.apply(
+        plain.recipe(
+            "more",
+            """
         [[patch]]
         module = "LIB.deep.extra"
         create = "WORD = 'new'"
@@ -176,7 +190,9 @@ def test_new_names_and_modules(plain):
         [[patch]]
         module = "LIB.m"
         edit = [{ before = "from LIB.deep.extra import WORD" }, { find = 'first = "old"', replace = "first = WORD" }]
-    """))
+    """,
+        )
+    )
     assert plain.load().f(1) == FIRST
     kpatch.revert()
     assert plain.load().f(1) == ORIGINAL
@@ -233,7 +249,10 @@ CALLS = {
 
 
 @pytest.mark.parametrize("is_late", [False, True])
-@pytest.mark.parametrize(("function", "keys"), [(name, keys) for name in CALLS for keys in ({}, {"when": "{ n = 1 }"})[: 2 - (name == "Thing.value")]])
+@pytest.mark.parametrize(
+    ("function", "keys"),
+    [(name, keys) for name in CALLS for keys in ({}, {"when": "{ n = 1 }"})[: 2 - (name == "Thing.value")]],
+)
 def test_every_kind_of_def(local, function, keys, is_late):
     local.module("m", KINDS)
     if is_late:
@@ -246,7 +265,13 @@ def test_every_kind_of_def(local, function, keys, is_late):
 
 def test_threads_apply_import_and_call_at_once(local):
     names = [f"m{index}" for index in range(12)]
-    recipes = [(local.module(name, "import time; time.sleep(0.01)\n" + "def f():\n    return 'old'\n"), local.simple(name, "'old'", "'new'", module=name))[1] for name in names]
+    recipes = [
+        (
+            local.module(name, "import time; time.sleep(0.01)\n" + "def f():\n    return 'old'\n"),
+            local.simple(name, "'old'", "'new'", module=name),
+        )[1]
+        for name in names
+    ]
     seen = {}
 
     def patch(name, recipe):

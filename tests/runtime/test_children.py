@@ -52,7 +52,9 @@ def test_the_variable_patches_an_unchanged_program_and_logs_once(lib):
     assert (done.stdout, done.stderr) == ("new\n", "kpatch: r is live in lib.m.f\n")
 
 
-@pytest.mark.parametrize(("recipe", "status", "reason"), [("drifted", 1, "expected 1 match"), ("typo", 2, "no recipe named")])
+@pytest.mark.parametrize(
+    ("recipe", "status", "reason"), [("drifted", 1, "expected 1 match"), ("typo", 2, "no recipe named")]
+)
 def test_a_bad_recipe_stops_the_program(lib, recipe, status, reason):
     done = lib.run(sys.executable, "-c", "print('ran')", KPATCH=recipe)
     assert (done.returncode, done.stdout, reason in done.stderr) == (status, "", True)
@@ -69,7 +71,11 @@ def test_a_target_beside_the_script_is_patched_although_start_up_cannot_see_it(l
 
 
 def test_a_helper_without_the_target_runs_in_silence(lib):
-    lib.write("parent.py", f"import os, subprocess, sys\n{PRINT}\nsubprocess.run([sys.executable, '-c', 'print(1)'], cwd='/', env={{**os.environ, 'PYTHONPATH': ''}})")
+    lib.write(
+        "parent.py",
+        f"import os, subprocess, sys\n{PRINT}\nsubprocess.run([sys.executable, '-c', 'print(1)'], "
+        f"cwd='/', env={{**os.environ, 'PYTHONPATH': ''}})",
+    )
     done = lib.run(sys.executable, "-u", "parent.py", KPATCH="r")
     assert (done.stdout, done.stderr) == ("new\n1\n", "kpatch: r is live in lib.m.f\n")
 
@@ -89,7 +95,10 @@ def test_run_passes_on_the_exit_code(lib):
 
 @pytest.mark.parametrize("options", [["-p", "r"], ["--emulate"]])
 def test_run_passes_on_signals(lib, options):
-    program = "import signal, time; signal.signal(signal.SIGUSR1, lambda *_: print('got it', flush=True)); print(flush=True); time.sleep(60)"
+    program = (
+        "import signal, time; signal.signal(signal.SIGUSR1, lambda *_: print('got it', "
+        "flush=True)); print(flush=True); time.sleep(60)"
+    )
     with lib.start(sys.executable, "-m", "kpatch", "run", *options, "--", sys.executable, "-c", program) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGUSR1)

@@ -84,7 +84,9 @@ def test_a_change_to_the_top_level_cannot_be_made_late(cached):
 def test_added_code_that_raises_leaves_nothing_applied(cached):
     cached.module("other", "def f():\n    return 'old'\n")
     cached.load()
-    added = cached.recipe("added", '[[patch]]\nmodule = "LIB.m"\nedit = [{ after = "from . import other\\nX = 1 / 0" }]')
+    added = cached.recipe(
+        "added", '[[patch]]\nmodule = "LIB.m"\nedit = [{ after = "from . import other\\nX = 1 / 0" }]'
+    )
     with pytest.raises(kpatch.KpatchError, match="ZeroDivisionError"):
         kpatch.apply(recipe(cached), cached.simple("other", "'old'", "'new'", module="other"), added)
     assert (cached.load().build(1), cached.load("other").f(), kpatch.status()) == ("old", "old", [])
@@ -107,7 +109,13 @@ def test_a_launch_guard_keeps_both_sides_apart_in_the_cache(cached, is_late):
 
 
 def test_a_listed_cache_below_the_launch_is_split(cached):
-    kpatch.apply(recipe(cached, launch='{ function = "LIB.m.launch_compiled", when = { tokens = { max = 9 } } }', clears='["LIB.m.compiled"]'))
+    kpatch.apply(
+        recipe(
+            cached,
+            launch='{ function = "LIB.m.launch_compiled", when = { tokens = { max = 9 } } }',
+            clears='["LIB.m.compiled"]',
+        )
+    )
     assert [cached.load().launch_compiled(tokens) for tokens in (9, 10, 9)] == ["new", "old", "new"]
 
 

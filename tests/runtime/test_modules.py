@@ -36,7 +36,8 @@ def patched(project, request):
 
 def test_importlib_inspect_pickle_and_resources(patched):
     patched.write("lib/data.txt", "data")
-    assert patched.python("""
+    assert (
+        patched.python("""
         import importlib, importlib.resources, inspect, pickle, kpatch
         kpatch.apply("r")
         from lib import m
@@ -52,7 +53,9 @@ def test_importlib_inspect_pickle_and_resources(patched):
         print(m.f(), before(), importlib.reload(m).AT_IMPORT)
         kpatch.apply("r")
         print(m.f(), before())
-    """).split() == ["new"] * 3 + ["old"] * 3 + ["new"] * 2
+    """).split()
+        == ["new"] * 3 + ["old"] * 3 + ["new"] * 2
+    )
 
 
 def test_runpy(patched):
@@ -75,7 +78,8 @@ def test_other_names_and_loading_by_path(patched):
 
 
 def test_an_alias_finder_in_front(patched):
-    assert patched.python("""
+    assert (
+        patched.python("""
         import importlib.util, sys, kpatch
         kpatch.apply("r")
 
@@ -88,7 +92,9 @@ def test_an_alias_finder_in_front(patched):
         sys.meta_path.insert(0, Aliases())
         import lib.old_name
         print(lib.old_name.f())
-    """) == "new"
+    """)
+        == "new"
+    )
 
 
 def test_pytest_keeps_rewriting_asserts_and_cannot_hide_the_patch(patched):
@@ -99,7 +105,7 @@ def test_pytest_keeps_rewriting_asserts_and_cannot_hide_the_patch(patched):
 
 def test_tracebacks_and_debuggers_show_the_patched_line(project):
     project.module("m", SOURCE)
-    project.simple("r", 'return "old"', "x = 0\nreturn 1 / x", when='"__name__ != \'\'"', function="f")
+    project.simple("r", 'return "old"', "x = 0\nreturn 1 / x", when="\"__name__ != ''\"", function="f")
     project.module("m", SOURCE.replace("AT_IMPORT = f()", "AT_IMPORT = 0"))
     output = project.python("""
         import io, linecache, pdb, sys, traceback, kpatch
@@ -122,17 +128,22 @@ def test_tracebacks_and_debuggers_show_the_patched_line(project):
 def test_a_module_that_moves_after_apply_is_patched_where_it_is_found(patched):
     patched.write("elsewhere/lib/__init__.py", "")
     patched.write("elsewhere/lib/m.py", "def f():\n    return 'old' + '!'\n")
-    assert patched.python("""
+    assert (
+        patched.python("""
         import sys, kpatch
         kpatch.apply("r")
         sys.path.insert(0, "elsewhere")
         from lib import m
         print(m.f())
-    """) == "new!"
+    """)
+        == "new!"
+    )
 
 
 def test_a_module_that_is_edited_after_apply_raises_if_it_has_drifted(patched):
-    patched.write("late.py", "import kpatch\nkpatch.apply('r')\nopen('lib/m.py', 'w').write('def f(): pass')\nimport lib.m\n")
+    patched.write(
+        "late.py", "import kpatch\nkpatch.apply('r')\nopen('lib/m.py', 'w').write('def f(): pass')\nimport lib.m\n"
+    )
     assert "DriftError" in patched.run(sys.executable, "late.py").stderr
 
 
@@ -158,6 +169,8 @@ def test_any_encoding_and_line_ends(local, content):
 
 def test_an_edit_that_changes_nothing_across_the_standard_library():
     """Every twelfth file; KPATCH_SWEEP_STEP=1 takes them all."""
-    files = sorted(path for path in Path(sysconfig.get_path("stdlib")).rglob("*.py") if "site-packages" not in path.parts)
+    files = sorted(
+        path for path in Path(sysconfig.get_path("stdlib")).rglob("*.py") if "site-packages" not in path.parts
+    )
     checked, different = sweep(files[:: int(os.environ.get("KPATCH_SWEEP_STEP", "12"))])
     assert (checked > 20, different) == (True, [])

@@ -66,7 +66,9 @@ def _entry_point(symbol: str, inner: str, module: Any) -> str:
 
 def _resolved(function: FunctionType) -> FunctionType:
     """A copy that sees compiled helpers and primitives where the original sees plain ones."""
-    names = {name: _native(function.__globals__[name]) for name in function.__code__.co_names if name in function.__globals__}
+    names = {
+        name: _native(function.__globals__[name]) for name in function.__code__.co_names if name in function.__globals__
+    }
     cells = tuple(CellType(_native(cell.cell_contents)) for cell in function.__closure__ or ())
     return FunctionType(function.__code__, {**names, "__name__": function.__module__}, function.__name__, None, cells)
 
@@ -131,7 +133,9 @@ def _reinterpret(builder: Any, result: Any, value: Any) -> Any:
 def _llvm(name: str, suffix: str = "") -> Callable[..., Any]:
     def build(builder: Any, result: Any, *values: Any) -> Any:
         kind = ir.FunctionType(result, [value.type for value in values])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"{name}.{suffix or result.intrinsic_name}"), values)
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, f"{name}.{suffix or result.intrinsic_name}"), values
+        )
 
     return build
 
@@ -160,12 +164,16 @@ def _add_products(builder: Any, result: Any, pairs: Any, a: Any, b: Any) -> Any:
     signed = builder.load(builder.inttoptr(b, bytes64.as_pointer()), align=4)
     if binding.get_host_cpu_features().get("avx2"):  # LLVM does not find this instruction by itself.
         half = ir.VectorType(ir.IntType(16), 16)
-        operands = ([_pick(builder, each, each, range(start, start + 32)) for each in (unsigned, signed)] for start in (0, 32))
+        operands = (
+            [_pick(builder, each, each, range(start, start + 32)) for each in (unsigned, signed)] for start in (0, 32)
+        )
         low, high = (_llvm("llvm.x86.avx2.pmadd.ub", "sw")(builder, half, *each) for each in operands)
         return builder.add(pairs, _pick(builder, low, high, range(32)))
     wide = ir.VectorType(ir.IntType(16), 64)
     products = builder.mul(builder.zext(unsigned, wide), builder.sext(signed, wide))
-    return builder.add(pairs, builder.add(*(_pick(builder, products, products, range(start, 64, 2)) for start in (0, 1))))
+    return builder.add(
+        pairs, builder.add(*(_pick(builder, products, products, range(start, 64, 2)) for start in (0, 1)))
+    )
 
 
 def _subtract_pairs(builder: Any, result: Any, first: Any, second: Any) -> Any:
@@ -175,7 +183,17 @@ def _subtract_pairs(builder: Any, result: Any, first: Any, second: Any) -> Any:
 
 
 _INT, _VECTOR, _SUMS = types.int64, _Vector(_FLOATS), _Vector(_PAIRS)
-_ARITY = {"zero_pairs": 0, "add_products": 3, "subtract_pairs": 2, "call": 3, "copy_bytes": 3, "fill_bytes": 3, "zeros16": 0, "store16": 2, "multiply_add16": 3}
+_ARITY = {
+    "zero_pairs": 0,
+    "add_products": 3,
+    "subtract_pairs": 2,
+    "call": 3,
+    "copy_bytes": 3,
+    "fill_bytes": 3,
+    "zeros16": 0,
+    "store16": 2,
+    "multiply_add16": 3,
+}
 _DEFINITIONS: dict[str, Callable[..., Any]] = {
     "pointer": lambda name, _: (types.CPointer(getattr(types, name)), [_INT], _as_pointer),
     "record": lambda layout, _: (numba.from_dtype(np.dtype(layout)), [_INT], _as_pointer),

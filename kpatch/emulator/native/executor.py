@@ -86,9 +86,9 @@ def run_workgroups(worker: int, unused: int) -> int:
             address = state.waves + index * state.wave_bytes
             if wave_at(address).status == CONTINUE:
                 status = _run_wave(address)
-                if status == POLLING or status == YIELDING:
+                if status in (POLLING, YIELDING):
                     is_polling, is_unfinished = is_polling or status == POLLING, True
-                elif status == AT_BARRIER or status == FINISHED:
+                elif status in (AT_BARRIER, FINISHED):
                     wave_at(address).status = status
                 else:
                     return status
@@ -131,7 +131,11 @@ def branch(op: int, address: int) -> int:
 
 def move_where(op: int, address: int) -> int:
     """output; value, condition; the condition's wanted value. Other lanes, and inactive ones, keep theirs."""
-    output, value, condition = u32(register(op, address, 0)), u32(register(op, address, 1)), u32(register(op, address, 2))
+    output, value, condition = (
+        u32(register(op, address, 0)),
+        u32(register(op, address, 1)),
+        u32(register(op, address, 2)),
+    )
     active, wanted = wave_at(address).active, field(op, 3)
     for lane in range(wave_at(address).lanes):
         is_moved = (active >> lane & 1) & (condition[lane] == wanted)
@@ -147,7 +151,14 @@ def barrier(op: int, address: int) -> int:
         return CONTINUE
     wave.site = field(op, 1)
     if wave.active != wave.all_lanes:
-        report(wave.worker, SKIPPED_BARRIER, stamp_of(address, wave.site) | lowest_lane(wave.all_lanes & ~wave.active), 0, 0, 0)
+        report(
+            wave.worker,
+            SKIPPED_BARRIER,
+            stamp_of(address, wave.site) | lowest_lane(wave.all_lanes & ~wave.active),
+            0,
+            0,
+            0,
+        )
     return AT_BARRIER
 
 

@@ -57,7 +57,8 @@ def _bf16(code: int) -> float:
 @functools.cache
 def decoder(kind: str) -> Callable[[int], Any]:
     if kind in ("f32", "f64", "bf16"):
-        return {"f32": float_of_bits, "f64": double_of_bits, "bf16": _bf16}[kind]
+        decoders: dict[str, Any] = {"f32": float_of_bits, "f64": double_of_bits, "bf16": _bf16}
+        return decoders[kind]
     if kind in FORMATS:
         return _small_float_decoder(FORMATS[kind])
     sign = 1 << bits_in(kind) - 1

@@ -27,7 +27,9 @@ def _machine() -> Any:
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
     target = binding.Target.from_default_triple()
-    return target.create_target_machine(binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), opt=3, jit=True)
+    return target.create_target_machine(
+        binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), opt=3, jit=True
+    )
 
 
 @functools.cache
@@ -37,7 +39,9 @@ def _engine() -> Any:
 
 @functools.cache
 def _version() -> str:
-    return cache.digest((cache.code_version("emulator/native"), llvmlite.__version__, binding.get_host_cpu_features().flatten()))
+    return cache.digest(
+        (cache.code_version("emulator/native"), llvmlite.__version__, binding.get_host_cpu_features().flatten())
+    )
 
 
 @functools.cache

@@ -12,7 +12,19 @@ from typing import Any
 import numpy as np
 
 from kpatch.emulator.native.kinds import bits_in, decoder
-from kpatch.emulator.native.primitives import add_products, f32, load16, multiply_add16, splat16, store16, subtract_pairs, u8, u32, zero_pairs, zeros16
+from kpatch.emulator.native.primitives import (
+    add_products,
+    f32,
+    load16,
+    multiply_add16,
+    splat16,
+    store16,
+    subtract_pairs,
+    u8,
+    u32,
+    zero_pairs,
+    zeros16,
+)
 from kpatch.emulator.native.state import CONTINUE, LANES, REGISTER_BYTES, field, register, wave_at, worker_at
 
 PANEL_BYTES = 32 * REGISTER_BYTES + 64
@@ -35,7 +47,7 @@ def unpack(kind: str) -> Callable[[int, int], int]:
                 code = low[lane] >> np.uint32(shift)
                 if bits == 6:  # The one width that straddles dwords
                     code |= high[lane] << np.uint32(31 - shift) << np.uint32(1)
-                output[lane] = decode(np.int64(code) & (1 << bits) - 1)
+                output[lane] = decode(int(np.int64(code) & (1 << bits) - 1))
         return CONTINUE
 
     return routine
@@ -53,7 +65,12 @@ def unpack_fp4(op: int, wave: int) -> int:
         for index in range(4 * wave_at(wave).lanes):
             bits = np.uint8(packed[index] & mask)
             code = np.uint8((bits | bits >> np.uint8(4)) & np.uint8(7))
-            size = np.uint8(code + np.uint8(code > np.uint8(4)) + np.uint8(code > np.uint8(5)) + np.uint8(3) * np.uint8(code > np.uint8(6)))
+            size = np.uint8(
+                code
+                + np.uint8(code > np.uint8(4))
+                + np.uint8(code > np.uint8(5))
+                + np.uint8(3) * np.uint8(code > np.uint8(6))
+            )
             output[index] = np.uint8(bias - size) if np.uint8(packed[index] & sign) else np.uint8(bias + size)
     u32(panel + 8 * REGISTER_BYTES)[0] = bias * 0x01010101
     return CONTINUE
@@ -90,7 +107,12 @@ def _byte_sums(first_place: int) -> tuple[Callable[..., Any], Callable[..., Any]
         for step in range(0, 8 * REGISTER_BYTES, REGISTER_BYTES):
             sum0, sum1 = add_products(sum0, a + step, b + step), add_products(sum1, a + step + 4, b + step)
             sum2, sum3 = add_products(sum2, a + step + 8, b + step), add_products(sum3, a + step + 12, b + step)
-        return subtract_pairs(sum0, excess), subtract_pairs(sum1, excess), subtract_pairs(sum2, excess), subtract_pairs(sum3, excess)
+        return (
+            subtract_pairs(sum0, excess),
+            subtract_pairs(sum1, excess),
+            subtract_pairs(sum2, excess),
+            subtract_pairs(sum3, excess),
+        )
 
     return share, sums
 

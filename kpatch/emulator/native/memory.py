@@ -43,7 +43,11 @@ def _confine(worker: int, buffers: int, address: int, shift: int, kind: int, sta
     """Give one lane its own buffer, and cut its access down to the dwords that lie inside."""
     access, lane = worker_at(worker).access, stamp & LANES - 1
     slot = address + (1 << shift - 1) >> shift & SLOTS - 1
-    buffer, offset, lengths = buffer_at(buffers + slot * BUFFER_BYTES), address - (slot << shift), u32(access + LENGTH_OFFSET)
+    buffer, offset, lengths = (
+        buffer_at(buffers + slot * BUFFER_BYTES),
+        address - (slot << shift),
+        u32(access + LENGTH_OFFSET),
+    )
     i64(access + HOST_OFFSET)[lane], u8(access + SLOT_OFFSET)[lane] = buffer.host + offset, slot
     room = max(buffer.size - offset, 0) if offset >= 0 and (kind == READ or buffer.is_written != 0) else 0
     if room < lengths[lane]:
@@ -86,10 +90,10 @@ def locate(space: str) -> Callable[[int, int], int]:
             strays |= (offset | room - length - offset) & -length
         is_plain = strays >= 0 and (kind == READ or buffer.is_written != 0)
         touches_written = buffer.is_written != 0 or not is_plain
-        if not is_lds and not state.has_turn:
-            if field(op, 7) or (touches_written and kind == READ) or state.log_used > state.log_limit:
-                wave_at(wave).pc = op
-                return NEEDS_TURN
+        needs_order = field(op, 7) != 0 or (touches_written and kind == READ) or state.log_used > state.log_limit
+        if needs_order and not is_lds and not state.has_turn:
+            wave_at(wave).pc = op
+            return NEEDS_TURN
         fill_bytes(state.access + SLOT_OFFSET, slot, LANES)
         for lane in range(0 if is_plain else LANES):
             if lengths[lane]:

@@ -141,9 +141,13 @@ def _check_buffer(access: int, worker: int, buffer: int, lanes: int) -> None:
             if has_atomics:
                 is_plain = only_atomics
             elif kind == READ:
-                is_plain = ((writes[cell] ^ own) >> workgroup_shift == 0) & ~_is_unordered(writes[cell], own, workgroup_shift, is_lds)
+                is_plain = ((writes[cell] ^ own) >> workgroup_shift == 0) & ~_is_unordered(
+                    writes[cell], own, workgroup_shift, is_lds
+                )
             else:
-                is_plain = ((writes[cell] ^ own) >> SITE_SHIFT != 0) & ~_is_unordered(writes[cell], own, workgroup_shift, is_lds)
+                is_plain = ((writes[cell] ^ own) >> SITE_SHIFT != 0) & ~_is_unordered(
+                    writes[cell], own, workgroup_shift, is_lds
+                )
                 if shadow.planes_used >> READ & 1:
                     is_plain &= ~_is_unordered(reads[cell], own, workgroup_shift, is_lds)
                     is_plain &= ~_is_unordered(reads[cell + to_second], own, workgroup_shift, is_lds)
@@ -161,7 +165,9 @@ def check(access: int, worker: int) -> int:
         slot, lanes = slots[lowest_lane(remaining)], 0
         for lane in range(LANES):
             lanes |= (slots[lane] == slot) << lane
-        buffer = (worker_at(worker).allocations if access_at(access).is_lds else worker_at(worker).tensors) + slot * BUFFER_BYTES
+        buffer = (
+            worker_at(worker).allocations if access_at(access).is_lds else worker_at(worker).tensors
+        ) + slot * BUFFER_BYTES
         if buffer_at(buffer).shadow:
             _check_buffer(access, worker, buffer, lanes & remaining)
         remaining &= ~lanes
@@ -173,7 +179,10 @@ def wait(op: int, address: int) -> int:
     wave = wave_at(address)
     kept = 0
     for index in range(wave.transfer_count):
-        source, target = transfer_at(wave.transfers + index * TRANSFER_BYTES), transfer_at(wave.transfers + kept * TRANSFER_BYTES)
+        source, target = (
+            transfer_at(wave.transfers + index * TRANSFER_BYTES),
+            transfer_at(wave.transfers + kept * TRANSFER_BYTES),
+        )
         if source.sequence > wave.issued - field(op, 0):
             target.sequence, target.stamp, target.slot = source.sequence, source.stamp, source.slot
             target.first, target.last = source.first, source.last
@@ -209,7 +218,9 @@ def pass_barrier(unused: int, worker: int) -> int:
             if transfer.first and transfer.sequence > wave.issued - MAX_IN_FLIGHT:
                 shadow = shadow_at(buffer_at(state.allocations + transfer.slot * BUFFER_BYTES).shadow)
                 stamps, who = i64(shadow.stamps + WRITE * shadow.plane_bytes), transfer.stamp & (1 << CLOCK_SHIFT) - 1
-                for cell in range(transfer.first - shadow.start >> shadow.shift, transfer.last - shadow.start >> shadow.shift):
+                for cell in range(
+                    transfer.first - shadow.start >> shadow.shift, transfer.last - shadow.start >> shadow.shift
+                ):
                     if (stamps[cell] & (1 << CLOCK_SHIFT) - LANES) == who:
                         stamps[cell] = state.clock << CLOCK_SHIFT | stamps[cell] & (1 << CLOCK_SHIFT) - 1
     return CONTINUE

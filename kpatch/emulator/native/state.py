@@ -93,7 +93,10 @@ buffer_at, shadow_at, access_at, finding_at, transfer_at, wave_at, worker_at = (
     Primitive("record", layout) for layout in (BUFFER, SHADOW, ACCESS, FINDING, TRANSFER, WAVE, WORKER)
 )
 BUFFER_BYTES, FINDING_BYTES, TRANSFER_BYTES = BUFFER.itemsize, FINDING.itemsize, TRANSFER.itemsize
-HOST_OFFSET, LENGTH_OFFSET, SLOT_OFFSET, DATA_OFFSET = (ACCESS.fields[name][1] for name in ("host", "length", "slot", "data"))  # type: ignore[index]
+HOST_OFFSET, LENGTH_OFFSET, SLOT_OFFSET, DATA_OFFSET = (
+    ACCESS.fields[name][1]  # type: ignore[index]
+    for name in ("host", "length", "slot", "data")
+)
 FIRST_REGISTER = REGISTER_BYTES
 """The registers follow the WAVE record. The first three hold the workgroup's coordinates."""
 

@@ -9,7 +9,18 @@ from kpatch.emulator import ir
 from kpatch.emulator.native import executor, memory, races, rules
 from kpatch.emulator.native.state import ATOMIC, LANES, LDS_SLOT_SHIFT, MAX_ACCESS_BYTES, READ, SLOTS, WRITE
 from kpatch.emulator.translate.arithmetic import FLOAT_RULES, INTEGER_RULES, convert, integer
-from kpatch.emulator.translate.builder import Builder, Element, Site, constant, constant_of, immediate, joined, resized, split, width_of
+from kpatch.emulator.translate.builder import (
+    Builder,
+    Element,
+    Site,
+    constant,
+    constant_of,
+    immediate,
+    joined,
+    resized,
+    split,
+    width_of,
+)
 from kpatch.emulator.translate.crosslane import first_lane, transposed
 from kpatch.emulator.translate.table import Elements, arguments, as_type, canonical_name, handles
 from kpatch.errors import UnsupportedError
@@ -17,7 +28,9 @@ from kpatch.errors import UnsupportedError
 _ACTIONS = {READ: "read", WRITE: "write", ATOMIC: "atomic update"}
 _DYNAMIC_INDEX = -(2**31)
 # In the order of MLIR's AtomicBinOp
-_ATOMICS = ("xchg", "add", "sub", "and", "nand", "or", "xor", "smax", "smin", "umax", "umin", "fadd", "fsub", "fmax", "fmin")
+_ATOMICS = (
+    "xchg", "add", "sub", "and", "nand", "or", "xor", "smax", "smin", "umax", "umin", "fadd", "fsub", "fmax", "fmin",
+)  # fmt: skip
 
 
 class Address(NamedTuple):
@@ -50,7 +63,8 @@ def in_resource(b: Builder, resource: Element, offset: Element, scalar_offset: E
 def address_of(b: Builder, pointer: Element) -> Address:
     """A pointer's width tells its space."""
     if width_of(pointer) > 128:
-        return in_resource(b, *split(pointer, 128), constant(0))
+        resource, offset = split(pointer, 128)
+        return in_resource(b, resource, offset, constant(0))
     return Address("lds" if width_of(pointer) == 32 else "global", pointer)
 
 
@@ -173,7 +187,11 @@ def element_pointer(b: Builder, op: ir.Op, pointer: Elements, *dynamic: Elements
             step = constant(raw * pointee.size, width)
             if raw == _DYNAMIC_INDEX:
                 index = remaining.pop(0)[0]
-                index = convert(b, index, f"s{width_of(index)}", f"i{width}") if width_of(index) < width else resized(index, width)
+                index = (
+                    convert(b, index, f"s{width_of(index)}", f"i{width}")
+                    if width_of(index) < width
+                    else resized(index, width)
+                )
                 step = index if pointee.size == 1 else integer(b, "mul", index, constant(pointee.size, width))
         moving = integer(b, "add", moving, step)
     return resource + moving
@@ -214,7 +232,9 @@ def make_resource(b: Builder, op: ir.Op, base: Elements, stride: Elements, size:
 
 
 @handles(r"rocdl\.raw\.(ptr\.)?buffer\.load")
-def buffer_load(b: Builder, op: ir.Op, resource: Elements, offset: Elements, scalar_offset: Elements, *_: Elements) -> Elements:
+def buffer_load(
+    b: Builder, op: ir.Op, resource: Elements, offset: Elements, scalar_offset: Elements, *_: Elements
+) -> Elements:
     return _load_type(b, op, in_resource(b, joined(resource), offset[0], scalar_offset[0]), op.results[0].type)
 
 

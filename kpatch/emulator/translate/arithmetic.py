@@ -63,10 +63,19 @@ FLOAT_RULES: dict[str, Any] = {
     "erf": math.erf,
     "erfc": math.erfc,
     **{name: getattr(np, name) for name in ("floor", "ceil", "trunc", "sqrt", "exp", "exp2", "expm1")},
-    **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh")},
+    **{
+        name: getattr(np, name)
+        for name in ("log", "log2", "log10", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
     **{name: getattr(math, name) for name in ("asin", "acos", "atan", "atan2")},
 }
-_HARDWARE_RULES = {"exp2": np.exp2, "log": np.log2, "rcp": rules.reciprocal, "rsq": rules.reciprocal_sqrt, "sqrt": np.sqrt}
+_HARDWARE_RULES = {
+    "exp2": np.exp2,
+    "log": np.log2,
+    "rcp": rules.reciprocal,
+    "rsq": rules.reciprocal_sqrt,
+    "sqrt": np.sqrt,
+}
 
 # The rule, the kind of its operands, and whether they are swapped
 _INTEGER_PREDICATES = [
@@ -77,7 +86,15 @@ _INTEGER_PREDICATES = [
 ]
 # MLIR's order: false, oeq, ogt, oge, olt, ole, one, ord, ueq, ugt, uge, ult, ule, une, uno, true.
 # Each unordered one is the negation of an ordered one.
-_ORDERED = {1: operator.eq, 2: operator.gt, 3: operator.ge, 4: operator.lt, 5: operator.le, 6: rules.less_or_greater, 14: rules.unordered}
+_ORDERED = {
+    1: operator.eq,
+    2: operator.gt,
+    3: operator.ge,
+    4: operator.lt,
+    5: operator.le,
+    6: rules.less_or_greater,
+    14: rules.unordered,
+}
 _NEGATED = {7: 14, 8: 6, 9: 5, 10: 4, 11: 3, 12: 2, 13: 1}
 
 
@@ -159,7 +176,10 @@ def hardware_math(b: Builder, op: ir.Op, value: Elements) -> Element:
 @handles(r"llvm\.intr\.ldexp")
 def scale_by_power(b: Builder, op: ir.Op, values: Elements, exponents: Elements) -> Elements:
     scalar = op.results[0].type.scalars[0]
-    return [b.compute(rules.scale_by_power, f"{scalar} {scalar} s{width_of(power)}", value, power) for value, power in zip(values, exponents)]
+    return [
+        b.compute(rules.scale_by_power, f"{scalar} {scalar} s{width_of(power)}", value, power)
+        for value, power in zip(values, exponents)
+    ]
 
 
 def compare_integers(b: Builder, predicate: int, left: Element, right: Element) -> Element:
@@ -180,7 +200,10 @@ def float_comparison(b: Builder, op: ir.Op, left: Elements, right: Elements) -> 
     if predicate in (0, 15):
         return [constant(predicate, 1)] * len(left)
     kind, rule = "f64" if scalar == "f64" else "f32", _ORDERED[_NEGATED.get(predicate, predicate)]
-    results = [b.compute(rule, f"i1 {kind} {kind}", *(convert(b, each, scalar, kind) for each in pair)) for pair in zip(left, right)]
+    results = [
+        b.compute(rule, f"i1 {kind} {kind}", *(convert(b, each, scalar, kind) for each in pair))
+        for pair in zip(left, right)
+    ]
     return [negation(b, result) for result in results] if predicate in _NEGATED else results
 
 
@@ -197,9 +220,13 @@ def conversion(b: Builder, op: ir.Op, values: Elements) -> Elements:
 def float_to_integer(b: Builder, op: ir.Op, values: Elements) -> Elements:
     width, source = ir.bits_of(op.results[0].type.scalars[0]), op.operands[0].type.scalars[0]
     bits = max(width, 32)  # The hardware saturates at 32 bits, and a narrower result is cut from that.
-    lowest, highest = (-1 << bits - 1, (1 << bits - 1) - 1) if op.name == "llvm.fptosi" else (0, (1 << min(bits, 63)) - 1)
+    lowest, highest = (
+        (-1 << bits - 1, (1 << bits - 1) - 1) if op.name == "llvm.fptosi" else (0, (1 << min(bits, 63)) - 1)
+    )
     limits = constant(lowest, 64), constant(highest, 64)
-    return [resized(b.compute(rules.to_integer, f"i{bits} {source} s64 s64", value, *limits), width) for value in values]
+    return [
+        resized(b.compute(rules.to_integer, f"i{bits} {source} s64 s64", value, *limits), width) for value in values
+    ]
 
 
 @handles(r"llvm\.intr\.vector\.reduce\.\w+")

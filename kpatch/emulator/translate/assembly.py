@@ -60,7 +60,11 @@ class Statement:
 
 def _wait(s: Statement) -> None:
     everything = s.words == ["0"]
-    ordering.wait(s.b, s.modifier("vmcnt", 0 if everything else ordering.NO_VECTOR_WAIT), s.modifier("lgkmcnt", 0 if everything else ordering.NO_LDS_WAIT))
+    ordering.wait(
+        s.b,
+        s.modifier("vmcnt", 0 if everything else ordering.NO_VECTOR_WAIT),
+        s.modifier("lgkmcnt", 0 if everything else ordering.NO_LDS_WAIT),
+    )
 
 
 def _load(s: Statement) -> Element:
@@ -104,7 +108,9 @@ _INSTRUCTIONS: dict[str, Callable[[Statement], Element | None]] = {
     r"buffer_(inv|wbl2)": _flush_cache,
     r"[sv]_mov_b32": lambda s: s[1],
     r"v_cvt_pk_bf16_f32": lambda s: joined(convert(s.b, s[index], "f32", "bf16") for index in (1, 2)),
-    r"v_cvt_off_f32_i4(_sdwa)?": lambda s: s.b.compute(rules.sixteenths, "f32 s4", split(s[1], 4)[2 * s.modifier("src0_sel")]),
+    r"v_cvt_off_f32_i4(_sdwa)?": lambda s: s.b.compute(
+        rules.sixteenths, "f32 s4", split(s[1], 4)[2 * s.modifier("src0_sel")]
+    ),
     r"v_cmp_(eq|ne|lt|le|gt|ge)_i32(_e64)?": _compare,
     r"v_cndmask_b32(_e64)?": lambda s: s.b.select(resized(s[3], 1), s[2], s[1]),
     r"v_mfma(_scale)?_f32_(16x16x128|32x32x64)_f8f6f4": _scaled_product,
@@ -130,9 +136,15 @@ def inline_assembly(b: Builder, op: ir.Op, *operands: Elements) -> Elements | No
             values.pop(_RUNS, None)
             continue
         statement = Statement(b, op, line, values)
-        handler = next((each for pattern, each in _INSTRUCTIONS.items() if re.fullmatch(pattern, statement.mnemonic)), None)
+        handler = next(
+            (each for pattern, each in _INSTRUCTIONS.items() if re.fullmatch(pattern, statement.mnemonic)), None
+        )
         if handler is None or (_RUNS in values and line != "s_barrier"):
             raise UnsupportedError(f"the instruction `{line}` is not implemented")
         if result := handler(statement):
             values[statement.words[0]] = result
-    return [each for index, output in enumerate(outputs) for each in as_type(resized(values[f"${index}"], widths[index]), output)]
+    return [
+        each
+        for index, output in enumerate(outputs)
+        for each in as_type(resized(values[f"${index}"], widths[index]), output)
+    ]

@@ -76,7 +76,10 @@ def constant(value: int, width: int = 32) -> Element:
 def constant_of(element: Element) -> int | None:
     if any(part.register != CONSTANT for part in element):
         return None
-    return sum(part.offset << shift for part, shift in zip(element, itertools.accumulate((part.width for part in element), initial=0)))
+    return sum(
+        part.offset << shift
+        for part, shift in zip(element, itertools.accumulate((part.width for part in element), initial=0))
+    )
 
 
 def immediate(element: Element) -> int:
@@ -173,7 +176,11 @@ class Builder:
 
     def registers(self, *elements: Element) -> list[int]:
         """A register for each dword of each element, zero-extended."""
-        return [self._register(dword) for element in elements for dword in (split(element, 32) if len(element) > 1 or element[0].width > 32 else (element,))]
+        return [
+            self._register(dword)
+            for element in elements
+            for dword in (split(element, 32) if len(element) > 1 or element[0].width > 32 else (element,))
+        ]
 
     def _register(self, dword: Element) -> int:
         if (value := constant_of(dword)) is not None:
@@ -182,7 +189,13 @@ class Builder:
         for part in dword:
             if part.register == CONSTANT:
                 if part.offset:
-                    result = self.compute(rules.insert_bits, "i32 i32 i32 i32", result, constant(part.offset), constant(part.width << 8 | shift << 16))
+                    result = self.compute(
+                        rules.insert_bits,
+                        "i32 i32 i32 i32",
+                        result,
+                        constant(part.offset),
+                        constant(part.width << 8 | shift << 16),
+                    )
             elif not shift and not part.offset and part.width >= self._widths[part.register]:
                 result = (part._replace(width=32),)
             else:
@@ -191,7 +204,14 @@ class Builder:
             shift += part.width
         return result[0].register
 
-    def emit(self, routine: Routine, width: int = 0, inputs: Iterable[Element] = (), *immediates: int | Routine, is_pure: bool = False) -> Element:
+    def emit(
+        self,
+        routine: Routine,
+        width: int = 0,
+        inputs: Iterable[Element] = (),
+        *immediates: int | Routine,
+        is_pure: bool = False,
+    ) -> Element:
         """Add an instruction with a result of `width` bits. A pure one that the block already has is not repeated."""
         registers = self.registers(*inputs)
         key = (routine, width, *registers, *immediates)
@@ -209,4 +229,7 @@ class Builder:
 
     def select(self, condition: Element, if_true: Element, if_false: Element) -> Element:
         pairs = zip(split(if_true, 32), split(if_false, 32))
-        return joined(a if a == b else self.compute(rules.select, f"i{width_of(a)} i32 i32 i32", condition, a, b) for a, b in pairs)
+        return joined(
+            a if a == b else self.compute(rules.select, f"i{width_of(a)} i32 i32 i32", condition, a, b)
+            for a, b in pairs
+        )

@@ -29,7 +29,10 @@ def _result_width(op: ir.Op) -> int:
     return ir.bits_of(op.results[0].type.name)
 
 
-@handles(r"rocdl\.(work(item|group)\.id|(workgroup|grid)\.dim)\.[xyz]", r"__ockl_get_(local_id|group_id|local_size|num_groups)")
+@handles(
+    r"rocdl\.(work(item|group)\.id|(workgroup|grid)\.dim)\.[xyz]",
+    r"__ockl_get_(local_id|group_id|local_size|num_groups)",
+)
 def coordinate(b: Builder, op: ir.Op, *axis: Elements) -> Element:
     name = canonical_name(op).removeprefix("rocdl.")
     what, index = (name, immediate(axis[0][0])) if axis else (name[:-2], "xyz".index(name[-1]))
@@ -46,10 +49,14 @@ def wave_size(b: Builder, op: ir.Op) -> Element:
     return constant(LANES)
 
 
-def gather(b: Builder, value: Element, sources: Element, fallback: Element | None = None, any_lane: bool = False) -> Element:
+def gather(
+    b: Builder, value: Element, sources: Element, fallback: Element | None = None, any_lane: bool = False
+) -> Element:
     """Each lane reads the value of the lane that it names. See `lanes.gather`."""
     pairs = zip(split(value, 32), split(fallback or constant(0, width_of(value)), 32))
-    return joined(b.emit((lanes.gather,), width_of(own), [own, sources, other], any_lane, is_pure=True) for own, other in pairs)
+    return joined(
+        b.emit((lanes.gather,), width_of(own), [own, sources, other], any_lane, is_pure=True) for own, other in pairs
+    )
 
 
 def _ballot(b: Builder, condition: Element) -> Element:
@@ -146,8 +153,12 @@ def dpp(b: Builder, op: ir.Op, *operands: Elements) -> Element:
 def swap_halves(b: Builder, op: ir.Op, first: Elements, second: Elements, *_: Elements) -> Element:
     """The upper lanes of the first value, in each group of 32 or 64, trade places with the lower of the second."""
     half = 16 if "16" in canonical_name(op) else 32
-    from_lower, from_upper = ([lane ^ half if lane & half == side else NO_LANE for lane in range(LANES)] for side in (half, 0))
-    return joined([gather(b, second[0], b.by_lane(from_lower), first[0]), gather(b, first[0], b.by_lane(from_upper), second[0])])
+    from_lower, from_upper = (
+        [lane ^ half if lane & half == side else NO_LANE for lane in range(LANES)] for side in (half, 0)
+    )
+    return joined(
+        [gather(b, second[0], b.by_lane(from_lower), first[0]), gather(b, first[0], b.by_lane(from_upper), second[0])]
+    )
 
 
 def transposed(b: Builder, loaded: Element, bits: int) -> Element:

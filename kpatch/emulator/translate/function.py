@@ -29,7 +29,10 @@ def translate(module: ir.Module, function: ir.Function, checks_races: bool) -> t
         b.given(f"workgroup {axis}")
     for number, argument in enumerate(function.blocks[0].arguments):
         b.values[argument] = [
-            joined(b.given(f"argument {number} {index} {dword}", min(32, width - 32 * dword)) for dword in range(-(-width // 32)))
+            joined(
+                b.given(f"argument {number} {index} {dword}", min(32, width - 32 * dword))
+                for dword in range(-(-width // 32))
+            )
             for index, width in enumerate(map(ir.bits_of, argument.type.scalars))
         ]
     for argument in (argument for block in layout.blocks[1:] for argument in block.arguments):
@@ -54,7 +57,9 @@ def _translate_op(b: Builder, op: ir.Op, function: ir.Function) -> None:
     try:
         result = handler_for(name)(b, op, *(b.values[operand] for operand in op.operands))
     except UnsupportedError as error:
-        raise UnsupportedError(f"the emulator cannot run {name} in {function.name}: {error}\n  at  {op.location()}") from None
+        raise UnsupportedError(
+            f"the emulator cannot run {name} in {function.name}: {error}\n  at  {op.location()}"
+        ) from None
     for value in op.results if result else ():
         b.values[value] = result if isinstance(result, list) else as_type(result or (), value.type)
 
@@ -81,7 +86,9 @@ def _leave_block(b: Builder, op: ir.Op, number: int, targets: list[int]) -> None
     instructions = b.blocks[-1]
     instructions += [masked_move(target, source, test, wanted) for (target, _, wanted), source in zip(moves, sources)]
     site = b.site(Site(op, "loop")) if targets[0] <= number else 0
-    instructions.append(Instruction((executor.branch,), (), [test], (targets[0], targets[-1], number, len(instructions) + 1, site)))
+    instructions.append(
+        Instruction((executor.branch,), (), [test], (targets[0], targets[-1], number, len(instructions) + 1, site))
+    )
 
 
 def masked_move(target: int, source: int, test: int, wanted: int) -> Instruction:

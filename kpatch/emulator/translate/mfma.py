@@ -64,7 +64,9 @@ def plain(b: Builder, op: ir.Op, *given: Elements) -> Element:
     inputs = [*([constant(0)] * len(start) if is_integer else start), _ONE, _ONE]
     result = b.emit((matrix.multiply, size, depth // groups, groups, 1, False), 32 * len(start), inputs, *places)
     if is_integer:
-        return joined(integer(b, "add", convert(b, each, "f32", "i32"), old) for each, old in zip(split(result, 32), start))
+        return joined(
+            integer(b, "add", convert(b, each, "f32", "i32"), old) for each, old in zip(split(result, 32), start)
+        )
     return result
 
 
@@ -73,18 +75,23 @@ def scaled_product(
 ) -> Element:
     """Each lane holds 32 elements, and the scale byte of the (l // size)th block of 32 k.
 
-    Narrow formats fill a lane with that block. With 8 bits, its first 16 are in one half of k, and the rest in the other.
+    Narrow formats fill a lane with that block. With 8 bits, 16 are in one half of k, and 16 in the other.
     """
     size = 16 if width_of(start) == 128 else 32
     groups, is_fp4 = LANES // size, formats == (4, 4)
     biases = (matrix.FP4_BIAS, 0) if is_fp4 else (None, None)
-    panels = [_panel(b, operand, _SCALED_KINDS[each], _SCALE_BLOCK, bias) for operand, each, bias in zip(operands, formats, biases)]
+    panels = [
+        _panel(b, operand, _SCALED_KINDS[each], _SCALE_BLOCK, bias)
+        for operand, each, bias in zip(operands, formats, biases)
+    ]
     places = []
     for run in range(0, 2 * groups, 2 if is_fp4 else 1):
         for panel, each in zip(panels, formats):
             half, group = divmod(run, groups) if each < 2 else divmod(run, 2)[::-1]
             places.append(panel + 16 * half * REGISTER_BYTES + group * size * 4)
-    factors = [b.compute(rules.half_power_of_two if is_fp4 else rules.power_of_two, "f32 i32", scale) for scale in scales]
+    factors = [
+        b.compute(rules.half_power_of_two if is_fp4 else rules.power_of_two, "f32 i32", scale) for scale in scales
+    ]
     return b.emit((matrix.multiply, size, 16, 2, groups, is_fp4), width_of(start), [start, *factors], *places)
 
 

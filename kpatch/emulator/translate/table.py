@@ -39,7 +39,11 @@ def canonical_name(op: ir.Op) -> str:
     """One name for an operation, whether it comes as an op, an intrinsic by name, or a device library call."""
     name = op.name
     if name == "llvm.call_intrinsic":
-        name = re.sub(r"(\.(v\d+)?(i|f|bf|p)\d+)+$", "", op.string("intrin")) if "cvt" not in op.string("intrin") else op.string("intrin")
+        name = (
+            re.sub(r"(\.(v\d+)?(i|f|bf|p)\d+)+$", "", op.string("intrin"))
+            if "cvt" not in op.string("intrin")
+            else op.string("intrin")
+        )
         return name.replace("llvm.amdgcn.", "rocdl.") if "amdgcn" in name else name.replace("llvm.", "llvm.intr.")
     if name == "llvm.call" and (found := re.fullmatch(r"__ocml_(?:native_)?(\w+)_f\d+", op.string("callee"))):
         return f"llvm.intr.{found[1]}"

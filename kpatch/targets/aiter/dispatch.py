@@ -13,7 +13,10 @@ from typing import Any
 from kpatch.errors import DriftError
 
 _MODULE = "aiter.fused_moe"
-_KEY_COLUMNS = ("token", "model_dim", "inter_dim", "expert", "topk", "dtype", "q_dtype_a", "q_dtype_w", "q_type", "use_g1u1", "doweight_stage1")
+_KEY_COLUMNS = (
+    "token", "model_dim", "inter_dim", "expert", "topk", "dtype", "q_dtype_a", "q_dtype_w", "q_type", "use_g1u1",
+    "doweight_stage1",
+)  # fmt: skip
 
 Wrapper = Callable[..., Any]
 
@@ -49,26 +52,39 @@ def follow_rule(rule: dict[str, Any]) -> Wrapper:
         non_temporal = rule["non_temporal"]
         if non_temporal is None:
             non_temporal = getattr(stock.stage1, "keywords", {}).get("use_non_temporal_load", False)
-        common = {"activation": given["activation"], "quant_type": given["q_type"], "use_non_temporal_load": non_temporal}
+        common = {
+            "activation": given["activation"],
+            "quant_type": given["q_type"],
+            "use_non_temporal_load": non_temporal,
+        }
         stages = (_cktile_stages if rule["backend"] == "cktile" else _ck_stages)(moe, rule, given, block_m, common)
         fields = {field.name for field in dataclasses.fields(moe.MOEMetadata)}
         extras = {"use_non_temporal_load": non_temporal} if rule["non_temporal"] is not None else {}
-        return moe.MOEMetadata(*stages, block_m, rule["ksplit"], False, **{name: extras[name] for name in extras.keys() & fields})
+        return moe.MOEMetadata(
+            *stages, block_m, rule["ksplit"], False, **{name: extras[name] for name in extras.keys() & fields}
+        )
 
     return wrapper
 
 
-def _cktile_stages(moe: Any, rule: dict[str, Any], given: dict[str, Any], block_m: int, common: dict[str, Any]) -> tuple[Any, Any]:
+def _cktile_stages(
+    moe: Any, rule: dict[str, Any], given: dict[str, Any], block_m: int, common: dict[str, Any]
+) -> tuple[Any, Any]:
     """Stage 1's n is the intermediate dimension, and stage 2's the hidden one. CK Tile skips whole tiles of padding."""
     hidden, intermediate = given["hidden_pad"], given["intermediate_pad"]
-    first_pads = {"n_pad_zeros": intermediate // 64 * 64 * (2 if given["use_g1u1"] else 1), "k_pad_zeros": hidden // 128 * 128}
+    first_pads = {
+        "n_pad_zeros": intermediate // 64 * 64 * (2 if given["use_g1u1"] else 1),
+        "k_pad_zeros": hidden // 128 * 128,
+    }
     return (
         _stage(moe.cktile_moe_stage1, split_k=max(rule["ksplit"], 1), dtype=given["dtype"], **first_pads, **common),
         _stage(moe.cktile_moe_stage2, n_pad_zeros=hidden // 64 * 64, k_pad_zeros=intermediate // 128 * 128, **common),
     )
 
 
-def _ck_stages(moe: Any, rule: dict[str, Any], given: dict[str, Any], block_m: int, common: dict[str, Any]) -> tuple[Any, Any]:
+def _ck_stages(
+    moe: Any, rule: dict[str, Any], given: dict[str, Any], block_m: int, common: dict[str, Any]
+) -> tuple[Any, Any]:
     first = getattr(moe, "ck_moe_stage1", None) or moe.aiter.ck_moe_stage1_fwd
     stage1 = _stage(first, kernelName=rule["kernel1"], dtype=given["dtype"], splitk=rule["ksplit"], **common)
     kernel = rule["kernel2"].replace("{block_m}", str(block_m))
@@ -81,7 +97,12 @@ def _ck_stages(moe: Any, rule: dict[str, Any], given: dict[str, Any], block_m: i
         raise DriftError(f"{rule['label']}: this aiter has no kernel {kernel}")
     if (parameters.get("sort_block_m") or parameters["tile_m"]) != block_m:
         raise DriftError(f"{rule['label']}: {kernel} does not take blocks of {block_m} rows")
-    return stage1, _stage(moe._flydsl_stage2_wrapper, kernelName=kernel, inter_dim_pad=given["intermediate_pad"], model_dim_pad=given["hidden_pad"])
+    return stage1, _stage(
+        moe._flydsl_stage2_wrapper,
+        kernelName=kernel,
+        inter_dim_pad=given["intermediate_pad"],
+        model_dim_pad=given["hidden_pad"],
+    )
 
 
 def is_for_this_gpu(row: dict[str, str]) -> bool:
@@ -98,9 +119,16 @@ def require_rows(data: tuple[str, list[dict[str, str]]]) -> Wrapper:
         cells = {name: str(int(given[name]) if isinstance(given[name], bool) else given[name]) for name in _KEY_COLUMNS}
         for row in rows:
             is_match = all(row[name].replace("True", "1").replace("False", "0") == cell for name, cell in cells.items())
-            if is_match and row["act_type"] == str(given["activation"]) and is_for_this_gpu(row) and not _follows(chosen, row):
+            if (
+                is_match
+                and row["act_type"] == str(given["activation"])
+                and is_for_this_gpu(row)
+                and not _follows(chosen, row)
+            ):
                 choice = ", ".join(f"{name} {value}" for name, value in describe(chosen).items())
-                raise IgnoredRowError(f"{label}: aiter ignores the row for {shape_of(row)}: {_why_ignored(row)}\n  it chose {choice}")
+                raise IgnoredRowError(
+                    f"{label}: aiter ignores the row for {shape_of(row)}: {_why_ignored(row)}\n  it chose {choice}"
+                )
         return chosen
 
     return wrapper
@@ -115,7 +143,9 @@ def _follows(chosen: Any, row: dict[str, str]) -> bool:
     if kernels[0] is None:  # CK Tile, which takes no names and has a block size of its own
         return row["kernelName1"].startswith("cktile") or float(row["ksplit"]) == chosen.ksplit > 1
     names = (row["kernelName1"], row["kernelName2"])
-    return all(kernel in (None, name) for kernel, name in zip(kernels, names)) and float(row["block_m"]) == chosen.block_m
+    return (
+        all(kernel in (None, name) for kernel, name in zip(kernels, names)) and float(row["block_m"]) == chosen.block_m
+    )
 
 
 def _why_ignored(row: dict[str, str]) -> str:
@@ -137,8 +167,17 @@ def describe(chosen: Any) -> dict[str, str]:
 
     def stage(function: Any) -> str:
         name = getattr(getattr(function, "func", function), "__name__", "none")
-        library = next((label for word, label in (("cktile", "CK Tile"), ("ck_", "CK"), ("flydsl", "FlyDSL"), ("none", "none")) if word in name), name)
-        padding = [f"{key}={value}" for key, value in getattr(function, "keywords", {}).items() if "pad" in key and value]
+        library = next(
+            (
+                label
+                for word, label in (("cktile", "CK Tile"), ("ck_", "CK"), ("flydsl", "FlyDSL"), ("none", "none"))
+                if word in name
+            ),
+            name,
+        )
+        padding = [
+            f"{key}={value}" for key, value in getattr(function, "keywords", {}).items() if "pad" in key and value
+        ]
         return " ".join([library, *filter(None, [kernel_of(function)]), *padding])
 
     non_temporal = getattr(chosen.stage1, "keywords", {}).get("use_non_temporal_load", False)
@@ -156,7 +195,14 @@ def ask(**given: Any) -> Any:
     import aiter.fused_moe as moe
 
     parameters = inspect.signature(moe.get_2stage_cfgs).parameters
-    given = {"hidden_pad": 0, "intermediate_pad": 0, "bias1": None, "bias2": None, **given, "token": moe.get_padded_M(given["token"])}
+    given = {
+        "hidden_pad": 0,
+        "intermediate_pad": 0,
+        "bias1": None,
+        "bias2": None,
+        **given,
+        "token": moe.get_padded_M(given["token"]),
+    }
     moe.get_2stage_cfgs.cache_clear()
     return moe.get_2stage_cfgs(**{name: value for name, value in given.items() if name in parameters})
 
@@ -178,5 +224,7 @@ def ask_for_row(row: dict[str, str]) -> None:
 
     given = {name: value(row[name]) for name in _KEY_COLUMNS}
     if moe.get_padded_M(given["token"]) != given["token"]:
-        raise IgnoredRowError(f"aiter ignores the row for {shape_of(row)}: it looks that count up as {moe.get_padded_M(given['token'])}")
+        raise IgnoredRowError(
+            f"aiter ignores the row for {shape_of(row)}: it looks that count up as {moe.get_padded_M(given['token'])}"
+        )
     ask(**given, activation=value(row["act_type"]))

@@ -56,7 +56,9 @@ def own_rows(sheet: Sheet, group: Sequence[Overlay]) -> list[Row]:
             known, label = rows.setdefault(sheet.key(row), (row, table.label))
             if known != row:
                 shape = " ".join(f"{name}={row[name]}" for name in sheet.keys if row[name].isdigit())
-                raise ConflictError(f"two tables set the row {shape} of {table.name} differently:\n  {label}\n  {table.label}")
+                raise ConflictError(
+                    f"two tables set the row {shape} of {table.name} differently:\n  {label}\n  {table.label}"
+                )
     return [row for row, _ in rows.values()]
 
 
@@ -78,21 +80,29 @@ def _merged_file(group: list[Overlay]) -> str:
             return path
         except OSError as error:
             reason = error.strerror
-    raise KpatchError(f"{group[0].label}: cannot write the merged table: {reason}; set KPATCH_CACHE_DIR to a writable folder")
+    raise KpatchError(
+        f"{group[0].label}: cannot write the merged table: {reason}; set KPATCH_CACHE_DIR to a writable folder"
+    )
 
 
 def prepare(before: Iterable[tuple[Any, ...]], after: Iterable[tuple[Any, ...]]) -> Callable[[], None]:
     """If aiter is imported, it must read the changed tables again. Only the MoE's caches are known."""
     old, new = by_variable(before), by_variable(after)
     core: Any = sys.modules.get("aiter.jit.core")
-    moved = [(new.get(each) or old[each])[0] for each in {**old, **new} if old.get(each) != new.get(each)] if core else []
+    moved = (
+        [(new.get(each) or old[each])[0] for each in {**old, **new} if old.get(each) != new.get(each)] if core else []
+    )
     for table in moved:
         if table.name != MOE_TABLE and _has_read(core, table.variable):
-            raise TooLateError(f"{table.label}: aiter has already read {table.name}\n  nothing was changed; apply the recipe earlier")
+            raise TooLateError(
+                f"{table.label}: aiter has already read {table.name}\n  nothing was changed; apply the recipe earlier"
+            )
 
     def commit() -> None:
         for table in moved:
-            setattr(core, table.variable, environment.own_value(table.variable) or table.stock_file)  # It is read on import.
+            setattr(
+                core, table.variable, environment.own_value(table.variable) or table.stock_file
+            )  # It is read on import.
             if table.name == MOE_TABLE:
                 _reload_moe(core, table)
 
@@ -113,7 +123,9 @@ def _reload_moe(core: Any, table: Overlay) -> None:
         core.AITER_CONFIG.get_config_file.cache_clear()
     for name, namespace in loaded_modules():
         if name.startswith("aiter.") and f"{table.variable}_FILE" in namespace:
-            namespace[f"{table.variable}_FILE"] = core.get_config_file(table.variable, getattr(core, table.variable), table.name)
+            namespace[f"{table.variable}_FILE"] = core.get_config_file(
+                table.variable, getattr(core, table.variable), table.name
+            )
     if moe := sys.modules.get("aiter.fused_moe"):
         vars(moe)["cfg_2stages"] = None
         moe.get_2stage_cfgs.cache_clear()

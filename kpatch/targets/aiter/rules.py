@@ -29,7 +29,15 @@ _MXFP4 = {
 
 def _wrapping(where: str, when: str, factory: str, data: object, resolver: Resolver) -> Change:
     path = resolver.root(MODULE, where).source.name
-    return Change(where, MODULE, path, FUNCTION, when=when, clears=((MODULE, path, FUNCTION),), wrapper=("aiter.dispatch", factory, data))
+    return Change(
+        where,
+        MODULE,
+        path,
+        FUNCTION,
+        when=when,
+        clears=((MODULE, path, FUNCTION),),
+        wrapper=("aiter.dispatch", factory, data),
+    )
 
 
 def resolve(rule: MoeRule, where: str, earlier: Sequence[MoeRule], resolver: Resolver) -> Change:
@@ -41,7 +49,9 @@ def resolve(rule: MoeRule, where: str, earlier: Sequence[MoeRule], resolver: Res
     def guard(each: MoeRule) -> str:
         usual = {name: value for name, value in _MXFP4.items() if name in parameters(FUNCTION)}
         usual |= {"gate_mode": "separated"} if "gate_mode" in parameters(FUNCTION) else {}
-        return " and ".join(f"({resolver.guard(part, MODULE, FUNCTION, where)})" for part in [each.when, *[usual] * each.mxfp4])
+        return " and ".join(
+            f"({resolver.guard(part, MODULE, FUNCTION, where)})" for part in [each.when, *[usual] * each.mxfp4]
+        )
 
     needs = [
         (rule.backend == "cktile", "cktile_moe_stage1", "split_k" if rule.ksplit > 1 else "w1", "CK Tile with split-K"),

@@ -64,7 +64,12 @@ class Sheet:
         self.values = {name: {row[name] for row in self.rows if row.get(name)} for name in self.columns}
         self.types = {name: _type_of(values) for name, values in self.values.items()}
         if not shape_columns:
-            shape_columns = self.columns[: min((self.columns.index(name) for name in _FIRST_RESULT_COLUMNS if name in self.columns), default=len(self.columns))]
+            shape_columns = self.columns[
+                : min(
+                    (self.columns.index(name) for name in _FIRST_RESULT_COLUMNS if name in self.columns),
+                    default=len(self.columns),
+                )
+            ]
         self.keys = [name for name in self.columns if name in (*shape_columns, "cu_num", "gfx", TAG)]
         self.rows = [self.completed(row) for row in self.rows]
 
@@ -96,17 +101,31 @@ class Sheet:
         if kind is str:
             if not text.isprintable():
                 raise RecipeError(f"{where}: {column} holds a control character")
-            return text if text in self.values[column] else next((each for each in self.values[column] if each.lower() == text.lower()), text)
+            return (
+                text
+                if text in self.values[column]
+                else next((each for each in self.values[column] if each.lower() == text.lower()), text)
+            )
         number = number_in(text)
-        fits = {bool: lambda: number in (0, 1), int: lambda: float(number or 0).is_integer(), float: lambda: not math.isnan(number or 0)}
+        fits = {
+            bool: lambda: number in (0, 1),
+            int: lambda: float(number or 0).is_integer(),
+            float: lambda: not math.isnan(number or 0),
+        }
         if number is None or not fits[kind]():
             wanted = {bool: "true or false", int: "a whole number", float: "a number"}[kind]
-            advice = "; write numbers with a decimal point and no thousands separator" if any(map(str.isdigit, text)) else ""
+            advice = (
+                "; write numbers with a decimal point and no thousands separator" if any(map(str.isdigit, text)) else ""
+            )
             raise RecipeError(f"{where}: {column} must be {wanted}, not {text!r}{advice}")
-        return repr(float(number)) if kind is float and not float(number).is_integer() else str(bool(number) if kind is bool else int(number) if math.isfinite(number) else number)
+        return (
+            repr(float(number))
+            if kind is float and not float(number).is_integer()
+            else str(bool(number) if kind is bool else int(number) if math.isfinite(number) else number)
+        )
 
     def merged(self, overlay: Iterable[Row]) -> bytes:
-        """Overlay rows come first, because aiter takes the first row of any activation. Of its own twins, it keeps the faster."""
+        """Overlay rows come first, as aiter takes the first row of any activation. Of twins, it keeps the faster."""
         best: dict[object, Row] = {}
         for row in self.rows:
             known = best.setdefault(self.key(row), row)

@@ -7,7 +7,8 @@ import importlib
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import ModuleType
 from typing import Any
@@ -54,7 +55,7 @@ class _Finder:
         return None
 
     def _deferred(self, name: str, path: Any) -> ModuleSpec | None:
-        """A package whose __init__ runs only when a name from it is needed. The kernels need none, and it takes seconds."""
+        """A package whose __init__ waits until a name from it is needed: it takes seconds, and kernels need none."""
         spec = spec_from_others(self, name, path, None)
         if spec and spec.origin and spec.submodule_search_locations:
             self._folder = self._folder or os.path.dirname(spec.origin)
@@ -77,12 +78,12 @@ class _DeferringLoader(SourceFileLoader):
         module.__getattr__ = run_init  # type: ignore[method-assign]
 
 
-class _Filled:
-    def __init__(self, fill: Any) -> None:
-        self.exec_module = fill
+class _Filled(Loader):
+    def __init__(self, fill: Callable[[ModuleType], None]) -> None:
+        self._fill = fill
 
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
+    def exec_module(self, module: ModuleType) -> None:
+        self._fill(module)
 
 
 def _pretend_rocm(arch: str, compute_units: int) -> None:
@@ -103,7 +104,9 @@ def _define_enums(module: Any, package: str) -> None:
     """The enums that aiter compiles, with the members that its header gives them."""
     import enum
 
-    headers = [os.path.join(package, os.pardir, *each, "csrc", "include", "aiter_enum.h") for each in ((), ("aiter_meta",))]
+    headers = [
+        os.path.join(package, os.pardir, *each, "csrc", "include", "aiter_enum.h") for each in ((), ("aiter_meta",))
+    ]
     header = next(filter(os.path.isfile, headers), None)
     if header is None:
         raise UnsupportedError(f"aiter's dispatch needs csrc/include/aiter_enum.h beside {package}")

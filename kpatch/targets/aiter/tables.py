@@ -43,21 +43,32 @@ def locate(name: str, where: str, witness: Witness) -> Overlay:
         files = [os.path.abspath(path) for path in own.split(os.pathsep)]
     else:
         extras = witness.ask("listing", f"{configs}/model_configs")
-        files = [stock, *(f"{configs}/model_configs/{each}" for each in extras if word in each and each.endswith(".csv") and "untuned" not in each)]
+        files = [
+            stock,
+            *(
+                f"{configs}/model_configs/{each}"
+                for each in extras
+                if word in each and each.endswith(".csv") and "untuned" not in each
+            ),
+        ]
     present = [path for path in files if witness.ask("stamp", path)]
     if not present:
         raise DriftError(f"{where}: there is no {files[0]}{f', which ${variable} names' if own else ''}")
     shapes = os.path.join(configs, "untuned".join(stem.rsplit("tuned", 1)) + ".csv")
     columns = read_csv(witness.read(shapes), shapes).columns if witness.ask("stamp", shapes) else []
-    return Overlay(where, stem, variable, stock, tuple((path, witness.ask("stamp", path)) for path in present), tuple(columns), ())
+    return Overlay(
+        where, stem, variable, stock, tuple((path, witness.ask("stamp", path)) for path in present), tuple(columns), ()
+    )
 
 
-def resolve(table: Table, where: str, witness: Witness, read_beside: Callable[[str], tuple[str, bytes]]) -> tuple[Any, ...] | None:
+def resolve(
+    table: Table, where: str, witness: Witness, read_beside: Callable[[str], tuple[str, bytes]]
+) -> tuple[Any, ...] | None:
     """An Overlay as a plain tuple, or None if the table already holds all of it."""
     place = locate(table.name, where, witness)
     sheet = overlay.sheet_of(place, witness.read)
     stock = {sheet.key(row): row for row in reversed(sheet.rows)}
-    rows: dict[object, Row] = {}
+    rows: dict[tuple[object, ...], Row] = {}
     origins: dict[object, str] = {}
 
     def typed(given: dict[str, Any], origin: str) -> Row:
@@ -66,7 +77,9 @@ def resolve(table: Table, where: str, witness: Witness, read_beside: Callable[[s
 
     def add(row: Row, origin: str) -> None:
         if (key := sheet.key(row)) in origins:
-            raise RecipeError(f"{origin}: the same key as {origins[key].removeprefix(f'{where}, ')}: {_describe(sheet, row)}")
+            raise RecipeError(
+                f"{origin}: the same key as {origins[key].removeprefix(f'{where}, ')}: {_describe(sheet, row)}"
+            )
         rows[key], origins[key] = row, origin
 
     try:
@@ -80,14 +93,19 @@ def resolve(table: Table, where: str, witness: Witness, read_beside: Callable[[s
             changes = {sheet.column(name, where): value for name, value in table.changes.items()}
             if keys := [name for name in changes if name in sheet.keys]:
                 raise RecipeError(f"{where}: `set` cannot change the key column {keys[0]}; add rows instead")
-            for row in _selected(sheet, list({**stock, **rows}.values()), table.where, where):
-                rows[sheet.key(row)] = {**row, **{name: sheet.cell(name, value, where) for name, value in changes.items()}}
+            for row in _selected(sheet, list((stock | rows).values()), table.where, where):
+                rows[sheet.key(row)] = {
+                    **row,
+                    **{name: sheet.cell(name, value, where) for name, value in changes.items()},
+                }
     except LookupError as error:
         raise DriftError(error.args[0]) from None
     for key, origin in origins.items():
         token = sheet.value(rows[key], "token") if place.name == MOE_TABLE else 1
         if token < 1 or token & token - 1:
-            raise RecipeError(f"{origin}: aiter rounds the token count up to a power of two, so token = {token} never matches")
+            raise RecipeError(
+                f"{origin}: aiter rounds the token count up to a power of two, so token = {token} never matches"
+            )
 
     def values(row: Row | None) -> object:
         return row and [sheet.value(row, name) for name in sheet.columns]
@@ -99,13 +117,28 @@ def resolve(table: Table, where: str, witness: Witness, read_beside: Callable[[s
 def record(path: str, before: bytes, after: bytes, witness: Witness) -> Table | None:
     """The rows that an edit of one of aiter's CSVs adds or changes."""
     stem = os.path.basename(path).removesuffix(".csv")
-    names = [name for _, name in _DECLARATION.findall(witness.read(witness.find("aiter.jit.core") or "aiter/jit/core.py").decode())]
+    names = [
+        name
+        for _, name in _DECLARATION.findall(
+            witness.read(witness.find("aiter.jit.core") or "aiter/jit/core.py").decode()
+        )
+    ]
     name = stem if stem in names else max((name for name in names if name in stem), key=len, default=stem)
     sheet = overlay.sheet_of(locate(name, path, witness), witness.read)
 
     def rows_in(content: bytes) -> dict[object, Row]:
-        given = _file_rows(Table(name, file=path), sheet, "the source", lambda _: (path, content)) if len(content.split()) > 1 else ()
-        typed = [{sheet.column(column, origin): sheet.cell(sheet.column(column, origin), cell, origin) for column, cell in row.items()} for row, origin in given]
+        given = (
+            _file_rows(Table(name, file=path), sheet, "the source", lambda _: (path, content))
+            if len(content.split()) > 1
+            else ()
+        )
+        typed = [
+            {
+                sheet.column(column, origin): sheet.cell(sheet.column(column, origin), cell, origin)
+                for column, cell in row.items()
+            }
+            for row, origin in given
+        ]
         return {sheet.key(sheet.completed(row)): row for row in reversed(typed)}
 
     try:
@@ -113,10 +146,27 @@ def record(path: str, before: bytes, after: bytes, witness: Witness) -> Table | 
     except LookupError as error:
         raise RecipeError(f"{error.args[0]}\n  a recipe cannot add a column") from None
     if gone := [row for key, row in old.items() if key not in new]:
-        raise RecipeError(f"{path}: a recipe cannot delete rows, and {len(gone)} are gone, such as {_describe(sheet, sheet.completed(gone[-1]))}")
-    rows = [{column: sheet.value(row, column) for column in row} for key, row in reversed(new.items()) if row != old.get(key)]
-    common = {column: value for column, value in rows[0].items() if all(row.get(column) == value for row in rows)} if len(rows) > 1 else {}
-    return Table(name, common or None, tuple({column: row[column] for column in row if column not in common} for row in rows)) if rows else None
+        raise RecipeError(
+            f"{path}: a recipe cannot delete rows, and {len(gone)} are gone, such as "
+            f"{_describe(sheet, sheet.completed(gone[-1]))}"
+        )
+    rows = [
+        {column: sheet.value(row, column) for column in row}
+        for key, row in reversed(new.items())
+        if row != old.get(key)
+    ]
+    common = (
+        {column: value for column, value in rows[0].items() if all(row.get(column) == value for row in rows)}
+        if len(rows) > 1
+        else {}
+    )
+    return (
+        Table(
+            name, common or None, tuple({column: row[column] for column in row if column not in common} for row in rows)
+        )
+        if rows
+        else None
+    )
 
 
 def check_together(tables: Sequence[tuple[Any, ...]], witness: Witness) -> None:
@@ -124,7 +174,9 @@ def check_together(tables: Sequence[tuple[Any, ...]], witness: Witness) -> None:
         overlay.own_rows(overlay.sheet_of(group[0], witness.read), group)
 
 
-def _file_rows(table: Table, sheet: Sheet, where: str, read_beside: Callable[[str], tuple[str, bytes]]) -> Iterator[Given]:
+def _file_rows(
+    table: Table, sheet: Sheet, where: str, read_beside: Callable[[str], tuple[str, bytes]]
+) -> Iterator[Given]:
     if table.file is None:
         return
     path, content = read_beside(table.file)
@@ -140,7 +192,10 @@ def _file_rows(table: Table, sheet: Sheet, where: str, read_beside: Callable[[st
         if any(cells[width:]) or len(cells) < width - (columns[width - 1] == TAG):
             raise RecipeError(f"{origin}: it has {len(cells)} cells, and the header has {width}")
         # A nameless column is the index that pandas or a spreadsheet added.
-        yield {name: cell for name, cell in zip(columns, cells) if cell and name and not name.startswith("Unnamed: ")}, origin
+        yield (
+            {name: cell for name, cell in zip(columns, cells) if cell and name and not name.startswith("Unnamed: ")},
+            origin,
+        )
 
 
 def _describe(sheet: Sheet, row: Row) -> str:
@@ -152,8 +207,16 @@ def _whole_row(sheet: Sheet, stock: dict[Any, Row], cells: Row, origin: str) -> 
     missing = [name for name in sheet.keys if name not in (*cells, "gfx", TAG)]
     known = stock.get(sheet.key(sheet.completed(cells)))
     if not missing and not known:
-        needed = (name for name in sheet.columns if name == "block_m" or (sheet.types[name] is str and all(row[name] for row in sheet.rows)))
-        missing = [name for name in (*needed, *(["kernelName1"] * ("kernelName1" in sheet.columns))) if name not in (*cells, "gfx") and not _MEASUREMENTS.fullmatch(name)]
+        needed = (
+            name
+            for name in sheet.columns
+            if name == "block_m" or (sheet.types[name] is str and all(row[name] for row in sheet.rows))
+        )
+        missing = [
+            name
+            for name in (*needed, *(["kernelName1"] * ("kernelName1" in sheet.columns)))
+            if name not in (*cells, "gfx") and not _MEASUREMENTS.fullmatch(name)
+        ]
     if missing:
         raise RecipeError(f"{origin}: it lacks {', '.join(dict.fromkeys(missing))}")
     return sheet.completed({**(known or {}), **cells})
@@ -166,7 +229,9 @@ def _nearest(sheet: Sheet, rows: list[Row], cells: Row, origin: str) -> Row:
     fixed |= {name: sheet.value(cells, name) for name in sheet.keys if name in cells and name not in sizes}
     alike = [row for row in rows if all(sheet.value(row, name) == value for name, value in fixed.items())]
     if not alike:
-        raise DriftError(f"{origin}: no row has {', '.join(f'{name} = {value}' for name, value in fixed.items() if name != TAG)}")
+        raise DriftError(
+            f"{origin}: no row has {', '.join(f'{name} = {value}' for name, value in fixed.items() if name != TAG)}"
+        )
 
     def distance(row: Row) -> float:
         return sum(abs(math.log(max(sheet.value(row, name), 1) / max(sheet.value(cells, name), 1))) for name in sizes)
@@ -179,10 +244,16 @@ def _selected(sheet: Sheet, rows: list[Row], predicate: Any, where: str) -> list
     if isinstance(predicate, dict):
         predicate = {sheet.column(name, where): value for name, value in predicate.items()}
     code = compile(guards.checked(predicate, where, "the table", sheet.columns), "<where>", "eval")
-    if not set(code.co_names) <= {*sheet.columns, *_FUNCTIONS, "startswith", "endswith"} or any(hasattr(each, "co_code") for each in code.co_consts):
+    if not set(code.co_names) <= {*sheet.columns, *_FUNCTIONS, "startswith", "endswith"} or any(
+        hasattr(each, "co_code") for each in code.co_consts
+    ):
         raise RecipeError(f"{where}: `where` may use only columns, {', '.join(_FUNCTIONS)}, startswith and endswith")
     try:
-        found = [row for row in rows if eval(code, {"__builtins__": _FUNCTIONS}, {name: sheet.value(row, name) for name in sheet.columns})]
+        found = [
+            row
+            for row in rows
+            if eval(code, {"__builtins__": _FUNCTIONS}, {name: sheet.value(row, name) for name in sheet.columns})
+        ]
     except Exception as error:
         raise DriftError(f"{where}: `where` raised {type(error).__name__}: {error}") from None
     if not found:

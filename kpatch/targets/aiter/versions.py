@@ -18,7 +18,8 @@ def flydsl_advice(sources: Sources) -> str:
         return "this aiter is written for flydsl 0.0.1.dev (the `flir` API), which is not on PyPI"
     pinned, installed = _pinned(sources), _version("flydsl")
     if pinned and pinned != installed:
-        return f"this aiter pins flydsl {pinned}, and {installed or 'none'} is installed; run `pip install flydsl=={pinned}`"
+        advice = f"run `pip install flydsl=={pinned}`"
+        return f"this aiter pins flydsl {pinned}, and {installed or 'none'} is installed; {advice}"
     return ""
 
 

@@ -38,7 +38,11 @@ def _hook(module: Any) -> None:
     launcher_class, manager_class = module.JitFunction, module.JitCacheManager
     if not hasattr(launcher_class, "_ensure_cache_manager"):
         raise KpatchError("this flydsl caches kernels in a way that kpatch does not know; update kpatch")
-    make_launcher, ensure_manager, make_manager = launcher_class.__init__, launcher_class._ensure_cache_manager, manager_class.__init__
+    make_launcher, ensure_manager, make_manager = (
+        launcher_class.__init__,
+        launcher_class._ensure_cache_manager,
+        manager_class.__init__,
+    )
 
     def init_launcher(launcher: Any, *args: Any, **kwargs: Any) -> None:
         make_launcher(launcher, *args, **kwargs)
@@ -83,7 +87,8 @@ def _resalt(launcher: Any, is_run_only: bool) -> None:
     salt = jit_caches.shared_salt + _own_salt(launcher)
     if salt and is_run_only:
         raise KpatchError(
-            f"{launcher.func.__name__} is patched and must be compiled, but FLYDSL_RUNTIME_RUN_ONLY=1 forbids that; unset it"
+            f"{launcher.func.__name__} is patched and must be compiled, but "
+            "FLYDSL_RUNTIME_RUN_ONLY=1 forbids that; unset it"
         )
     if jit_caches.shared_salt:
         _announce(jit_caches.shared_salt)

@@ -36,18 +36,27 @@ class Lowered:
     def digest(self) -> str:
         """Of what the code does: the names of kernels and launchers are left out."""
         names: dict[str, int] = {}
-        text = re.sub(r"@[\w.$]+", lambda name: name[0] if name[0].startswith("@__") else f"@{names.setdefault(name[0], len(names))}", self.text)
+        text = re.sub(
+            r"@[\w.$]+",
+            lambda name: name[0] if name[0].startswith("@__") else f"@{names.setdefault(name[0], len(names))}",
+            self.text,
+        )
         return cache.digest((text, self.binary_pass, self.options))
 
     def assembly(self) -> str:
         def generate() -> str:
-            with jit_function._create_mlir_context(), llvm_options(self.options) if self.options else contextlib.nullcontext():
+            with (
+                jit_function._create_mlir_context(),
+                llvm_options(self.options) if self.options else contextlib.nullcontext(),
+            ):
                 module = ir.Module.parse(self.text)
                 _run(module, [self.binary_pass.replace("format=fatbin", "format=isa")])
                 escaped = "".join(re.findall(r'assembly = "((?:[^"\\]|\\.)*)"', str(module))[:1])
                 return re.sub(r"\\([0-9A-F]{2})", lambda escape: chr(int(escape[1], 16)), escaped)
 
-        return cache.cached(("assembly", self.text, self.binary_pass, self.options, jit_function.__file__, _flydsl_version()), generate)
+        return cache.cached(
+            ("assembly", self.text, self.binary_pass, self.options, jit_function.__file__, _flydsl_version()), generate
+        )
 
     def figures(self) -> dict[str, int]:
         """Counts from the real code generator, summed over the launcher's kernels."""

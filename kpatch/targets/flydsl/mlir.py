@@ -13,7 +13,8 @@ from flydsl._mlir import ir as mlir
 from kpatch.emulator import ir
 
 _FLYDSL = os.path.dirname(flydsl.__file__)
-_THIN_HELPERS = ("buffer_ops.py", "vector.py", "contextlib.py")  # A line in these says nothing about the kernel.
+# A line in these says nothing about the kernel.
+_THIN_HELPERS = ("buffer_ops.py", "vector.py", "contextlib.py", "demo/hardware.py")
 
 
 class _Attributes(Mapping[str, str]):
@@ -34,12 +35,16 @@ class _Attributes(Mapping[str, str]):
     def location(self) -> str:
         """The innermost line outside FlyDSL, and for a helper in another file the line that called it."""
         found = re.findall(r'"([^"]+)":(\d+):\d+', str(self._operation.location))
-        lines = [(file, line) for file, line in found if not file.startswith(_FLYDSL) and not file.endswith(_THIN_HELPERS)]
+        lines = [
+            (file, line) for file, line in found if not file.startswith(_FLYDSL) and not file.endswith(_THIN_HELPERS)
+        ]
         if not lines:
             return ":".join(found[0]) if found else "an unknown line"
         caller = next((each for each in lines if each[0] != lines[0][0] and not each[0].startswith("<")), None)
         is_helper = caller and os.path.dirname(caller[0]) == os.path.dirname(lines[0][0])
-        return ":".join(lines[0]) + (f", called from {os.path.basename(':'.join(caller))}" if caller and is_helper else "")
+        return ":".join(lines[0]) + (
+            f", called from {os.path.basename(':'.join(caller))}" if caller and is_helper else ""
+        )
 
 
 def read_module(module: Any, arch: str) -> ir.Module:
@@ -53,7 +58,9 @@ def read_module(module: Any, arch: str) -> ir.Module:
             with module.context, operation.location:
                 result.functions[name] = ir.Function(name, _read_blocks(operation.regions[0]))
         elif operation.name == "llvm.mlir.global" and str(operation.attributes["addr_space"]).startswith("3 "):
-            result.lds[operation.attributes["sym_name"].value] = ir.parse_type(str(operation.attributes["global_type"])).size
+            result.lds[operation.attributes["sym_name"].value] = ir.parse_type(
+                str(operation.attributes["global_type"])
+            ).size
     return result
 
 
@@ -75,7 +82,9 @@ def _read_blocks(region: Any) -> list[ir.Block]:
         for view in original.operations:
             operation = view.operation
             attributes = _Attributes(operation)
-            operands, results = ([value(each[index]) for index in range(len(each))] for each in (operation.operands, operation.results))
+            operands, results = (
+                [value(each[index]) for index in range(len(each))] for each in (operation.operands, operation.results)
+            )
             block.ops.append(ir.Op(operation.name, operands, results, attributes, [], attributes.location))
         block.ops[-1].successors = [blocks[each] for each in operation.successors]
     return list(blocks.values())

@@ -12,7 +12,6 @@ from types import FrameType, SimpleNamespace
 from typing import Any
 from unittest import mock
 
-import flydsl
 from flydsl._mlir import ir as mlir
 from flydsl.compiler import jit_function
 from flydsl.expr import meta
@@ -46,7 +45,9 @@ class Seam:
         def convert(*args: Any) -> Any:
             names, arguments, *_ = result = stock_convert(*args)
             kinds = [str(jit_function.get_ir_types([each])[:1]) for each in arguments[: len(names)]]
-            _tracing.pointer_names = [name for name, kind in zip(names, kinds) if any(word in kind for word in ("memref", "ptr", "token"))]
+            _tracing.pointer_names = [
+                name for name, kind in zip(names, kinds) if any(word in kind for word in ("memref", "ptr", "token"))
+            ]
             _tracing.integer_names = [name for name, kind in zip(names, kinds) if "(i64)" in kind]
             return result
 
@@ -58,11 +59,13 @@ class Seam:
             # A cached binary has no IR to emulate or compare, and what is compiled here must not reach the cache.
             stack.enter_context(mock.patch.multiple(type(jit_function.env.runtime), enable_cache=False, run_only=False))
             stack.enter_context(mock.patch.object(jit_function.MlirCompiler, "compile", staticmethod(compile_module)))
-            stack.enter_context(mock.patch.multiple(jit_function, CompiledArtifact=_Artifact, convert_to_jit_arguments=convert))
+            stack.enter_context(
+                mock.patch.multiple(jit_function, CompiledArtifact=_Artifact, convert_to_jit_arguments=convert)
+            )
             stack.enter_context(mock.patch.object(meta, "inspect", _QuickInspect(), create=True))
             stack.enter_context(mock.patch.object(Seam, "current", self))
-            if self.device and tuple(map(int, flydsl.__version__.split(".")[:2])) < (0, 3):
-                stack.enter_context(mlir.loc_tracebacks(max_depth=_TRACEBACK_DEPTH))  # These give most ops no line.
+            if self.device:  # FlyDSL gives raw MLIR ops no line of their own.
+                stack.enter_context(mlir.loc_tracebacks(max_depth=_TRACEBACK_DEPTH))
             yield
 
 
@@ -78,7 +81,9 @@ class _QuickInspect:
     @staticmethod
     def getframeinfo(frame: FrameType, context: int = 1) -> SimpleNamespace:
         code = frame.f_code
-        return SimpleNamespace(filename=code.co_filename, lineno=frame.f_lineno, function=code.co_name, code_context=None)
+        return SimpleNamespace(
+            filename=code.co_filename, lineno=frame.f_lineno, function=code.co_name, code_context=None
+        )
 
 
 class _Artifact(jit_function.CompiledArtifact):
@@ -131,4 +136,6 @@ class _Launcher:
 def _scalars_at(address: int, kind: ir.Type) -> list[int]:
     if kind.name:
         return [int.from_bytes(ctypes.string_at(address, kind.size), "little") & (1 << ir.bits_of(kind.name)) - 1]
-    return [each for member, offset in zip(kind.members, kind.offsets) for each in _scalars_at(address + offset, member)]
+    return [
+        each for member, offset in zip(kind.members, kind.offsets) for each in _scalars_at(address + offset, member)
+    ]
