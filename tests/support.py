@@ -56,6 +56,13 @@ class Project:
             name, "\n".join([*lines, f"edit = [{{ find = {json.dumps(find)}, replace = {json.dumps(replace)} }}]"])
         )
 
+    def planted(self, header, edits, check):
+        """A recipe of a patch's header, edits as dicts, and the lines of its [check]."""
+        tables = ["".join(f"{key} = {json.dumps(value)}\n" for key, value in each.items()) for each in edits]
+        return self.recipe(
+            "planted", "[[patch.edit]]\n".join([f"[[patch]]\n{header}\n", *tables]) + f"[check]\n{check}"
+        )
+
     def load(self, name="m"):
         return importlib.import_module(f"{self.package}.{name}")
 
@@ -100,6 +107,13 @@ class Project:
         self.git("add", "-A")
         self.git("commit", "-qm", message)
         return self.git("rev-parse", "HEAD")
+
+
+def edit(find, replace=None, scope=None, **keys):
+    """For `Project.planted`. Without a replacement or another action, the match is deleted."""
+    has_action = replace or {"before", "after"} & {*keys}
+    keys |= {"in": scope, "find": find, "replace": replace, "delete": None if has_action else True}
+    return {key: value for key, value in keys.items() if value}
 
 
 def required(variable, meaning):

@@ -39,10 +39,8 @@ def record_command(options: Namespace) -> int:
                 if options.commit
                 else "Recorded from a checkout."
             )
-        own = [
-            os.path.relpath(path, source.root)
-            for path in (output, os.path.join(os.path.dirname(output), options.workload or ""))
-        ]
+        workload = os.path.join(os.path.dirname(output), options.workload or "")
+        own = [os.path.relpath(os.path.abspath(path), source.root) for path in (output, workload)]
         files = {
             name: content for name, content in found.files.items() if name not in own and _is_wanted(name, options.only)
         }

@@ -21,7 +21,7 @@ from kpatch.errors import KpatchError, UsageError
 
 DEFAULT_STEP_LIMIT = 200_000_000
 LDS_BYTES = {"gfx942": 64 << 10, "gfx950": 160 << 10}
-_SECOND_POISON = 0x35
+_SECOND_POISON = 0x00  # Every bit differs from the first, and as an index or a flag it takes the other branch.
 
 
 class Pointer(NamedTuple):

@@ -15,6 +15,7 @@ from kpatch.rewrite.change import Change
 from kpatch.rewrite.source import Source, decode, encoding_of, read_source
 from kpatch.rewrite.splice import apply_splices
 from kpatch.rewrite.tree import Run, root_of
+from kpatch.runtime.adapters import adapter
 from kpatch.runtime.plan import Plan
 from kpatch.runtime.sources import Sources
 
@@ -29,7 +30,7 @@ def unified_diff(plans: list[Plan], sources: Sources) -> bytes:
             (module, path, function), guard = change.launch
             modules[path] = module
             checks.append((path, function, guard, change))
-    parts = ["".join(f"# {printable(' '.join(line.split()))}\n" for line in _header(plans)).encode()]
+    parts = ["".join(f"# {printable(' '.join(line.split()))}\n" for line in _header(plans, sources)).encode()]
     for path, module in modules.items():
         own = [change for change in changes if change.path == path]
         is_new = any(change.creates for change in own)
@@ -49,19 +50,24 @@ def unified_diff(plans: list[Plan], sources: Sources) -> bytes:
     return b"".join(parts)
 
 
-def _header(plans: list[Plan]) -> Iterator[str]:
+def _header(plans: list[Plan], sources: Sources) -> Iterator[str]:
+    """What is no edit to a file goes in comments, which `git apply` skips."""
     for plan in plans:
         yield f"{plan.name}: {plan.summary if plan.state == 'applies' or plan.includes else 'not needed'}"
         for change in plan.changes:
-            if change.wrapper and change.wrapper[1] != "require_rows":
-                what = (
-                    "a dispatch rule"
-                    if change.wrapper[1] == "follow_rule"
-                    else f"the wrapper {os.path.basename(change.wrapper[0])}:{change.wrapper[1]}"
+            file, name, data = change.wrapper or ("", "require_rows", {})
+            if name == "follow_rule":
+                yield f"at run time, where {change.when}:"
+                yield "+dispatch " + " ".join(
+                    f"{key}={value}" for key, value in data.items() if key != "label" and value not in ("", None)
                 )
-                yield f"not in this diff: {what} around {change.target} ({change.label})"
-        yield from (f"not in this diff: {len(table[-1])} rows of {table[1]}.csv" for table in plan.tables)
-        yield from (f"not in this diff: the environment variable {name}={value}" for _, name, value, _ in plan.settings)
+            elif name != "require_rows":
+                yield f"at run time, {change.target}{f' where {change.when}' if change.when else ''}:"
+                yield f"+wrapper {os.path.basename(file)}:{name}"
+        for table in plan.tables:
+            yield from adapter("aiter.overlay").describe(table, sources.read)
+        for _, name, value, _ in plan.settings:
+            yield from ("at run time, in the environment:", f"+{name}={value}")
 
 
 def _with_check(text: str, function: str, guard: str, change: Change) -> str:

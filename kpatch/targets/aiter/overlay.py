@@ -8,7 +8,7 @@ from __future__ import annotations
 import gc
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kpatch import cache
@@ -60,6 +60,18 @@ def own_rows(sheet: Sheet, group: Sequence[Overlay]) -> list[Row]:
                     f"two tables set the row {shape} of {table.name} differently:\n  {label}\n  {table.label}"
                 )
     return [row for row, _ in rows.values()]
+
+
+def describe(fields: tuple[Any, ...], read: Callable[[str], bytes]) -> Iterator[str]:
+    """The rows before and after, for `diff`."""
+    table = Overlay._make(fields)
+    sheet = sheet_of(table, read)
+    stock = {sheet.key(row): row for row in reversed(sheet.rows)}
+    yield f"at run time, in a copy of {table.name}.csv: {','.join(sheet.columns)}"
+    for row in map(sheet.completed, table.rows):
+        for sign, each in (("-", stock.get(sheet.key(row))), ("+", row)):
+            if each:
+                yield sign + ",".join(each.values())
 
 
 def variables(tables: Iterable[tuple[Any, ...]]) -> dict[str, str]:

@@ -69,7 +69,7 @@ def resolve(
     sheet = overlay.sheet_of(place, witness.read)
     stock = {sheet.key(row): row for row in reversed(sheet.rows)}
     rows: dict[tuple[object, ...], Row] = {}
-    origins: dict[object, str] = {}
+    origins: dict[tuple[object, ...], str] = {}
 
     def typed(given: dict[str, Any], origin: str) -> Row:
         cells = {sheet.column(name, origin): value for name, value in (*(table.common or {}).items(), *given.items())}

@@ -1,0 +1,88 @@
+import pytest
+
+BEFORE = "def f(size):\n    total = size + 1\n    return total\n\n\ndef g():\n    return 1\n"
+AFTER = BEFORE.replace("size + 1", "size + 100")
+SHOW = "from lib import m\nprint(m.f(1), m.f(2), m.g())"
+
+
+@pytest.fixture
+def edited(project):
+    project.module("m", BEFORE)
+    project.write(".gitignore", "*.toml\n*.diff\nscript.py\n")
+    project.commit()
+    project.module("m", AFTER)
+    return project
+
+
+def record(project, *arguments):
+    done = project.kpatch("record", "-o", "r.toml", *arguments)
+    assert done.returncode == 0, done.stderr
+    return (project.folder / "r.toml").read_text()
+
+
+def test_uncommitted_changes_under_a_guard(edited):
+    text = record(edited, "--when", "size == 1")
+    assert "return" not in text
+    assert "not-needed" in edited.kpatch("check", "r.toml").stdout
+    edited.git("checkout", ".")
+    assert edited.python(SHOW, KPATCH="r") == "101 3 1"
+
+
+@pytest.mark.parametrize("save", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
+def test_a_diff(edited, save):
+    edited.write("change.diff", save(edited.run("git", "diff").stdout))
+    edited.git("checkout", ".")
+    record(edited, "--diff", "change.diff")
+    assert edited.python(SHOW, KPATCH="r") == "101 102 1"
+
+
+def test_a_commit_with_a_new_module(edited):
+    edited.module("extra", "VALUE = 7\n")
+    edited.module("m", "from lib.extra import VALUE\n" + BEFORE.replace("return 1", "return VALUE"))
+    commit = edited.commit('Say "seven"')
+    edited.git("reset", "--hard", "HEAD~")
+    assert "seven" in record(edited, "--commit", commit)
+    assert edited.python(SHOW, KPATCH="r") == "2 3 7"
+    assert not (edited.folder / "lib/extra.py").exists()
+
+
+def test_cpp_and_binaries_are_refused_by_name(edited):
+    edited.write("csrc/kernel.cu", "int x;")
+    edited.write("lib/kernel.co", b"\0\1")
+    done = edited.kpatch("record", "-o", "r.toml")
+    assert (done.returncode, (edited.folder / "r.toml").exists()) == (2, False)
+    assert "csrc/kernel.cu" in done.stderr
+    assert "lib/kernel.co" in done.stderr
+    assert "100" in record(edited, "--only", "lib/m.py")
+
+
+def test_no_file_is_overwritten_unasked(edited):
+    edited.write("r.toml", "mine")
+    assert edited.kpatch("record", "-o", "r.toml").returncode == 2
+    assert (edited.folder / "r.toml").read_text() == "mine"
+    assert "100" in record(edited, "--force")
+
+
+def test_comments_alone(edited):
+    edited.module("m", f"# A comment\n{BEFORE}")
+    done = edited.kpatch("record", "-o", "r.toml")
+    assert "only comments or layout changed" in done.stdout
+    assert not (edited.folder / "r.toml").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "message"),
+    [
+        (BEFORE, [], "no change to record"),
+        ("def f(:\n", [], "lib/m.py"),
+        (AFTER, ["--when", "sise == 1"], "did you mean 'size'"),
+        (AFTER, ["--commit", "nowhere"], "nowhere"),
+        (AFTER, ["--diff", "missing.diff"], "missing.diff"),
+        (BEFORE.replace("size + 1", "undefined"), [], "undefined"),
+    ],
+)
+def test_bad_input(edited, text, arguments, message):
+    edited.module("m", text)
+    done = edited.kpatch("record", "-o", "r.toml", *arguments)
+    assert (done.returncode, (edited.folder / "r.toml").exists()) == (2, False)
+    assert message in done.stderr

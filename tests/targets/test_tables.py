@@ -1,0 +1,115 @@
+"""`[[table]]`, on a small stand-in for aiter's files."""
+
+import json
+
+import pytest
+
+CORE = """
+    import os
+    ROOT = os.path.dirname(os.path.dirname(__file__))
+    AITER_CONFIG_GEMM = os.getenv("AITER_CONFIG_GEMM", f"{ROOT}/configs/tuned_gemm.csv")
+"""
+STOCK = "cu_num,M,N,splitK,us,kernelName\n256,16,512,0,1.5,small\n256,256,512,0,9.25,large\n304,16,512,1,2.5,other\n"
+SHOW = "from aiter.jit import core\nprint(open(core.AITER_CONFIG_GEMM).read())"
+ADDED = "cu_num,M,N,splitK,us,kernelName\n256,32,512,2,1.75,mine\n"
+
+
+@pytest.fixture
+def aiter(project):
+    for name, text in {
+        "__init__.py": "",
+        "jit/__init__.py": "",
+        "jit/core.py": CORE,
+        "configs/tuned_gemm.csv": STOCK,
+        "configs/untuned_gemm.csv": "M,N\n",
+    }.items():
+        project.write(f"aiter/{name}", text)
+    yield project
+    assert (project.folder / "aiter/configs/tuned_gemm.csv").read_text() == STOCK
+
+
+def table(project, body, name="rows"):
+    return project.recipe(name, f'[[table]]\nname = "tuned_gemm"\n{body}')
+
+
+def new_lines(project, recipes="rows", **variables):
+    lines = project.python(SHOW, KPATCH=recipes, **variables).splitlines()
+    return [line for line in lines if line not in STOCK.splitlines()], len(lines) - 1
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ('rows = [{ kernelname = "mine", N = 512, M = 32, cu_num = 256 }]', (["256,32,512,0,0,mine"], 4)),
+        ("rows = [{ cu_num = 256, M = 16, N = 512, splitK = 4.0 }]", (["256,16,512,4,1.5,small"], 3)),
+        ('where = "M > 16"\nset = { splitK = 2 }', (["256,256,512,2,9.25,large"], 3)),
+        ("where = { cu_num = 304 }\nset = { splitK = 2 }", (["304,16,512,2,2.5,other"], 3)),
+        ("nearest = [{ cu_num = 256, M = 128, N = 512 }]", (["256,128,512,0,0,large"], 4)),
+        ("rows = [{ cu_num = 256, M = 16, N = 512, kernelName = 'a,\"b' }]", (['256,16,512,0,1.5,"a,""b"'], 3)),
+    ],
+)
+def test_rows(aiter, body, expected):
+    table(aiter, body)
+    assert new_lines(aiter) == expected
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ADDED.encode(),
+        ADDED.replace("\n", "\r\n").encode("utf-8-sig"),
+        ADDED.replace(",", "\t").encode(),
+        ("\n" + ADDED.replace(",", ";").replace("kernelName", "KERNELNAME") + ";;;;;\n").encode(),
+        b",kernelName, us,splitK,N,M,cu_num\n0,mine,1.75,2.0,512,32,256\n",
+    ],
+)
+def test_a_file_as_a_spreadsheet_saves_it(aiter, content):
+    aiter.write("rows.csv", content)
+    table(aiter, 'file = "rows.csv"')
+    assert new_lines(aiter) == (["256,32,512,2,1.75,mine"], 4)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (ADDED + "256,32,512,0,1,twin\n", "rows.csv line 3: the same key as rows.csv line 2"),
+        (ADDED + "256,64,512\n", "rows.csv line 3: it has 3 cells"),
+        (ADDED.replace(",2,", ",two,"), "rows.csv line 2: splitK must be a whole number"),
+        (ADDED.replace(",", ";").replace("1.75", "1,75"), "decimal point"),
+        (ADDED.replace("splitK", "splitX"), "did you mean 'splitK'"),
+        ("M,N\n1,2\n", "it lacks cu_num"),
+    ],
+)
+def test_a_bad_row_is_named(aiter, content, message):
+    aiter.write("rows.csv", content)
+    done = aiter.kpatch("check", table(aiter, 'file = "rows.csv"'))
+    assert done.returncode in (1, 2)
+    assert message in done.stdout + done.stderr
+
+
+def test_the_users_own_table_is_the_base(aiter):
+    table(aiter, "where = { M = 32 }\nset = { splitK = 8 }")
+    assert new_lines(aiter, AITER_CONFIG_GEMM=aiter.write("own.csv", ADDED)) == (["256,32,512,8,1.75,mine"], 1)
+
+
+def test_two_recipes_share_a_table_unless_they_disagree(aiter):
+    for name, size, split in (("a", 16, 2), ("b", 256, 2), ("c", 16, 4)):
+        table(aiter, f"rows = [{{ cu_num = 256, M = {size}, N = 512, splitK = {split} }}]", name)
+    assert new_lines(aiter, "a,b") == (["256,16,512,2,1.5,small", "256,256,512,2,9.25,large"], 3)
+    with pytest.raises(AssertionError, match="two tables set the row cu_num=256 M=16 N=512"):
+        new_lines(aiter, "a,c")
+
+
+def test_states_and_diff(aiter):
+    done = aiter.kpatch("check", "--json", table(aiter, "rows = [{ cu_num = 256, M = 16, N = 512, splitK = 0 }]"))
+    assert json.loads(done.stdout)["recipes"][0]["state"] == "not-needed"
+    done = aiter.kpatch("diff", table(aiter, "rows = [{ cu_num = 256, M = 16, N = 512, splitK = 2 }]"))
+    assert "# -256,16,512,0,1.5,small\n# +256,16,512,2,1.5,small\n" in done.stdout
+
+
+def test_an_edited_csv_is_recorded(aiter):
+    aiter.commit()
+    aiter.write("aiter/configs/tuned_gemm.csv", STOCK + ADDED.splitlines()[1])
+    assert aiter.kpatch("record", "-o", "rows.toml").returncode == 0
+    aiter.git("checkout", ".")
+    assert new_lines(aiter) == (["256,32,512,2,1.75,mine"], 4)

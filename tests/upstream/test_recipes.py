@@ -1,0 +1,145 @@
+"""The bundled recipes on the aiter revisions that they name."""
+
+import ast
+import json
+import subprocess
+
+
+import pytest
+from support import ROOT, flydsl_path
+from sweep import sweep
+
+MARCH, V14, V20 = "0d38e26fab", "v0.1.14", "v0.1.20.post1"
+FLYDSL = {MARCH: "0.1.7", V14: "0.1.7", V20: "0.3.1"}
+KERNEL = "aiter/ops/flydsl/kernels/mixed_moe_gemm_2stage.py"
+RANKED = "512 x 7168 x 2048, 33 experts, top 9"
+
+
+@pytest.fixture
+def verify(project, aiter_at):
+    def run(recipe, revision):
+        source = aiter_at(revision)
+        before = sorted(source.rglob("*"))
+        result = project.verify(recipe, "--source", source, "--on", "cpu", path=flydsl_path(FLYDSL[revision]))
+        assert sorted(source.rglob("*")) == before
+        return result
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("recipe", "applies", "not_needed"),
+    [
+        ("stage2-args", ["aadf0a89de", MARCH], ["c9920513ff", V14, V20]),
+        ("iter115", ["aadf0a89de", MARCH, V14], ["v0.1.16", "v0.1.18", V20]),
+        ("opus-sorting", [MARCH], [V14, V20]),
+    ],
+)
+def test_states(project, repository, recipe, applies, not_needed):
+    done = project.kpatch("check", recipe, "--json", "--repo", repository, "--rev", *applies, *not_needed)
+    states = [each["state"] for each in json.loads(done.stdout)["recipes"]]
+    assert states == ["applies"] * len(applies) + ["not-needed"] * len(not_needed)
+
+
+def unused_locals(text):
+    names = [node for node in ast.walk(ast.parse(text)) if isinstance(node, (ast.Name, ast.FunctionDef, ast.alias))]
+    used = {node.id for node in names if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    return {getattr(node, "id", None) or getattr(node, "asname", None) or node.name for node in names} - used
+
+
+@pytest.mark.parametrize("revision", ["aadf0a89de", MARCH, V14])
+def test_iter115_composes_and_leaves_no_dead_code(project, aiter_at, revision):
+    both = project.recipe("both", 'include = ["stage2-args", "iter115"]')
+    diff = project.kpatch("diff", both, "--source", aiter_at(revision)).stdout
+    for name in (KERNEL, "aiter/ops/flydsl/moe_kernels.py"):
+        project.write(name, (aiter_at(revision) / name).read_bytes())
+    subprocess.run(["git", "apply"], input=diff, text=True, cwd=project.folder, check=True)
+    patched = (project.folder / KERNEL).read_text()
+    assert "packed_row" in patched
+    assert unused_locals(patched) <= unused_locals((aiter_at(revision) / KERNEL).read_text())
+
+
+@pytest.mark.parametrize(("recipe", "revision"), [("iter115", V14), ("rowctx-reduce", V20)])
+def test_same_output_from_less_code(verify, recipe, revision):
+    status, report = verify(recipe, revision)
+    assert (status, report["failures"]) == (0, [])
+    assert {each["patched vs original"] for each in report["cases"]} == {"bit-identical", "compiled only"}
+    instructions, registers = report["figures"]["instructions"], report["figures"]["VGPRs"]
+    assert instructions["patched"] < instructions["original"]
+    assert registers["patched"] <= registers["original"]
+
+
+def test_iter115_is_the_patched_kernel_up_to_its_limit(project, verify):
+    text = (ROOT / "patches/iter115.toml").read_text().partition("cases = [")[0]
+    recipe = project.recipe("edge", text + "cases = [{ tokens = 1 }]\noutside = [{ tokens = 149796 }]")
+    assert verify(recipe, V14)[1]["failures"] == ["outside: tokens=149796: the guard chose the patched side"]
+
+
+def test_the_fp8_fault_is_found_and_fixed(verify):
+    status, report = verify("fp8-scale-fix", V20)
+    assert (status, report["cases"][0]["findings"]) == (0, "1 -> 0")
+    assert any("the original side misses the reference" in note for note in report["notes"])
+
+
+def test_march_cannot_be_compiled(verify):
+    status, report = verify("iter115", MARCH)
+    assert status == 3
+    assert "the static checks hold" in report["notes"][-1]
+
+
+def test_the_right_flydsl_is_named(project, aiter_at):
+    status, report = project.verify("iter115", "--source", aiter_at(V14), "--on", "cpu")
+    assert status == 3
+    assert "pip install flydsl==0.1.7" in report["doubts"][0]
+
+
+@pytest.mark.parametrize("revision", [MARCH, V14, V20])
+@pytest.mark.parametrize("recipe", sorted(path.stem for path in ROOT.glob("patches/moe-*.toml")))
+def test_the_selection(verify, recipe, revision):
+    status, report = verify(recipe, revision)
+    after = {each["shape"]: each["after"] for each in report["cases"]}
+    assert (status, report["failures"]) == (3, [])
+    assert len(after) >= 10
+    assert {*after.values()} > {"the same"}
+    if recipe == "moe-picked-kernels":
+        assert "t64x128x256_atomic" in after[RANKED]
+
+
+def test_the_stage_2_that_fused_moe_selects_is_iter115(project, aiter_at):
+    """Stage 1 is CK's and cannot run, so the test calls stage 2 as `fused_moe` does."""
+    program = """
+        import runpy, sys
+        from unittest import mock
+
+        import kpatch, torch
+        from kpatch.recipe import catalog
+
+        kpatch.apply("moe-picked-kernels")
+        sys.path.append(catalog.bundled("verify"))
+        with kpatch.emulate():
+            from aiter import fused_moe as moe
+            import mxfp4
+
+            def sorting(ids, weights, experts, model_dim, dtype, block, *args, **kwargs):
+                rows = mxfp4.sort_rows(ids, weights, experts, block)
+                valid = torch.tensor([block, len(ids)], dtype=torch.int32)  # One block shows which kernel runs.
+                return *rows[:3], valid, torch.zeros(len(ids), model_dim, dtype=dtype)
+
+            def quantise(x, sorted_ids, *args, **kwargs):
+                rows = x.flatten(0, -2)
+                scales = mxfp4.random_scales(len(sorted_ids), rows.shape[1] // 32)
+                return mxfp4.random_values("fp4", *rows.shape).view(torch.float4_e2m1fn_x2), scales
+
+            workload = runpy.run_path(catalog.bundled("verify") + "/fused-moe.py")
+            helpers = {"moe_sorting": sorting, "fused_dynamic_mxfp4_quant_moe_sort": quantise}
+            with mock.patch.multiple(moe, **helpers), mock.patch("aiter.ck_moe_stage1_fwd"):
+                out = workload["call"](**workload["inputs"]())
+        print(bool(out.any()), [each.patched for each in kpatch.status() if each.recipe == "iter115"])
+    """
+    output = project.python(program, path=f"{aiter_at(V14)}:{flydsl_path('0.1.7')}", PYTHONDONTWRITEBYTECODE="1")
+    assert output.splitlines()[-1] == "True [1]"
+
+
+def test_edits_that_change_nothing_across_aiter(aiter_at):
+    checked, different = sweep(sorted(aiter_at(V20).rglob("*.py")))
+    assert (checked > 500, different) == (True, [])
