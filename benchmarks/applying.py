@@ -39,7 +39,8 @@ code = compile(libcst.parse_module(open(path).read()).visit(Edit()).code, path, 
 FOR_PATCHY = f"""
 import types
 module = compile(open(path).read(), path, "exec")
-function = types.FunctionType(next(each for each in module.co_consts if getattr(each, "co_name", "") == {FUNCTION!r}), {{}})
+code = next(each for each in module.co_consts if getattr(each, "co_name", "") == {FUNCTION!r})
+function = types.FunctionType(code, {{}})
 """
 
 

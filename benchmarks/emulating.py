@@ -16,7 +16,8 @@ values = np.array([0, .5, 1, 1.5, 2, 3, 4, 6, 0, -.5, -1, -1.5, -2, -3, -4, -6],
 pairs, random = np.stack([np.tile(values, 16), np.repeat(values, 16)], axis=1), np.random.default_rng(0)
 
 def moe(n, k):
-    weights, scales = random.integers(0, 256, (33, n, k // 2), np.uint8), random.integers(120, 125, (33, n, k // 32), np.uint8)
+    weights = random.integers(0, 256, (33, n, k // 2), np.uint8)
+    scales = random.integers(120, 125, (33, n, k // 32), np.uint8)
     rows = random.random((512 * 9 // 33, k), np.float32)
 
     def run():
@@ -85,7 +86,8 @@ def main():
             search_path = f"{checkout}:{flydsl_folder('0.3.1')}"
             product = "a, b = random.random((1024, 4096), 'f'), random.random((4096, 4096), 'f'); run = lambda: a @ b.T"
             kernel("bf16 GEMM", GEMM, numpy_seconds(product), search_path)
-            softmax = "x = random.random((2048, 8192), 'f')\nrun = lambda: (e := np.exp(x - x.max(1)[:, None])) / e.sum(1)[:, None]"
+            softmax = "x = random.random((2048, 8192), 'f')\n"
+            softmax += "run = lambda: (e := np.exp(x - x.max(1)[:, None])) / e.sum(1)[:, None]"
             kernel("softmax", SOFTMAX, numpy_seconds(softmax), search_path)
 
 

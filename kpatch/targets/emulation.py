@@ -19,7 +19,7 @@ from kpatch import cache
 from kpatch.errors import KpatchError, UnsupportedError, UsageError, log, suggestion
 from kpatch.runtime import after_import
 from kpatch.runtime.children import EMULATE
-from kpatch.targets.aiter import standin
+from kpatch.targets.aiter import merging, standin
 from kpatch.targets.gpu import CARDS
 from kpatch.targets.variables import temporarily
 
@@ -79,7 +79,8 @@ class Emulation:
             variables = {"ARCH": self.arch, "FLYDSL_GPU_ARCH": self.arch, "GPU_ARCHS": self.arch, "CU_NUM": str(units)}
             stack.enter_context(temporarily(**variables, TRITON_INTERPRET="1"))
             stack.enter_context(standin.installed(self.arch, units))
-            for module, take_over in (("torch", self._torch), (FLYDSL, self._flydsl), ("triton", self._triton)):
+            libraries = {"torch": self._torch, FLYDSL: self._flydsl, "triton": self._triton}
+            for module, take_over in {**libraries, merging.CORE: lambda _: merging.make_private()}.items():
                 callback = functools.partial(take_over, stack)
                 after_import.when_imported(module, callback)
                 stack.callback(after_import.cancel, module, callback)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import time
 from collections.abc import Iterator
 from types import SimpleNamespace
@@ -83,6 +84,12 @@ class _Generator(torch.Generator):
         return super().__new__(cls, "cpu")
 
 
+def _allocate(cls: type) -> Any:
+    """A blank instance. In a CUDA or ROCm build of torch, a stream's own `__new__` asks the driver."""
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_ssize_t)
+    return prototype(("PyType_GenericAlloc", ctypes.pythonapi))(cls, 0)
+
+
 def _nothing(*args: Any, **kwargs: Any) -> None:
     return None
 
@@ -106,6 +113,7 @@ def disguise_cpu(arch: str) -> Iterator[None]:
     )
     # FlyDSL knows streams by this very class, so it is changed in place.
     stream_members = {
+        "__new__": lambda cls, *args, **kwargs: _allocate(cls),
         "__init__": _nothing,
         "cuda_stream": 0,
         "device": _GPU,
@@ -132,10 +140,6 @@ def disguise_cpu(arch: str) -> Iterator[None]:
     }
     set_default_device = torch.set_default_device
     with contextlib.ExitStack() as stack:
-        if not torch.backends.cuda.is_built():
-            stream_members["__new__"] = lambda cls, *args, **kwargs: object.__new__(cls)
-        else:
-            stream_members["__new__"] = lambda cls, *args, **kwargs: torch.Stream.__new__(cls, "cpu")
         stack.enter_context(mock.patch.multiple(torch.cuda.Stream, create=True, **stream_members))
         stream = torch.cuda.Stream()
         constants |= dict.fromkeys(("current_stream", "default_stream"), stream)

@@ -18,7 +18,7 @@ from kpatch.errors import KpatchError, UnsupportedError, UsageError
 from kpatch.runtime import api
 from kpatch.runtime.after_import import when_imported
 from kpatch.targets import gpu
-from kpatch.targets.aiter import standin
+from kpatch.targets.aiter import merging, standin
 from kpatch.targets.emulation import FLYDSL, Emulation, require_packages
 from kpatch.verifier.observer import Observer
 from kpatch.verifier.protocol import Case, Failure, Job, Outcome, Started, Summary
@@ -83,6 +83,7 @@ class Side:
             self._stack.enter_context(self._observer.seam.installed())
 
         when_imported(FLYDSL, watch_flydsl)
+        when_imported(merging.CORE, merging.make_private)
         if not gpu.of_device().startswith("gfx"):  # aiter's Triton kernels run here, but its import asks for ROCm.
             self._stack.enter_context(standin.installed(self.job.arch, gpu.CARDS[self.job.arch].compute_units))
 

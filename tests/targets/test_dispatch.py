@@ -61,7 +61,8 @@ def test_late_apply_and_revert(project, source):
             before = selection(inter_dim=512), selection()
             with kpatch.apply("moe-block-m-32", "rule"):
                 print(selection(inter_dim=512)["block_m"], selection()["block_m"])
-            print(before[0]["block_m"] != "32" != before[1]["block_m"], before == (selection(inter_dim=512), selection()))
+            print(all(each["block_m"] != "32" for each in before))
+            print(before == (selection(inter_dim=512), selection()))
     """
     project.recipe("rule", RULE)
-    assert project.python(program, path=source[1]).splitlines()[-2:] == ["32 32", "True True"]
+    assert project.python(program, path=source[1]).splitlines()[-3:] == ["32 32", "True", "True"]

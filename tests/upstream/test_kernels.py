@@ -57,7 +57,8 @@ def test_aiters_own_test_of_both_stages(project, aiter_at):
 
             upstream.fused_topk, upstream.moe_sorting = topk, sorting
             shape = {"token": 16, "model_dim": 1024, "E": 8, "topk": 2}
-            results = [upstream.test_flydsl_stage1_a4w4(**shape), upstream.test_flydsl_stage2_a4w4_return_per_slot(**shape)]
+            results = [upstream.test_flydsl_stage1_a4w4(**shape)]
+            results += [upstream.test_flydsl_stage2_a4w4_return_per_slot(**shape)]
             for test in (upstream.test_flydsl_stage2_a4w4, upstream.test_flydsl_e2e_a4w4):
                 results += [test(**shape, mode=mode) for mode in ("atomic", "reduce")]
         print([passed for passed, *_ in results])
@@ -73,7 +74,7 @@ FAULTS = {
     "no barrier in the k loop": (RACE, STAGE_2, edit("gpu.barrier()", count=7, nth=4)),
     "no barrier in the epilogue": (RACE, EPILOGUE, edit("gpu.barrier()", count=4, nth=4)),
     "overlapping row slots": (
-        RACE,
+        DIFFERS,
         STAGE_2,
         edit("SmemPtr($BASE, _lds_tid_offset_pong, $$$R)", "SmemPtr($BASE, _lds_tid_offset_pong - 4, $$$R)"),
     ),
@@ -86,7 +87,7 @@ FAULTS = {
     "no effect": ("the original's code", STAGE_2, edit("t2_safe * topk_i32_v + s2_safe", scope="write_row_to_lds")),
 }
 HARMLESS = {
-    "second barrier": edit("rocdl.s_waitcnt(0)", after="gpu.barrier()", count=3),
+    "second barrier": edit("_tid_in_range = $_", before="gpu.barrier()"),
     "padded row slots": edit("_lds_tid_offset_pong = $AT", "_lds_tid_offset_pong = $AT + 16"),
     "factors swapped": edit("v * tw", "tw * v", "write_row_to_lds"),
 }

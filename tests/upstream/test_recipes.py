@@ -3,7 +3,7 @@
 import ast
 import json
 import subprocess
-
+from pathlib import Path
 
 import pytest
 from support import ROOT, flydsl_path
@@ -12,6 +12,7 @@ from sweep import sweep
 MARCH, V14, V20 = "0d38e26fab", "v0.1.14", "v0.1.20.post1"
 FLYDSL = {MARCH: "0.1.7", V14: "0.1.7", V20: "0.3.1"}
 KERNEL = "aiter/ops/flydsl/kernels/mixed_moe_gemm_2stage.py"
+SHARED_TABLES = Path("/tmp/aiter_configs")
 RANKED = "512 x 7168 x 2048, 33 experts, top 9"
 
 
@@ -19,9 +20,13 @@ RANKED = "512 x 7168 x 2048, 33 experts, top 9"
 def verify(project, aiter_at):
     def run(recipe, revision):
         source = aiter_at(revision)
-        before = sorted(source.rglob("*"))
+
+        def files():
+            return {path: path.stat().st_mtime_ns for path in (*source.rglob("*"), *SHARED_TABLES.glob("*"))}
+
+        before = files()
         result = project.verify(recipe, "--source", source, "--on", "cpu", path=flydsl_path(FLYDSL[revision]))
-        assert sorted(source.rglob("*")) == before
+        assert files() == before
         return result
 
     return run
