@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -108,6 +109,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    gc.set_threshold(50_000)  # Syntax trees are many objects, and none of them garbage.
     words = list(sys.argv[1:] if argv is None else argv)
     wants_json = "--json" in words and words[:1] != ["run"]
     try:

@@ -1,7 +1,5 @@
 """A patch once it has been matched against a source. Plain data, so that it can be cached and needs no parser."""
 
-from __future__ import annotations
-
 from types import CodeType
 from typing import Any, Literal, NamedTuple
 
@@ -48,7 +46,6 @@ class Change(NamedTuple):
 class Build(NamedTuple):
     """A module compiled with its unguarded edits."""
 
-    original: str
     code: CodeType
     changed: dict[str, str]
     """A digest of each def that the edits change."""

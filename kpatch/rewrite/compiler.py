@@ -39,7 +39,7 @@ def compile_module(original: str, text: str, path: str, filename: str, hooked: C
     additions = _compile_statements(added, new, filename) if added else None
     top_level = [each for each, _ in difference.outline(new)] if obstacle else [*map(ast.dump, added)]
     digests = {key: cache.digest(new.code(patched[key])) for key in changed}
-    return Build(original, code, digests, additions, obstacle, cache.digest(top_level), (_twins(old), _twins(new)))
+    return Build(code, digests, additions, obstacle, cache.digest(top_level), (_twins(old), _twins(new)))
 
 
 def _twins(source: Source) -> dict[str, list[int]]:

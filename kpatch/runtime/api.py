@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from kpatch.errors import UsageError, suggestion
 from kpatch.recipe import catalog
-from kpatch.runtime.live import Status
 from kpatch.runtime.session import SESSION
+
+if TYPE_CHECKING:
+    from kpatch.runtime.status import Status
 
 Recipe = str | os.PathLike[str]
 

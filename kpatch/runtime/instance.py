@@ -4,31 +4,50 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import CellType, CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from kpatch import cache
 from kpatch.errors import KpatchError, TooLateError
 from kpatch.runtime import bodies, jit_caches, launch, routing, virtual
 from kpatch.runtime.live import LivePatch
 from kpatch.runtime.plan import engine_version
-from kpatch.runtime.sources import loaded_modules
-from kpatch.runtime.target import Roles, Target
+from kpatch.runtime.sources import loaded_modules, lookup
+from kpatch.runtime.target import Target
 
 Commit = Callable[[], object]
 
 
-def lookup(namespace: dict[str, Any], dotted: str) -> tuple[Any, str, Any]:
-    """The class that holds a name, or None for the module; the name there; and its value, or None."""
-    *classes, name = dotted.partition("#")[0].split(".")
-    owner, holder = None, namespace
-    for each in classes:
-        owner = holder.get(each)
-        holder = getattr(owner, "__dict__", {})
-    if classes and name.startswith("__") and not name.endswith("__"):
-        name = f"_{classes[-1].lstrip('_')}{name}"
-    return owner, name, holder.get(name)
+class Roles(NamedTuple):
+    """What is asked of one def."""
+
+    version: str | None = None
+    routes: tuple[LivePatch, ...] = ()
+    launches: tuple[LivePatch, ...] = ()
+    is_split: bool = False
+
+
+def _roles_in(target: Target) -> dict[str, Roles]:
+    return {
+        key: Roles(
+            target.build.changed.get(key),
+            tuple(patch for patch in target.patches if patch.change.is_routed and patch.change.function == key),
+            tuple(patch for function, patch in target.launched if function == key),
+            key in target.split,
+        )
+        for key in [*target.build.changed, *target.hooked()]
+    }
+
+
+def _publish(target: Target, module: str, selected: Iterable[LivePatch] = ()) -> tuple[str, str]:
+    """A text and the file name under which `inspect` finds it."""
+    text = target.text(selected)
+    if text == target.original and not target.is_created:
+        return text, target.path
+    filename = virtual.name_for(target.path, text)
+    virtual.publish(filename, text, module)
+    return text, filename
 
 
 class Site:
@@ -63,9 +82,13 @@ class Site:
     def caches(self) -> list[Any]:
         return [self.exposed] if self.exposed is not self.outer else self.unwrapped[1]
 
+    def changes_result(self, target: Target) -> bool:
+        roles = _roles_in(target).get(self.key, Roles())
+        return (roles.version, roles.routes) != (self.roles.version, self.roles.routes)
+
     def prepare(self, target: Target) -> Commit:
         """Everything that can fail happens here; the returned step cannot."""
-        roles, body = target.roles.get(self.key, Roles()), self.unwrapped[0]
+        roles, body = _roles_in(target).get(self.key, Roles()), self.unwrapped[0]
         assert body
         if roles.routes:
             body.check_routable([patch.change for patch in roles.routes])
@@ -103,8 +126,8 @@ class Site:
         """The def as it is with the target's unguarded edits and those of the selected patches."""
         body = self.unwrapped[0]
         assert body
-        text, filename = target.publish(self.namespace["__name__"], selected)
-        current = self.origin.text() if self.first_version else self.origin.build.original
+        text, filename = _publish(target, self.namespace["__name__"], selected)
+        current = self.origin.text() if self.first_version else self.origin.original
         arguments = (target.path, filename, self.key, body.is_kernel)
 
         def compile_definition() -> tuple[CodeType, list[str]]:
@@ -158,7 +181,7 @@ class Instance:
         def decorate(outer: Any) -> Any:
             site = Site(self.namespace, key, outer, self.origin, self.origin.build.changed.get(key))
             self.sites.append(site)
-            if site.roles != self.target.roles.get(key):
+            if site.roles != _roles_in(self.target).get(key):
                 self._require_body(site)
                 site.prepare(self.target)()
             return site.exposed
@@ -167,7 +190,7 @@ class Instance:
 
     def adopt(self, target: Target) -> None:
         self.target = target
-        _, filename = target.publish(self.namespace["__name__"])
+        _, filename = _publish(target, self.namespace["__name__"])
         for key in target.build.changed:
             jit_caches.note_version(filename, [patch.change for patch in target.patches], key)
         for patch in target.patches:
@@ -176,9 +199,8 @@ class Instance:
     def moving_sites(self, target: Target) -> list[Site]:
         """The defs whose roles differ in the new target."""
         self._check_top_level(target)
-        keys = [
-            key for key in {**self.target.roles, **target.roles} if self.target.roles.get(key) != target.roles.get(key)
-        ]
+        old, new = _roles_in(self.target), _roles_in(target)
+        keys = [key for key in old | new if old.get(key) != new.get(key)]
         for key in keys:
             self._discover(key)
         moving = [site for site in self.sites if site.key in keys]
@@ -215,7 +237,7 @@ class Instance:
     def add_names(self, target: Target) -> None:
         """Run the top-level statements that the new edits add. They stay after a revert, when nothing uses them."""
         if target.build.additions and target.build.top_level != self.target.build.top_level:
-            target.publish(self.namespace["__name__"])
+            _publish(target, self.namespace["__name__"])
             try:
                 exec(target.build.additions, self.namespace)
             except Exception as error:

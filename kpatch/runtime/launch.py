@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from types import CodeType, FrameType
@@ -27,9 +28,9 @@ def guarding(patches: Sequence[LivePatch], decide: Callable[..., Sequence[bool]]
 
     def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         outer, frame = _launch.get()
-        kept = [patch for patch in outer if patch not in patches]
-        held = [patch for patch, holds in zip(patches, decide(*args, **kwargs)) if holds]
-        token = _launch.set(((*kept, *held), frame if kept else sys._getframe()))
+        kept = outer and tuple(patch for patch in outer if patch not in patches)
+        held = tuple(itertools.compress(patches, decide(*args, **kwargs)))
+        token = _launch.set((kept + held, frame if kept else sys._getframe()))
         try:
             return proceed(args, kwargs)
         finally:

@@ -1,7 +1,5 @@
 """What a recipe comes to against given sources, cached on every fact that was consulted."""
 
-from __future__ import annotations
-
 import importlib.util
 import marshal
 import os
@@ -40,6 +38,12 @@ class Plan(NamedTuple):
     @property
     def name(self) -> str:
         return catalog.name_of(self.path)
+
+    @property
+    def other_targets(self) -> list[str]:
+        """The variables and tables, which are live from the moment that they are applied."""
+        variables = [f"${name}" for _, name, _, _ in self.settings]
+        return [*variables, *dict.fromkeys(f"{table[1]}.csv" for table in self.tables)]
 
     def require(self) -> None:
         """Raise unless the recipe applies or is not needed."""

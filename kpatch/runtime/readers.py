@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from kpatch.errors import TooLateError
-from kpatch.runtime.sources import Sources, loaded_modules
+from kpatch.runtime.sources import Sources, loaded_modules, lookup
 
 
 def require_unread(name: str, package: str, label: str) -> None:
@@ -32,7 +32,6 @@ def _lasting_reader(name: str, content: bytes, namespace: dict[str, object]) -> 
     from kpatch.rewrite.source import Source, decode
     from kpatch.rewrite.tree import Node, root_of
     from kpatch.runtime import bodies
-    from kpatch.runtime.instance import lookup
 
     root = root_of(Source(decode(content)))
 

@@ -5,26 +5,30 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+import gc
 import importlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import CodeType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kpatch.errors import KpatchError, TooLateError, log
 from kpatch.runtime import children, environment, jit_caches, stale
 from kpatch.runtime.adapters import adapter
 from kpatch.runtime.after_import import when_imported
 from kpatch.runtime.hook import Hook
-from kpatch.runtime.instance import Commit, Instance, Site
-from kpatch.runtime.live import LivePatch, PatchStatus, Status
+from kpatch.runtime.live import LivePatch
 from kpatch.runtime.plan import Plan, plan_with_includes
 from kpatch.runtime.sources import Sources, loaded_modules
 from kpatch.runtime.target import Target, targets_of
+
+if TYPE_CHECKING:
+    from kpatch.runtime.instance import Commit, Instance, Site
+    from kpatch.runtime.status import Status
 
 
 class _ImportInProgress(Exception):
@@ -45,7 +49,7 @@ class Session:
             when_imported(module, lambda name=name: self.plans and adapter(name).install())  # type: ignore[misc]
         when_imported("multiprocessing.spawn", children.follow_multiprocessing)
         os.register_at_fork(after_in_child=self._after_fork)
-        atexit.register(self._report_unused)
+        atexit.register(lambda: self.status().log_unused())
 
     @property
     def patches(self) -> list[LivePatch]:
@@ -60,7 +64,7 @@ class Session:
         """
         while True:
             try:
-                with self._lock:
+                with self._lock, _collector_paused():
                     before, requested = self.requested, choose(self.requested)
                     finish = self._move(requested, self._plan(requested, fresh, may_be_absent))
                 finish()
@@ -126,25 +130,26 @@ class Session:
         """The modules that have run and must change, each with its new target and the defs that differ."""
         changing = (real for real in {**self._targets, **targets} if targets.get(real) is not self._targets.get(real))
         moving = {real: targets.get(real) or self._targets[real].unpatched() for real in changing}
-        for name, namespace in loaded_modules() if moving else ():
-            path = namespace["__file__"]
-            if (
-                path.rpartition(os.sep)[2] not in self._hook.file_names
-                or (real := os.path.realpath(path)) not in moving
-            ):
+        for name, namespace in loaded_modules(tuple(self._hook.file_names)) if moving else ():
+            if (real := os.path.realpath(namespace["__file__"])) not in moving:
                 continue
             if _is_importing(name):
                 raise _ImportInProgress(name)
             if real in self._targets and self._targets[real].is_created:
                 commits.append(functools.partial(stale.forget_module, name))
             else:
-                self._instances.setdefault(id(namespace), Instance(namespace, moving[real].unpatched()))
+                self._instance(namespace, moving[real].unpatched())
         pairs = [
             (instance, moving.get(os.path.realpath(instance.target.path))) for instance in self._instances.values()
         ]
         return [
             (each, target, each.moving_sites(target)) for each, target in pairs if target and not each.target.is_created
         ]
+
+    def _instance(self, namespace: dict[str, Any], target: Target) -> Instance:
+        from kpatch.runtime.instance import Instance  # Many workers never run a target.
+
+        return self._instances.setdefault(id(namespace), Instance(namespace, target))
 
     def is_target(self, path: str) -> bool:
         return os.path.realpath(path) in self._targets
@@ -188,50 +193,43 @@ class Session:
         """Called by the first statement of a patched module."""
         with self._lock:
             target = self._served[key]
-            instance = self._instances.setdefault(id(namespace), Instance(namespace, target))
+            instance = self._instance(namespace, target)
             instance.origin = target
             instance.adopt(target)
             return instance
-
-    def status(self) -> Status:
-        with self._lock:
-            status = Status()
-            for plan in self.plans.values():
-                if plan.state in ("absent", "not-needed") and not (plan.includes and plan.state == "not-needed"):
-                    status.append(PatchStatus(plan.name, "", plan.state))
-                status += [self._patches[plan.path, change.label].status() for change in plan.changes]
-                status += [PatchStatus(plan.name, target, "live") for target in _other_targets(plan)]
-            return status
 
     def _after_fork(self) -> None:
         self._lock = threading.RLock()
         for patch in self._patches.values():
             patch.patched = patch.original = 0
 
-    def _report_unused(self) -> None:
-        for status in self.status():
-            if status.note:
-                log(f"{status.recipe}: {status.target}: {status.note}")
-            elif status.state in ("armed", "absent") and children.is_root():
-                reason = "its target was not found" if status.state == "absent" else f"{status.target} was not imported"
-                log(f"{status.recipe} never went live in the main process: {reason}")
+    def status(self) -> Status:
+        from kpatch.runtime.status import status_of
+
+        with self._lock:
+            return status_of(self.plans.values(), self._patches)
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Syntax trees set off full collections, each of which takes 0.1 s once torch is imported."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _is_importing(name: str) -> bool:
     return getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False)
 
 
-def _other_targets(plan: Plan) -> list[str]:
-    return [
-        *(f"${name}" for _, name, _, _ in plan.settings),
-        *dict.fromkeys(f"{table[1]}.csv" for table in plan.tables),
-    ]
-
-
 def _announce(plan: Plan) -> None:
     if plan.state == "not-needed" and not plan.includes:
         log(f"{plan.name} is not needed: upstream already has the change")
-    for target in _other_targets(plan):
+    for target in plan.other_targets:
         log(f"{plan.name} is live in {target}")
 
 

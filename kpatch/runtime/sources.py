@@ -6,6 +6,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Iterator
+from types import ModuleType
 from typing import Any
 
 from kpatch import cache
@@ -124,12 +125,24 @@ def _attributes(module: object) -> dict[str, Any]:
         return {}
 
 
-def loaded_modules() -> Iterator[tuple[str, dict[str, Any]]]:
-    """The name and the globals of each imported module that has a file."""
-    for name, module in list(sys.modules.items()):
-        namespace = _attributes(module)
-        if isinstance(namespace.get("__file__"), str):
+def loaded_modules(endings: tuple[str, ...] = ("",)) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The name and the globals of each imported module whose file has one of the endings."""
+    for name, module in sys.modules.copy().items():
+        namespace = module.__dict__ if type(module) is ModuleType else _attributes(module)
+        if isinstance(path := namespace.get("__file__"), str) and path.endswith(endings):
             yield name, namespace
+
+
+def lookup(namespace: dict[str, Any], dotted: str) -> tuple[Any, str, Any]:
+    """The class that holds a name, or None for the module; the name there; and its value, or None."""
+    *classes, name = dotted.partition("#")[0].split(".")
+    owner, holder = None, namespace
+    for each in classes:
+        owner = holder.get(each)
+        holder = getattr(owner, "__dict__", {})
+    if classes and name.startswith("__") and not name.endswith("__"):
+        name = f"_{classes[-1].lstrip('_')}{name}"
+    return owner, name, holder.get(name)
 
 
 def _spec(name: str) -> Any:

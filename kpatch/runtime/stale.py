@@ -8,13 +8,15 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kpatch.errors import TooLateError
-from kpatch.runtime.instance import Site, lookup
 from kpatch.runtime.live import LivePatch
-from kpatch.runtime.sources import loaded_modules
-from kpatch.runtime.target import Roles, Target
+from kpatch.runtime.sources import loaded_modules, lookup
+from kpatch.runtime.target import Target
+
+if TYPE_CHECKING:
+    from kpatch.runtime.instance import Site
 
 _LONGEST_WAIT_SECONDS = 120
 
@@ -43,8 +45,7 @@ class Clearing:
 
     def add(self, sites: list[Site], target: Target) -> None:
         for site in sites:
-            roles = target.roles.get(site.key, Roles())
-            if (roles.version, roles.routes) == (site.roles.version, site.roles.routes):
+            if not site.changes_result(target):
                 continue
             self._caches += site.caches()
             new = [patch for patch in target.patches if patch in self._arriving]

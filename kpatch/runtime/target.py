@@ -5,30 +5,19 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from kpatch import cache
 from kpatch.errors import DriftError
 from kpatch.rewrite.change import Build
 from kpatch.rewrite.splice import apply_splices
-from kpatch.runtime import virtual
 from kpatch.runtime.live import LivePatch
 from kpatch.runtime.plan import Plan, engine_version
 from kpatch.runtime.sources import Sources
 
 
-class Roles(NamedTuple):
-    """What is asked of one def."""
-
-    version: str | None = None
-    routes: tuple[LivePatch, ...] = ()
-    launches: tuple[LivePatch, ...] = ()
-    is_split: bool = False
-
-
 class Target:
     def __init__(self, path: str, content: bytes) -> None:
-        self.path, self.content = path, content
+        self.path, self.content, self.stamp = path, content, cache.digest(content)
         self.patches: list[LivePatch] = []
         self.launched: list[tuple[str, LivePatch]] = []
         self.split: set[str] = set()
@@ -40,9 +29,9 @@ class Target:
     @functools.cached_property
     def key(self) -> str:
         changes = [tuple(patch.change) for patch in self.patches]
-        return cache.digest((self.path, cache.digest(self.content), changes, sorted(self._hooked()), engine_version()))
+        return cache.digest((self.path, self.stamp, changes, sorted(self.hooked()), engine_version()))
 
-    def _hooked(self) -> set[str]:
+    def hooked(self) -> set[str]:
         routed = {patch.change.function or "" for patch in self.patches if patch.change.is_routed}
         return routed | {function for function, _ in self.launched} | self.split
 
@@ -52,43 +41,27 @@ class Target:
 
     def _compile(self) -> tuple[object, ...]:
         from kpatch.rewrite import compiler, resolver, source
+        from kpatch.runtime import virtual
 
-        original = source.decode(self.content)
         if len({patch.recipe for patch in self.patches}) > 1:
-            resolver.check_together(source.read_source(original, self.path), [patch.change for patch in self.patches])
-        text = self._text(original, ())
+            resolver.check_together(
+                source.read_source(self.original, self.path), [patch.change for patch in self.patches]
+            )
+        text = self.text()
         start = f"__import__('kpatch.runtime.session').runtime.session.SESSION.starting({self.key!r}, globals())"
         filename = virtual.name_for(self.path, text)
-        return tuple(compiler.compile_module(original, text, self.path, filename, self._hooked(), start))
+        return tuple(compiler.compile_module(self.original, text, self.path, filename, self.hooked(), start))
 
-    def _text(self, original: str, selected: Iterable[LivePatch]) -> str:
-        chosen = [patch for patch in self.patches if not patch.change.is_guarded or patch in selected]
-        return apply_splices(original, [splice for patch in chosen for splice in patch.change.splices])
+    @functools.cached_property
+    def original(self) -> str:
+        from kpatch.rewrite.source import decode
+
+        return decode(self.content)
 
     def text(self, selected: Iterable[LivePatch] = ()) -> str:
         """The file with its unguarded edits, and with those of the selected guarded patches."""
-        return self._text(self.build.original, selected)
-
-    def publish(self, module: str, selected: Iterable[LivePatch] = ()) -> tuple[str, str]:
-        """A text and the file name under which `inspect` finds it."""
-        text = self.text(selected)
-        if text == self.build.original and not self.is_created:
-            return text, self.path
-        filename = virtual.name_for(self.path, text)
-        virtual.publish(filename, text, module)
-        return text, filename
-
-    @functools.cached_property
-    def roles(self) -> dict[str, Roles]:
-        return {
-            key: Roles(
-                self.build.changed.get(key),
-                tuple(patch for patch in self.patches if patch.change.is_routed and patch.change.function == key),
-                tuple(patch for function, patch in self.launched if function == key),
-                key in self.split,
-            )
-            for key in [*self.build.changed, *self._hooked()]
-        }
+        chosen = [patch for patch in self.patches if not patch.change.is_guarded or patch in selected]
+        return apply_splices(self.original, [splice for patch in chosen for splice in patch.change.splices])
 
     def twins(self, key: str, is_patched: bool) -> list[int]:
         """The first lines of all defs that share a def's name; empty if it is the only one."""
@@ -105,9 +78,9 @@ def targets_of(patches: Iterable[tuple[Plan, LivePatch]], current: dict[str, Tar
     def target(plan: Plan, path: str) -> Target:
         real, stamp = os.path.realpath(path), dict(plan.stamps).get(path)  # A new module has no stamp.
         if real not in targets:
-            known = current[real].content if real in current else b""
-            targets[real] = Target(path, known if stamp in (None, cache.digest(known)) else Sources().read(path))
-        if stamp not in (None, cache.digest(targets[real].content)):
+            known = current.get(real) or Target(path, b"")
+            targets[real] = Target(path, known.content if stamp in (None, known.stamp) else Sources().read(path))
+        if stamp not in (None, targets[real].stamp):
             raise DriftError(f"{path} has changed on disk since another recipe was applied to it")
         return targets[real]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from kpatch.errors import DriftError
 from kpatch.rewrite import difference
@@ -52,7 +52,7 @@ def classify(source: Source, changes: list[Change], host_only: Collection[str]) 
 def _reach_of(function: Function, is_wrapped: bool) -> Reach:
     if difference.decorated_with(function, _TRITON_KERNEL):
         return "none"
-    is_builder = any(_is_launcher(node) for node in ast.walk(function) if node is not function)
+    is_builder = any(_is_launcher(node) for node in _defs_in(function) if node is not function)
     return "own" if is_builder and not is_wrapped else "all"
 
 
@@ -64,6 +64,14 @@ def _is_launcher(node: ast.AST) -> bool:
 
 
 def _holds_kernel(function: Function) -> bool:
-    return any(
-        isinstance(node, Function) and difference.decorated_with(node, _ANY_KERNEL) for node in ast.walk(function)
-    )
+    return any(difference.decorated_with(node, _ANY_KERNEL) for node in _defs_in(function))
+
+
+def _defs_in(function: Function) -> Iterator[Function]:
+    """Itself included. Expressions, which are most of the tree, hold none."""
+    pending: list[ast.AST] = [function]
+    for node in pending:
+        for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+            pending += getattr(node, field, ())
+        if isinstance(node, Function):
+            yield node
