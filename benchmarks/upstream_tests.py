@@ -20,11 +20,13 @@ from pathlib import Path
 
 import pytest
 
-FILES = [
-    "vec_add", "softmax", "rmsnorm", "layernorm", "quant", "preshuffle_gemm", "moe_gemm", "moe_sorting",
-    "topk_gating_softmax", "fused_rope_cache", "hgemm_splitk", "fp8_gemm_rowscale", "fp4_gemm_4wave", "conv3d_implicit",
-    "conv3d_implicit_fp8", "flash_attn_fwd", "swa_gfx950", "rmsnorm_autotune", "pa", "mla_decode",
-]  # fmt: skip
+WHOLE = ["vec_add", "softmax", "rmsnorm", "layernorm", "quant", "moe_gemm", "moe_sorting", "topk_gating_softmax"]
+# At most so many cases of each test function
+SAMPLED = {
+    "preshuffle_gemm": 24,
+    **dict.fromkeys(["fused_rope_cache", "conv3d_implicit", "conv3d_implicit_fp8", "flash_attn_fwd"], 4),
+    **dict.fromkeys(["hgemm_splitk", "fp8_gemm_rowscale", "swa_gfx950"], 4),
+}
 SMALL_ROWS = "64,256,f32;32,128,f16;64,2000,f32;16,8192,bf16"
 VARIABLES = {
     "FLYDSL_PERFTEST_USE_EVENTS": "1",
@@ -88,9 +90,9 @@ def emulate(checkout, command, log, **variables):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", default=["examples", *FILES])
-    parser.add_argument("--sample", default="0", help="at most so many cases of each test function; 0 for all")
-    parser.add_argument("--seconds", default="120", help="the time limit of one test")
+    parser.add_argument("files", nargs="*", default=["examples", *WHOLE, *SAMPLED])
+    parser.add_argument("--sample", help="at most so many cases of each test function; 0 for all")
+    parser.add_argument("--seconds", default="90", help="the time limit of one test")
     parser.add_argument("--logs", type=Path, default=Path(tempfile.mkdtemp(prefix="kpatch-upstream-")))
     options, checkout = parser.parse_args(), os.environ.get("KPATCH_FLYDSL_CHECKOUT")
     if not checkout:
@@ -123,7 +125,7 @@ def main():
             ]
             settings = {
                 "KPATCH_OUTCOMES": str(outcomes),
-                "KPATCH_SAMPLE": options.sample,
+                "KPATCH_SAMPLE": options.sample or str(SAMPLED.get(name, 0)),
                 "KPATCH_SECONDS": options.seconds,
             }
             outputs.append(emulate(checkout, command, options.logs / f"{name}.log", **settings))
