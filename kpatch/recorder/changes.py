@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 from typing import NamedTuple
 
@@ -65,6 +66,8 @@ def of_commit(repository: Repository, name: str) -> Changes:
 
 def of_diff(diff: str, base: Checkout) -> Changes:
     """The diff is applied to copies, so the source is never written to."""
+    # A pasted diff loses its last line end and gains trailing blanks, which git would take for part of a file's name.
+    diff = re.sub(r"(?m)^((?:---|\+\+\+|diff --git) \S.*?) +(?=\r?$)", r"\1", diff.removesuffix("\n") + "\n")
     failures = []
     for depth in ("-p1", "-p0"):
         with tempfile.TemporaryDirectory(prefix="kpatch-") as folder:

@@ -28,7 +28,14 @@ def test_uncommitted_changes_under_a_guard(edited):
     assert edited.python(SHOW, KPATCH="r") == "101 3 1"
 
 
-@pytest.mark.parametrize("save", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])
+@pytest.mark.parametrize(
+    "save",
+    [
+        str.encode,
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.replace("m.py\n", "m.py  \n").removesuffix("\n").encode(),
+    ],
+)
 def test_a_diff(edited, save):
     edited.write("change.diff", save(edited.run("git", "diff").stdout))
     edited.git("checkout", ".")
