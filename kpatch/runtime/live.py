@@ -1,6 +1,5 @@
 """The patches that are applied in this process, and what has become of each."""
 
-
 from kpatch.errors import log
 from kpatch.rewrite.change import Change
 

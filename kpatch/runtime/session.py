@@ -27,7 +27,8 @@ from kpatch.runtime.sources import Sources, loaded_modules
 from kpatch.runtime.target import Target, targets_of
 
 if TYPE_CHECKING:
-    from kpatch.runtime.instance import Commit, Instance, Site
+    from kpatch.runtime.instance import Instance
+    from kpatch.runtime.sites import Commit, Site
     from kpatch.runtime.status import Status
 
 

@@ -16,7 +16,7 @@ from kpatch.runtime.sources import loaded_modules, lookup
 from kpatch.runtime.target import Target
 
 if TYPE_CHECKING:
-    from kpatch.runtime.instance import Site
+    from kpatch.runtime.sites import Site
 
 _LONGEST_WAIT_SECONDS = 120
 
