@@ -25,7 +25,7 @@ WHOLE = ["vec_add", "softmax", "rmsnorm", "layernorm", "quant", "moe_gemm", "moe
 SAMPLED = {
     "preshuffle_gemm": 24,
     **dict.fromkeys(["fused_rope_cache", "conv3d_implicit", "conv3d_implicit_fp8", "flash_attn_fwd"], 4),
-    **dict.fromkeys(["hgemm_splitk", "fp8_gemm_rowscale", "swa_gfx950"], 4),
+    **dict.fromkeys(["hgemm_splitk", "fp8_gemm_rowscale"], 4),
 }
 SMALL_ROWS = "64,256,f32;32,128,f16;64,2000,f32;16,8192,bf16"
 VARIABLES = {

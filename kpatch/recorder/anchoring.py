@@ -146,13 +146,18 @@ class Anchoring:
         ]
         yield from sorted(options, key=lambda option: not spelling.is_short(option[0].find or ""))
 
-    def evidence_for(self, hunk: Hunk) -> Evidence | None:
+    def evidence_for(self, hunk: Hunk) -> list[Evidence]:
         """A test that finds something after the change, and tells that from before."""
         for wanted in self._signs(hunk):
             before, after = (len(self._matches(side, wanted)) for side in (0, 1))
             if after and after != before:
-                return Evidence(**dataclasses.asdict(wanted), count=after if before else None)
-        return None
+                return [Evidence(**dataclasses.asdict(wanted), count=after if before else None)]
+        # Code that only moved out of a def or a block is found both times, so its old home must be gone too.
+        present = next((wanted for wanted in self._signs(hunk) if self._matches(1, wanted)), None)
+        gone = Search(self._name(scope_of(hunk.old)), spelling.pattern_of(hunk.old)) if hunk.old.nodes else None
+        if present and gone and (left := len(self._matches(1, gone))) < len(self._matches(0, gone)):
+            return [Evidence(**dataclasses.asdict(present)), Evidence(**dataclasses.asdict(gone), count=left)]
+        return []
 
     def _signs(self, hunk: Hunk) -> Iterator[Search]:
         _, new, shape = hunk

@@ -98,7 +98,7 @@ def _patches(module: str, old: Node, new: Node, hunks: list[Hunk], by_function: 
     patches = []
     for base, own in groups.items():
         anchoring = Anchoring(old, new, base)
-        tests = [*dict.fromkeys(filter(None, map(anchoring.evidence_for, own)))]
+        tests = [*dict.fromkeys(test for hunk in own for test in anchoring.evidence_for(hunk))]
         patches.append(
             Patch(module, ".".join(base) or None, edits=tuple(anchoring.edits_for(own)), upstream=tuple(tests))
         )

@@ -2,7 +2,7 @@
 
 import ast
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from programs import expressions, modules, statements, tree
 
@@ -41,6 +41,7 @@ def replay(patches, source):
 
 
 @given(changes())
+@example((NAMES + "def u():\n    x = a\n", NAMES + "x = a\n"))
 @settings(max_examples=150)
 def test_a_recording_replays_and_is_then_not_needed(change):
     before, after = change

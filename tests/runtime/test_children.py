@@ -107,6 +107,7 @@ def test_run_passes_on_signals(lib, options):
         assert process.wait() == -signal.SIGTERM
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="a bare Python 3.10 cannot read TOML")
 def test_run_reaches_a_python_in_which_kpatch_is_not_installed(lib):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", lib.folder / "bare"], check=True)
     lib.write("sitecustomize.py", "print('own sitecustomize')")
