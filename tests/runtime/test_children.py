@@ -96,8 +96,8 @@ def test_run_passes_on_the_exit_code(lib):
 @pytest.mark.parametrize("options", [["-p", "r"], ["--emulate"]])
 def test_run_passes_on_signals(lib, options):
     program = (
-        "import signal, time; signal.signal(signal.SIGUSR1, lambda *_: print('got it', "
-        "flush=True)); print(flush=True); time.sleep(60)"
+        "import os, signal, time; signal.signal(signal.SIGUSR1, lambda *_: os.write(1, b'got it\\n')); "
+        "os.write(1, b'\\n'); time.sleep(60)"
     )
     with lib.start(sys.executable, "-m", "kpatch", "run", *options, "--", sys.executable, "-c", program) as process:
         process.stdout.readline()
