@@ -123,7 +123,7 @@ def _substituted(node: ast.Module, substitutes: dict[Function, Function]) -> ast
         if isinstance(each, Function):
             return substitutes.get(each, each)
         clone = copy.copy(each)
-        for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for field in difference.BLOCK_FIELDS:
             if hasattr(each, field):
                 setattr(clone, field, [rebuilt(child) for child in getattr(each, field)])
         return clone

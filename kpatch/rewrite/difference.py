@@ -16,6 +16,9 @@ from kpatch.rewrite.tree import definitions, root_of
 
 _NEW_NAME_STATEMENTS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
 
+BLOCK_FIELDS = ("body", "orelse", "finalbody", "handlers", "cases")
+"""The fields of a syntax node below which statements can be."""
+
 
 class Difference(NamedTuple):
     changed: list[str]

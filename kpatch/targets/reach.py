@@ -33,10 +33,8 @@ def classify(source: Source, changes: list[Change], host_only: Collection[str]) 
                 f"{change.label}: {change.function} is a FlyDSL launcher, which callers compile and keep, so its calls "
                 "cannot be routed; guard the function that builds it, or the kernel"
             )
-        reaches = {_reach_of(function, bool(change.wrapper)) for function in touched} | {
-            "all" if found.obstacle else "none"
-        }
-        reach: Reach = "all" if "all" in reaches else "own" if "own" in reaches else "none"
+        reaches = {_reach_of(function, bool(change.wrapper)) for function in touched}
+        reach: Reach = "all" if found.obstacle or "all" in reaches else "own" if "own" in reaches else "none"
         edits_kernel = any(map(_holds_kernel, touched)) or bool(found.obstacle and uses_kernels)
         change = change._replace(
             edited_functions=() if found.obstacle or change.wrapper else tuple(each.name for each in touched)
@@ -71,7 +69,7 @@ def _defs_in(function: Function) -> Iterator[Function]:
     """Itself included. Expressions, which are most of the tree, hold none."""
     pending: list[ast.AST] = [function]
     for node in pending:
-        for field in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for field in difference.BLOCK_FIELDS:
             pending += getattr(node, field, ())
         if isinstance(node, Function):
             yield node

@@ -18,7 +18,7 @@ from typing import Any
 
 from kpatch import cache
 from kpatch.errors import KpatchError, TooLateError, log
-from kpatch.runtime import jit_caches, launch
+from kpatch.runtime import jit_caches, launch, virtual
 
 MODULE = "flydsl.compiler.jit_function"
 
@@ -111,7 +111,7 @@ def _own_salt(launcher: Any) -> str:
                 seen.add(id(used))
                 pending.append(used)
         if isinstance(function, FunctionType):
-            place = function.__code__.co_filename.partition(".kpatch-")[0], function.__qualname__
+            place = function.__code__.co_filename.partition(virtual.MARK)[0], function.__qualname__
             salts.append(jit_caches.salt_of([change for change in builders if (change.path, change.function) == place]))
     return "".join(salts)
 
