@@ -21,9 +21,9 @@ from kpatch.errors import (
 )
 
 if TYPE_CHECKING:
+    from kpatch.libraries.emulation import emulate
     from kpatch.runtime.adapters import arch
     from kpatch.runtime.api import apply, revert, status
-    from kpatch.targets.emulation import emulate
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,7 +34,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("apply", "revert", "status"), "kpatch.runtime.api"),
     "arch": "kpatch.runtime.adapters",
-    "emulate": "kpatch.targets.emulation",
+    "emulate": "kpatch.libraries.emulation",
 }
 
 

@@ -9,7 +9,7 @@ import torch
 from aiter import ActivationType, QuantType, dtypes
 from aiter.fused_moe import fused_moe
 
-from kpatch.targets.aiter import dispatch
+from kpatch.libraries.aiter import dispatch
 
 NEEDS_ROCM = True
 TOLERANCE = 0.25  # The reference keeps the activations exact, where aiter may round them to fp4, twice.

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import kpatch
+from kpatch.cli.verdict_options import add_bench_options, add_verify_options
 from kpatch.errors import KpatchError, UsageError, printable
 
 
@@ -51,25 +52,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--repo", metavar="GIT", help="a git repository to read the target from")
     add("--rev", metavar="REV", nargs="+", action="extend", help="its revisions, or ranges A..B; by default, HEAD")
 
-    add = command("verify", "verdicts", "run the patched and the original code, and compare them")
-    add(
-        "recipes",
-        metavar="RECIPE",
-        nargs="*",
-        help=f"{recipe_help}; by default, each bundled one whose target is present",
-    )
-    add(
-        "--on",
-        choices=["auto", "cpu", "gpu"],
-        default="auto",
-        type=str.lower,
-        help="by default, a GPU if it can run the target",
-    )
-    add("--full", action="store_true", help="add the recipe's large cases")
-
-    add = command("bench", "verdicts", "time the patched and the original code on a GPU")
-    add("recipe", metavar="RECIPE", help=recipe_help)
-    add("--full", action="store_true", help="add the recipe's large cases")
+    add_verify_options(command("verify", "verdicts", "run the patched and the original code, and compare them"))
+    add_bench_options(command("bench", "verdicts", "time the patched and the original code on a GPU"))
 
     add = command("record", "record", "make a recipe of a checkout's uncommitted changes, a diff or a commit")
     add("-o", "--output", metavar="RECIPE", required=True, help="the .toml file to write")

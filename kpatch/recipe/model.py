@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import MISSING, dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
-Guard = str | dict[str, Any]
-Row = dict[str, str | int | float | bool]
-
-
-def key(doc: str, default: Any = MISSING, *, name: str | None = None) -> Any:
-    """A TOML key. `name` is its spelling, where that differs from the field's."""
-    return field(default=default, metadata={"doc": doc, "name": name})
+from kpatch.recipe.check import Check
+from kpatch.recipe.keys import Guard, Row, key
+from kpatch.recipe.moe import MoeRule
 
 
 @dataclass(frozen=True)
@@ -100,22 +96,6 @@ class Table:
 
 
 @dataclass(frozen=True)
-class MoeRule:
-    """What aiter's fused MoE runs for some shapes. The first rule that holds decides."""
-
-    when: Guard = key("Conditions on the arguments of get_2stage_cfgs, where `token` is the padded count.")
-    backend: Literal["ck", "cktile"] = key("The library for stage 1, and for stage 2 unless `kernel2` is FlyDSL's.")
-    mxfp4: bool = key("Hold only for shuffled MXFP4 with SiLU, in the usual gate and up layout.", False)
-    block_m: int = key("Rows per sorted block; by default, as aiter chose.", 0)
-    max_block_m: int = key("A limit on aiter's own choice of `block_m`.", 0)
-    kernel1: str = key("The stage-1 kernel of `ck`; by default CK chooses.", "")
-    kernel2: str = key("The stage-2 kernel of `ck`, or a name that starts with flydsl_ and may hold {block_m}.", "")
-    ksplit: int = key("Split-K.", 0)
-    non_temporal: bool | None = key("Non-temporal loads; by default, as aiter chose.", None)
-    untuned_only: bool = key("Leave shapes alone for which aiter has a tuned stage-2 kernel.", False)
-
-
-@dataclass(frozen=True)
 class Setting:
     """An environment variable."""
 
@@ -123,19 +103,6 @@ class Setting:
     value: str | int = key("Its value.")
     target: str = key("The package that reads it.", "aiter")
     upstream: tuple[Evidence, ...] = key("If all of these hold, the setting is not needed.", ())
-
-
-@dataclass(frozen=True)
-class Check:
-    """How `verify` tests the recipe."""
-
-    workload: str = key("A bundled workload, or a .py file beside the recipe.")
-    expect: Literal["same", "fixes"] = key("Whether the patch keeps the output or corrects it.", "same")
-    cases: tuple[dict[str, Any], ...] = key("Arguments for the workload, inside the guard.", ({},))
-    full: tuple[dict[str, Any], ...] = key("More cases, for --full.", ())
-    outside: tuple[dict[str, Any], ...] = key("Changes to the first case that leave the guard.", ())
-    tolerance: float = key("The relative error allowed between the two sides; 0 means bit for bit.", 0.0)
-    arch: Literal["gfx950", "gfx942"] = key("The GPU to emulate.", "gfx950")
 
 
 @dataclass(frozen=True)

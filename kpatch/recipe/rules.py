@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from kpatch.errors import RecipeError
-from kpatch.recipe.model import Alternative, Edit, Evidence, MoeRule, Patch, Recipe, Table
+from kpatch.recipe.check import validate_check
+from kpatch.recipe.keys import require
+from kpatch.recipe.model import Alternative, Edit, Evidence, Patch, Recipe, Table
+from kpatch.recipe.moe import validate_moe_rule
 
 MAX_EDITS = 2000
 
@@ -25,90 +27,75 @@ def variants(patch: Patch, where: str) -> list[tuple[Patch | Alternative, str]]:
 
 def check_rules(recipe: Recipe, where: str) -> None:
     parts = (recipe.include, recipe.patches, recipe.tables, recipe.moe_rules, recipe.settings)
-    _require(any(parts), where, "it changes nothing; add a [[patch]], [[table]], [[moe]], [[env]] or `include`")
+    require(any(parts), where, "it changes nothing; add a [[patch]], [[table]], [[moe]], [[env]] or `include`")
     edits = sum(len(part.edits) for patch in recipe.patches for part, _ in variants(patch, where))
-    _require(edits <= MAX_EDITS, where, f"it has {edits} edits, and the limit is {MAX_EDITS}")
+    require(edits <= MAX_EDITS, where, f"it has {edits} edits, and the limit is {MAX_EDITS}")
     for patch, place in numbered(recipe.patches, where, "patch"):
         _check_patch(patch, place)
     for table, place in numbered(recipe.tables, where, "table"):
         _check_table(table, place)
     for rule, place in numbered(recipe.moe_rules, where, "moe"):
-        _check_moe_rule(rule, place)
+        validate_moe_rule(rule, place)
     for setting, place in numbered(recipe.settings, where, "env"):
-        _require(re.fullmatch(r"[A-Za-z_]\w*", setting.name), place, f"{setting.name!r} is not a variable's name")
-        _require("\0" not in str(setting.value), place, "a value cannot hold a NUL character")
+        require(re.fullmatch(r"[A-Za-z_]\w*", setting.name), place, f"{setting.name!r} is not a variable's name")
+        require("\0" not in str(setting.value), place, "a value cannot hold a NUL character")
         _check_names(place, setting.target)
         _check_evidence(setting.upstream, place)
-        _require(all(test.module for test in setting.upstream), place, "each `upstream` test needs a `module`")
+        require(all(test.module for test in setting.upstream), place, "each `upstream` test needs a `module`")
     if recipe.check:
-        _require(recipe.check.cases, f"{where}, check", "`cases` is empty")
-        _require(0 <= recipe.check.tolerance < 1, f"{where}, check", "`tolerance` must be at least 0 and below 1")
-
-
-def _require(condition: object, where: str, complaint: str) -> None:
-    if not condition:
-        raise RecipeError(f"{where}: {complaint}")
+        validate_check(recipe.check, f"{where}, check")
 
 
 def _check_names(where: str, *names: str | None) -> None:
     for name in names:
         is_dotted = name is None or re.fullmatch(r"[\w-]+(\.[\w-]+)*", name)
-        _require(is_dotted, where, f"{name!r} is not a dotted name such as 'pkg.kernels.gemm'")
+        require(is_dotted, where, f"{name!r} is not a dotted name such as 'pkg.kernels.gemm'")
 
 
 def _check_patch(patch: Patch, where: str) -> None:
     _check_names(where, patch.module, patch.function, patch.launch.function if patch.launch else None, *patch.clears)
     changes = [patch.edits or patch.alternatives, patch.wrap, patch.transformer, patch.create is not None]
-    _require(sum(map(bool, changes)) == 1, where, "it needs exactly one of `edit`, `wrap`, `transformer` and `create`")
-    _require(patch.create is None or not patch.function, where, "`create` makes a module, so it takes no `function`")
-    _require(patch.create is not None or not patch.package, where, "`package` goes with `create`")
+    require(sum(map(bool, changes)) == 1, where, "it needs exactly one of `edit`, `wrap`, `transformer` and `create`")
+    require(patch.create is None or not patch.function, where, "`create` makes a module, so it takes no `function`")
+    require(patch.create is not None or not patch.package, where, "`package` goes with `create`")
     if patch.when is not None or patch.launch or patch.wrap:
-        _require(patch.function, where, "`when`, `launch` and `wrap` need a `function`")
+        require(patch.function, where, "`when`, `launch` and `wrap` need a `function`")
     for reference in filter(None, (patch.wrap, patch.transformer)):
-        _require(re.fullmatch(r".+\.py:\w+", reference), where, f"{reference!r} must look like 'file.py:name'")
+        require(re.fullmatch(r".+\.py:\w+", reference), where, f"{reference!r} must look like 'file.py:name'")
     for part, place in variants(patch, where):
         _check_names(place, part.module, part.function, *(part.clears or ()))
         _check_evidence(part.upstream, place)
         for edit, edit_place in numbered(part.edits, place, "edit"):
             _check_edit(edit, edit_place, in_function=bool(part.function or patch.function))
     for alternative, place in numbered(patch.alternatives, where, "alternative"):
-        _require(alternative.edits or alternative.upstream, place, "it needs an `edit` or an `upstream` test")
+        require(alternative.edits or alternative.upstream, place, "it needs an `edit` or an `upstream` test")
     if patch.alternatives:
-        _require(any(part.edits for part in patch.alternatives), where, "no alternative has an `edit`")
+        require(any(part.edits for part in patch.alternatives), where, "no alternative has an `edit`")
 
 
 def _check_edit(edit: Edit, where: str, in_function: bool) -> None:
     _check_names(where, edit.scope)
     inserts = edit.before is not None or edit.after is not None
     actions = [edit.replace is not None, inserts, edit.delete, edit.body is not None]
-    _require(sum(actions) == 1, where, "it needs exactly one of `replace`, `before`/`after`, `delete` and `body`")
-    _require(edit.count >= 1, where, "`count` must be at least 1")
-    _require(edit.nth is None or 1 <= edit.nth <= edit.count, where, "`nth` must be from 1 to `count`")
+    require(sum(actions) == 1, where, "it needs exactly one of `replace`, `before`/`after`, `delete` and `body`")
+    require(edit.count >= 1, where, "`count` must be at least 1")
+    require(edit.nth is None or 1 <= edit.nth <= edit.count, where, "`nth` must be from 1 to `count`")
     narrows = edit.within or edit.follows or edit.position
-    _require(edit.find is not None or not narrows, where, "`within`, `follows` and `position` narrow down a `find`")
-    _require(edit.body is None or edit.find is None, where, "`body` replaces a def's whole body, so it takes no `find`")
-    _require(edit.find is not None or edit.scope or in_function or inserts, where, "it needs a `find` or an `in`")
+    require(edit.find is not None or not narrows, where, "`within`, `follows` and `position` narrow down a `find`")
+    require(edit.body is None or edit.find is None, where, "`body` replaces a def's whole body, so it takes no `find`")
+    require(edit.find is not None or edit.scope or in_function or inserts, where, "it needs a `find` or an `in`")
 
 
 def _check_evidence(tests: tuple[Evidence, ...], where: str) -> None:
     for test, place in numbered(tests, where, "upstream"):
         _check_names(place, test.scope, test.module)
-        _require(test.find is not None, place, "the key 'find' is missing")
-        _require(test.count is None or test.count >= 0, place, "`count` cannot be negative")
+        require(test.find is not None, place, "the key 'find' is missing")
+        require(test.count is None or test.count >= 0, place, "`count` cannot be negative")
     proves_something = not tests or any(test.count != 0 for test in tests)
-    _require(proves_something, where, "missing code may just have moved, so one `upstream` test must find something")
+    require(proves_something, where, "missing code may just have moved, so one `upstream` test must find something")
 
 
 def _check_table(table: Table, where: str) -> None:
-    _require((table.where is None) == (not table.changes), where, "`where` and `set` go together")
+    require((table.where is None) == (not table.changes), where, "`where` and `set` go together")
     changes = (table.rows, table.file, table.nearest, table.changes)
-    _require(any(changes), where, "it needs `rows`, `file`, `nearest`, or `where` with `set`")
-
-
-def _check_moe_rule(rule: MoeRule, where: str) -> None:
-    sizes = {rule.block_m, rule.max_block_m}
-    _require(sizes <= {0, 16, 32, 64, 128, 256}, where, "`block_m` must be a power of two from 16 to 256")
-    _require(rule.ksplit >= 0, where, "`ksplit` cannot be negative")
-    if rule.backend == "cktile":
-        _require(not (rule.kernel1 or rule.kernel2), where, "CK Tile chooses its own kernels")
-        _require(rule.non_temporal is None, where, "CK Tile has no switch for non-temporal loads")
+    require(any(changes), where, "it needs `rows`, `file`, `nearest`, or `where` with `set`")

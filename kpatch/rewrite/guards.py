@@ -9,7 +9,7 @@ from collections.abc import Collection
 from typing import Any
 
 from kpatch.errors import DriftError, RecipeError, suggestion
-from kpatch.recipe.model import Guard
+from kpatch.recipe.keys import Guard
 from kpatch.rewrite.source import parse
 
 _BOUNDS = {"min": ">=", "max": "<="}

@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
 
 from kpatch.errors import AbsentError, DriftError, RecipeError, suggestion
-from kpatch.recipe.model import Alternative, Evidence, Guard, Patch
+from kpatch.recipe.keys import Guard
+from kpatch.recipe.model import Alternative, Evidence, Patch
 from kpatch.recipe.rules import numbered, variants
 from kpatch.rewrite import difference, edits, guards, soundness, transformer
 from kpatch.rewrite.change import Change, Place

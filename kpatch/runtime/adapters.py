@@ -7,7 +7,7 @@ from typing import Any
 
 
 def adapter(name: str) -> Any:
-    return importlib.import_module(f"kpatch.targets.{name}")
+    return importlib.import_module(f"kpatch.libraries.{name}")
 
 
 def arch() -> str:

@@ -9,7 +9,7 @@ from kpatch import cache
 from kpatch.rewrite.change import Change
 from kpatch.runtime.adapters import adapter
 
-ADAPTERS = {"flydsl.compiler.jit_function": "flydsl.cache", "triton.runtime.jit": "triton"}
+ADAPTERS = {"flydsl.compiler.jit_function": "flydsl.cache", "triton.runtime.jit": "triton.cache"}
 """By the module whose import calls for them."""
 
 builder_salts: dict[tuple[str, str], str] = {}

@@ -87,7 +87,7 @@ class Witness:
 def engine_version() -> object:
     libcst = importlib.util.find_spec("libcst")
     installed = os.stat(libcst.origin).st_mtime_ns if libcst and libcst.origin else None
-    return cache.code_version("recipe", "rewrite", "runtime", "targets", "targets/aiter"), installed
+    return cache.code_version("recipe", "rewrite", "runtime", "libraries", "libraries/aiter"), installed
 
 
 def plan_recipe(path: str, sources: Sources, run_code: bool = True) -> Plan:

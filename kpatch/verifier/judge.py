@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kpatch.errors import RecipeError
-from kpatch.recipe.model import Check
+from kpatch.recipe.check import Check
 from kpatch.rewrite.change import Change
 from kpatch.verifier import outputs
 from kpatch.verifier.protocol import Failure, Outcome, Summary

@@ -28,7 +28,7 @@ class Observer:
         when_imported("triton", self._watch_triton)
 
     def _watch_triton(self) -> None:
-        from kpatch.targets.triton import watch_launches
+        from kpatch.libraries.triton.seam import watch_launches
 
         watch_launches(self._triton.append)
 

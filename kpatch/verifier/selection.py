@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kpatch.errors import DriftError
+from kpatch.libraries.aiter import dispatch
 from kpatch.runtime.plan import Plan
 from kpatch.runtime.session import SESSION
-from kpatch.targets.aiter import dispatch
 from kpatch.verifier.protocol import Case, Failure, Outcome
 from kpatch.verifier.workload import Workload
 

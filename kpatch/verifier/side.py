@@ -14,12 +14,13 @@ from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
+from kpatch.emulator.cards import CARDS
 from kpatch.errors import KpatchError, UnsupportedError, UsageError
+from kpatch.libraries import gpu
+from kpatch.libraries.aiter import merging, standin
+from kpatch.libraries.emulation import FLYDSL, Emulation, require_packages
 from kpatch.runtime import api
 from kpatch.runtime.after_import import when_imported
-from kpatch.targets import gpu
-from kpatch.targets.aiter import merging, standin
-from kpatch.targets.emulation import FLYDSL, Emulation, require_packages
 from kpatch.verifier.observer import Observer
 from kpatch.verifier.protocol import Case, Failure, Job, Outcome, Started, Summary
 from kpatch.verifier.workload import Workload, is_array, is_tensor, leaves, mapped
@@ -77,7 +78,7 @@ class Side:
 
     def _use_gpu(self) -> None:
         def watch_flydsl() -> None:
-            from kpatch.targets.flydsl.seam import Seam
+            from kpatch.libraries.flydsl.seam import Seam
 
             self._observer.seam = Seam()
             self._stack.enter_context(self._observer.seam.installed())
@@ -85,7 +86,7 @@ class Side:
         when_imported(FLYDSL, watch_flydsl)
         when_imported(merging.CORE, merging.make_private)
         if not gpu.of_device().startswith("gfx"):  # aiter's Triton kernels run here, but its import asks for ROCm.
-            self._stack.enter_context(standin.installed(self.job.arch, gpu.CARDS[self.job.arch].compute_units))
+            self._stack.enter_context(standin.installed(self.job.arch, CARDS[self.job.arch].compute_units))
 
     def _use_cpu(self) -> None:
         emulation = self._emulation = Emulation(self.job.arch, threads=self.job.threads)
@@ -148,7 +149,7 @@ class Side:
                 seam.runs_kernels = False
                 stack.callback(setattr, seam, "runs_kernels", True)
             if is_blank and self._emulation:
-                from kpatch.targets.torch_cuda import without_filling
+                from kpatch.emulator.host.torch_cuda import without_filling
 
                 stack.enter_context(without_filling())
             inputs = self._on_device(self.workload.inputs(case, **({"blank": True} if is_blank else {})))

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from typing import Any
 
 from kpatch.errors import log
+from kpatch.libraries.aiter.versions import flydsl_advice
 from kpatch.recipe import catalog, reader
-from kpatch.recipe.model import Check
+from kpatch.recipe.check import Check
 from kpatch.runtime.plan import Plan, plan_with_includes, worst
 from kpatch.runtime.sources import Sources, sources_for
-from kpatch.targets.aiter.versions import flydsl_advice
 from kpatch.verifier import workload
 from kpatch.verifier.process import Pair, both_sides
 from kpatch.verifier.protocol import Backend, Case, Failure, Job, Outcome, Started, Summary

@@ -10,7 +10,7 @@ import torch
 
 import kpatch
 from kpatch.demo import hardware as hw
-from kpatch.targets.emulation import SanitizerError
+from kpatch.libraries.emulation import SanitizerError
 
 
 def run(body, is_faulty, workgroups=1, **options):

@@ -18,11 +18,11 @@ from flydsl.expr import meta
 
 from kpatch.emulator import ir
 from kpatch.emulator.device import Argument, Device
+from kpatch.emulator.host.tensors import Registry
 from kpatch.errors import UnsupportedError
-from kpatch.targets.flydsl import compiler
-from kpatch.targets.flydsl.compiler import Lowered
-from kpatch.targets.flydsl.mlir import read_module
-from kpatch.targets.tensors import Registry
+from kpatch.libraries.flydsl import compiler
+from kpatch.libraries.flydsl.compiler import Lowered
+from kpatch.libraries.flydsl.mlir import read_module
 
 _TRACEBACK_DEPTH = 8
 

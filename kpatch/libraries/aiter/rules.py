@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from kpatch.errors import DriftError
-from kpatch.recipe.model import MoeRule
+from kpatch.libraries.aiter.overlay import MOE_TABLE, Overlay
+from kpatch.libraries.aiter.sheets import TAG
+from kpatch.recipe.moe import MoeRule
 from kpatch.rewrite import difference, soundness
 from kpatch.rewrite.change import Change
 from kpatch.rewrite.resolver import Resolver
-from kpatch.targets.aiter.overlay import MOE_TABLE, Overlay
-from kpatch.targets.aiter.sheets import TAG
 
 MODULE, FUNCTION = "aiter.fused_moe", "get_2stage_cfgs"
 SHAPE = ("token", "model_dim", "inter_dim", "expert")

@@ -16,17 +16,17 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from kpatch import cache
+from kpatch.emulator.cards import CARDS
 from kpatch.errors import KpatchError, UnsupportedError, UsageError, log, suggestion
+from kpatch.libraries.aiter import merging, standin
+from kpatch.libraries.variables import temporarily
 from kpatch.runtime import after_import
 from kpatch.runtime.children import EMULATE
-from kpatch.targets.aiter import merging, standin
-from kpatch.targets.gpu import CARDS
-from kpatch.targets.variables import temporarily
 
 if TYPE_CHECKING:
     from kpatch.emulator.device import Device
     from kpatch.emulator.findings import Finding
-    from kpatch.targets.flydsl.seam import Seam
+    from kpatch.libraries.flydsl.seam import Seam
 
 FLYDSL = "flydsl.compiler.jit_function"
 
@@ -87,13 +87,13 @@ class Emulation:
             yield
 
     def _torch(self, stack: contextlib.ExitStack) -> None:
-        from kpatch.targets.torch_cuda import disguise_cpu
+        from kpatch.emulator.host.torch_cuda import disguise_cpu
 
         stack.enter_context(disguise_cpu(self.arch))
 
     def _flydsl(self, stack: contextlib.ExitStack) -> None:
-        from kpatch.targets.flydsl.seam import Seam
-        from kpatch.targets.tensors import Registry
+        from kpatch.emulator.host.tensors import Registry
+        from kpatch.libraries.flydsl.seam import Seam
 
         tensors = Registry()
         self.seam = Seam(self.device, tensors, self.arch)
@@ -101,7 +101,7 @@ class Emulation:
         stack.enter_context(self.seam.installed())
 
     def _triton(self, stack: contextlib.ExitStack) -> None:
-        from kpatch.targets.triton import pretend_driver
+        from kpatch.libraries.triton.seam import pretend_driver
 
         stack.enter_context(pretend_driver(self.arch))
 

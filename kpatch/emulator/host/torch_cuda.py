@@ -13,8 +13,8 @@ from unittest import mock
 import torch
 from torch.overrides import TorchFunctionMode
 
+from kpatch.emulator.cards import CARDS
 from kpatch.errors import UnsupportedError
-from kpatch.targets.gpu import CARDS
 
 _GPU, _CPU = torch.device("cuda", 0), torch.device("cpu")
 

@@ -4,17 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import NamedTuple
-
-
-class Card(NamedTuple):
-    name: str
-    compute_units: int
-    version: tuple[int, int]
-
-
-CARDS = {"gfx950": Card("AMD Instinct MI355X", 256, (9, 5)), "gfx942": Card("AMD Instinct MI300X", 304, (9, 4))}
-"""What the emulator poses as."""
 
 
 def may_exist() -> bool:

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from kpatch.errors import AbsentError, DriftError, RecipeError, suggestion
+from kpatch.libraries.aiter import overlay
+from kpatch.libraries.aiter.overlay import MOE_TABLE, Overlay
+from kpatch.libraries.aiter.sheets import TAG, Row, Sheet, read_csv
 from kpatch.recipe.model import Table
 from kpatch.recipe.rules import numbered
 from kpatch.rewrite import guards
 from kpatch.runtime.plan import Witness
-from kpatch.targets.aiter import overlay
-from kpatch.targets.aiter.overlay import MOE_TABLE, Overlay
-from kpatch.targets.aiter.sheets import TAG, Row, Sheet, read_csv
 
 _MEASUREMENTS = re.compile(r"(us|err|tflops|bw|errRatio|err_ratio)\d?")
 _DECLARATION = re.compile(r'"(AITER_CONFIG_\w+)",\s*f"[^"]*/configs/(\w+)\.csv"')

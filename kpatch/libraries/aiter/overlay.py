@@ -18,7 +18,7 @@ from kpatch.runtime.plan import engine_version
 from kpatch.runtime.sources import Sources, loaded_modules
 
 if TYPE_CHECKING:
-    from kpatch.targets.aiter.sheets import Row, Sheet
+    from kpatch.libraries.aiter.sheets import Row, Sheet
 
 MOE_TABLE = "tuned_fmoe"
 
@@ -44,7 +44,7 @@ def by_variable(tables: Iterable[tuple[Any, ...]]) -> dict[str, list[Overlay]]:
 
 
 def sheet_of(table: Overlay, read: Callable[[str], bytes]) -> Sheet:
-    from kpatch.targets.aiter.sheets import Sheet, read_csv
+    from kpatch.libraries.aiter.sheets import Sheet, read_csv
 
     return Sheet([read_csv(read(path), path) for path, _ in table.files], table.shape_columns)
 

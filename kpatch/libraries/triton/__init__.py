@@ -1,0 +1,1 @@
+"""What kpatch knows about Triton."""
