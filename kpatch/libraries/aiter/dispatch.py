@@ -75,6 +75,7 @@ def _cktile_stages(
     first_pads = {
         "n_pad_zeros": intermediate // 64 * 64 * (2 if given["use_g1u1"] else 1),
         "k_pad_zeros": hidden // 128 * 128,
+        "post_activation_layout": "standard",  # By default aiter takes fp4 weights for gate/up-interleaved.
     }
     return (
         _stage(moe.cktile_moe_stage1, split_k=max(rule["ksplit"], 1), dtype=given["dtype"], **first_pads, **common),
