@@ -115,4 +115,4 @@ class Recipe:
     tables: tuple[Table, ...] = key("Changes to aiter's tuned tables.", (), name="table")
     moe_rules: tuple[MoeRule, ...] = key("Dispatch rules for aiter's fused MoE.", (), name="moe")
     settings: tuple[Setting, ...] = key("Environment variables.", (), name="env")
-    check: Check | None = key("How `verify` tests the recipe.", None)
+    check: Check | tuple[Check, ...] | None = key("How `verify` tests the recipe.", None)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
-from kpatch.recipe.check import validate_check
+from kpatch.recipe.check import validate_checks
 from kpatch.recipe.keys import require
 from kpatch.recipe.model import Alternative, Edit, Evidence, Patch, Recipe, Table
 from kpatch.recipe.moe import validate_moe_rule
@@ -42,8 +42,7 @@ def check_rules(recipe: Recipe, where: str) -> None:
         _check_names(place, setting.target)
         _check_evidence(setting.upstream, place)
         require(all(test.module for test in setting.upstream), place, "each `upstream` test needs a `module`")
-    if recipe.check:
-        validate_check(recipe.check, f"{where}, check")
+    validate_checks(recipe.check, where)
 
 
 def _check_names(where: str, *names: str | None) -> None:

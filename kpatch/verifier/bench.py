@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from kpatch.errors import KpatchError, RecipeError, UnsupportedError, log
 from kpatch.recipe import catalog, reader
+from kpatch.recipe.check import checks_in
 from kpatch.runtime.plan import plan_with_includes, worst
 from kpatch.runtime.sources import sources_for
 from kpatch.verifier import verify, workload
@@ -45,7 +46,7 @@ class Benchmark:
 
 def bench(path: str, source: str | None = None, full: bool = False) -> Benchmark:
     sources = sources_for(source)
-    plans, check = plan_with_includes([path], sources), reader.load(path).check
+    plans, check = plan_with_includes([path], sources), next(iter(checks_in(reader.load(path).check)), None)
     worst(plans).require()
     result = Benchmark(catalog.name_of(path), worst(plans).state)
     if result.state == "not-needed":

@@ -109,7 +109,7 @@ class Judge:
         worst = max(differences, key=lambda each: (not each.within(allowance), each.error, bool(each.where)))
         if not worst.where:
             return "bit-identical"
-        if self.check.expect == "same" and not worst.within(allowance):
+        if self.check.expect != "fixes" and not worst.within(allowance):
             self.fail(f"{label}: the outputs differ: {worst.where}")
             return f"DIFFERS by {worst.error:.2g}"
         return f"differs by {worst.error:.2g}"

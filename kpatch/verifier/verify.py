@@ -11,7 +11,7 @@ from typing import Any
 from kpatch.errors import log
 from kpatch.libraries.aiter.versions import flydsl_advice
 from kpatch.recipe import catalog, reader
-from kpatch.recipe.check import Check
+from kpatch.recipe.check import Check, checks_in
 from kpatch.runtime.plan import Plan, plan_with_includes, worst
 from kpatch.runtime.sources import Sources, sources_for
 from kpatch.verifier import workload
@@ -30,7 +30,7 @@ def verify(
     path: str, source: str | None = None, on: Backend = "auto", full: bool = False, progress: Progress = log
 ) -> Report:
     sources = sources_for(source)
-    plans, check = plan_with_includes([path], sources), reader.load(path).check
+    plans, check = plan_with_includes([path], sources), next(iter(checks_in(reader.load(path).check)), None)
     report = Report(catalog.name_of(path), worst(plans).state)
     if report.state == "drifted":
         report.failures.append(worst(plans).reason)
@@ -49,7 +49,7 @@ def verify(
 
 
 def make_job(plans: list[Plan], check: Check, sources: Sources, source: str | None, on: Backend) -> Job:
-    file = workload.locate(check.workload, plans[-1].path)
+    file = workload.locate(check.workload or "", plans[-1].path)
     texts = [
         catalog.read(file),
         *(sources.read(each.path) for plan in plans for each in plan.changes if not each.creates),
