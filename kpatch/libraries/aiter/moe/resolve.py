@@ -1,0 +1,212 @@
+"""Checks `[[moe]]` rules and tuned rows against aiter's sources, and makes what `dispatch.steer` takes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from kpatch.errors import AbsentError, DriftError
+from kpatch.libraries.aiter.moe import needs
+from kpatch.libraries.aiter.moe.choice import CK, CK_TILE, FLYDSL, DeclinedError
+from kpatch.libraries.aiter.moe.dispatch import FUNCTION, MODULE
+from kpatch.libraries.aiter.moe.kernel import Facts, Kernel, pick
+from kpatch.libraries.aiter.moe.registry import Files, Registry
+from kpatch.libraries.aiter.moe.rows import Row, Rows, is_on, shape_of
+from kpatch.libraries.aiter.moe.rule import Rule
+from kpatch.recipe.moe import BLOCK_SIZES, MoeRule
+from kpatch.rewrite import guards
+
+_MXFP4 = {
+    "q_type": needs.PER_1X32,
+    "q_dtype_a": needs.FP4,
+    "q_dtype_w": needs.FP4,
+    "activation": needs.SILU,
+    "use_g1u1": True,
+    "doweight_stage1": False,
+    "is_shuffled": True,
+    "gate_mode": "separated",
+}
+_SIZES = ("model_dim", "inter_dim")
+_BLOCK_M = "{block_m}"
+
+
+class _FusedMoe:
+    """The source of `aiter.fused_moe`."""
+
+    def __init__(self, files: Files, where: str) -> None:
+        path = files.find(MODULE)
+        if path is None:
+            raise AbsentError(f"{where}: there is no Python source for the module {MODULE}")
+        try:
+            self._tree = ast.parse(files.read(path))
+        except (SyntaxError, ValueError) as error:
+            raise DriftError(f"{where}: {path} is not valid Python: {error}") from None
+        if not self.parameters(FUNCTION):
+            raise DriftError(f"{where}: {MODULE} has no function {FUNCTION}")
+
+    def parameters(self, function: str) -> list[str]:
+        for statement in self._tree.body:
+            if isinstance(statement, ast.FunctionDef) and statement.name == function:
+                return [each.arg for each in (*statement.args.args, *statement.args.kwonlyargs)]
+        return []
+
+    def global_names(self) -> set[str]:
+        names = set()
+        for statement in self._tree.body:
+            if isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
+                names.add(statement.name)
+                continue
+            for node in ast.walk(statement):
+                if isinstance(node, ast.alias):
+                    names.add(node.asname or node.name.partition(".")[0])
+                elif isinstance(node, ast.Name):
+                    names.add(node.id)
+        return names
+
+
+def resolve_rule(section: MoeRule, where: str, files: Files) -> Rule:
+    """Raises DriftError for kernels that this aiter does not have, or that can serve no call inside the guard."""
+    fused_moe, registry = _FusedMoe(files, where), Registry(files, where)
+    first = _candidates(section, section.kernel1, 1, registry, where)
+    second = _candidates(section, section.kernel2, 2, registry, where)
+    if section.backend != "cktile":
+        first = [needs.with_split_k(kernel, section.ksplit) for kernel in first]
+    elif "gate_mode" not in fused_moe.parameters(FUNCTION) and section.ksplit > 1:
+        first = second = first[:1]  # Such an aiter has only interleaved weights for SwiGLU.
+    _require_features(section, first, second, fused_moe, where)
+
+    facts = _facts_of(section)
+    if section.backend == "cktile" and section.ksplit <= 1 and list(facts.get("activation", ())) != [needs.SWIGLU]:
+        raise DriftError(f"{where}: CK Tile needs `ksplit` above 1, unless `when` has activation = {needs.SWIGLU!r}")
+    block_m = section.block_m or _block_m_by_name(section, first, second)
+    if block_m:
+        facts = {**facts, "block_m": [str(min(block_m, section.max_block_m or block_m))]}
+    for candidates in (first, second):
+        _require_fit(candidates, facts, where)
+
+    return Rule(
+        label=where,
+        guard=_guard(section, fused_moe, where),
+        first=tuple(first),
+        second=tuple(second),
+        block_m=block_m,
+        max_block_m=section.max_block_m,
+        non_temporal=section.non_temporal,
+        untuned_only=section.untuned_only,
+    )
+
+
+def resolve_rows(label: str, rows: Sequence[Row], replaced: Sequence[Row], files: Files) -> Rows:
+    """For the rows that a recipe adds to `tuned_fmoe`. Raises DriftError for a kernel that cannot serve its row."""
+    # The tuner adds a fallback row beside each FlyDSL row, for a machine without FlyDSL.
+    if not all(row.get("_tag") for row in rows):
+        rows = [row for row in rows if row.get("_tag") != "flydsl_fallback"]
+    registry = Registry(files, label)
+    for row in rows:
+        _check_row(row, replaced, registry, f"{label}, the row for {shape_of(row)}")
+    return Rows(label, tuple(rows), tuple(replaced))
+
+
+def _candidates(section: MoeRule, name: str, stage: int, registry: Registry, where: str) -> list[Kernel]:
+    if _BLOCK_M in name:
+        return _for_each_block_size(section, name, stage, registry, where)
+    if name:
+        return [needs.named_kernel(name, stage, registry, where)]
+    if section.backend == "cktile":
+        return needs.ck_tile_choices(section.ksplit)
+    if section.backend == "ck":
+        return needs.ck_own_choices()
+    return []
+
+
+def _for_each_block_size(section: MoeRule, template: str, stage: int, registry: Registry, where: str) -> list[Kernel]:
+    sizes = [section.block_m] if section.block_m else BLOCK_SIZES
+    kernels, errors = [], []
+    for size in sizes:
+        size = min(size, section.max_block_m or size)
+        try:
+            kernels.append(needs.named_kernel(template.replace(_BLOCK_M, str(size)), stage, registry, where))
+        except DriftError as error:
+            errors.append(error)
+    if not kernels:
+        raise errors[len(errors) // 2]
+    return kernels
+
+
+def _block_m_by_name(section: MoeRule, first: Sequence[Kernel], second: Sequence[Kernel]) -> int:
+    """A kernel that is named in full takes one size. 0 leaves the size to aiter."""
+    for name, candidates in ((section.kernel1, first), (section.kernel2, second)):
+        if name and _BLOCK_M not in name:
+            return int(candidates[0].needs["block_m"][0])
+    return 0
+
+
+def _require_features(
+    section: MoeRule, first: Sequence[Kernel], second: Sequence[Kernel], fused_moe: _FusedMoe, where: str
+) -> None:
+    def require(function: str, parameter: str, feature: str) -> None:
+        if parameter not in fused_moe.parameters(function):
+            raise DriftError(f"{where}: this aiter's fused_moe does not have {feature}")
+
+    first_library = first[0].library if first else None
+    if first_library == CK_TILE:
+        require("cktile_moe_stage1", "split_k", "CK Tile with split-K")
+    if first_library == FLYDSL:
+        require("_flydsl_stage1_wrapper", "kernelName", "a FlyDSL stage 1")
+    if first_library == CK and section.ksplit > 1:
+        require("ck_moe_stage1", "splitk", "CK with split-K")
+    if second and second[0].library == FLYDSL:
+        require("_flydsl_stage2_wrapper", "kernelName", "a FlyDSL stage 2")
+    if section.non_temporal:
+        require("ck_moe_stage1", "use_non_temporal_load", "non-temporal loads")
+
+
+def _require_fit(candidates: Sequence[Kernel], facts: Facts, where: str) -> None:
+    if not candidates:
+        return
+    try:
+        pick(candidates, facts)
+    except DeclinedError as reason:
+        raise DriftError(f"{where}: {reason}") from None
+
+
+def _facts_of(section: MoeRule) -> Facts:
+    """What the guard shows of every call inside it. An expression shows nothing."""
+    conditions = dict(section.when) if isinstance(section.when, dict) else {}
+    if section.mxfp4:
+        conditions |= _MXFP4
+    facts = {}
+    for name, wanted in conditions.items():
+        values = wanted if isinstance(wanted, list) else [wanted]
+        kinds = (int,) if name in _SIZES else (str, bool)
+        if all(type(value) in kinds for value in values):
+            facts[name] = [str(value) for value in values]
+    return facts
+
+
+def _guard(section: MoeRule, fused_moe: _FusedMoe, where: str) -> str:
+    parameters = fused_moe.parameters(FUNCTION)
+    guard = guards.checked(section.when, where, f"{FUNCTION}()", parameters, fused_moe.global_names())
+    if not section.mxfp4:
+        return guard
+    usual = {name: value for name, value in _MXFP4.items() if name in parameters}
+    return f"({guard}) and ({guards.expression(usual, where)})"
+
+
+def _check_row(row: Row, replaced: Sequence[Row], registry: Registry, where: str) -> None:
+    """Only CK's and FlyDSL's two-stage kernels are known here. A name that aiter's own row has is aiter's affair."""
+    is_split = float(row.get("ksplit") or 0) > 1
+    names_flydsl = "flydsl_" in row.get("kernelName1", "") + row.get("kernelName2", "")
+    if is_on(row.get("run_1stage", "")) or (is_split and row["q_type"] == needs.PER_1X32 and not names_flydsl):
+        return  # aiter takes an assembly kernel or CK Tile, whatever the names are.
+    facts = {name: [row[name]] for name in ("q_type", "q_dtype_w", "dtype")}
+    facts["block_m"] = [str(int(float(row["block_m"])))]
+    for stage in (1, 2):
+        column = f"kernelName{stage}"
+        name = row.get(column, "")
+        is_aiters_own = any(each.get(column) == name and each["block_m"] == row["block_m"] for each in replaced)
+        if name.startswith(("moe_ck2stages_", "flydsl_moe1_a", "flydsl_moe2_a")) and not is_aiters_own:
+            kernel = needs.named_kernel(name, stage, registry, where)
+            if row["q_dtype_w"] == needs.FP4:
+                kernel = needs.with_split_k(kernel, int(float(row.get("ksplit") or 0)))
+            _require_fit([kernel], facts, where)
