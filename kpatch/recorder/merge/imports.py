@@ -1,0 +1,93 @@
+"""Import statements, which merge name by name."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import copy
+import symtable
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kpatch.recorder.merge.names import name_of_alias
+from kpatch.recorder.merge.outline import Piece
+
+
+@dataclass(frozen=True)
+class Imported:
+    """One name of an import statement."""
+
+    module: str
+    """Absolute; empty for a plain `import`."""
+    name: str
+    alias: str | None
+
+    @property
+    def origin(self) -> str:
+        return f"{self.module}.{self.name}".lstrip(".")
+
+    @property
+    def variable(self) -> str:
+        return name_of_alias(ast.alias(self.name, self.alias))
+
+    @property
+    def statement(self) -> str:
+        text = f"import {self.name}"
+        if self.module:
+            text = f"from {self.module} {text}"
+        if self.alias:
+            text += f" as {self.alias}"
+        return text
+
+
+def imported_by(piece: Piece) -> list[Imported]:
+    """Empty for a piece that is no import."""
+    head = piece.head
+    if not isinstance(head, (ast.Import, ast.ImportFrom)):
+        return []
+    parts = []
+    if isinstance(head, ast.ImportFrom):
+        if head.level:
+            parts = piece.source.name.split("/")[: -head.level]
+        if head.module:
+            parts.append(head.module)
+    return [Imported(".".join(parts), alias.name, alias.asname) for alias in head.names]
+
+
+def without(statement: Piece, *others: Piece) -> Piece | None:
+    """An import statement less the names that others import too; None if none is left."""
+    taken = {imported for other in others for imported in imported_by(other)}
+    head = copy.copy(statement.head)
+    assert isinstance(head, (ast.Import, ast.ImportFrom))
+    kept = [alias for alias, imported in zip(head.names, imported_by(statement)) if imported not in taken]
+    if len(kept) == len(head.names):
+        return statement
+    if not kept:
+        return None
+    head.names = kept
+    return statement.with_head(head, ast.unparse(head))
+
+
+def unconditional_imports(module: Piece) -> Iterator[Imported]:
+    """Those at the top level first, and then those that stand directly in a def."""
+    for scope in module.walk():
+        if scope is module or scope.name:
+            for piece in scope.children:
+                yield from imported_by(piece)
+
+
+def missing_globals(text: str) -> set[str]:
+    """The global names that a module reads and does not bind. Raises SyntaxError."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tables = [symtable.symtable(text, "<merged>", "exec")]
+    read, bound = set(), set(vars(builtins))
+    for table in tables:
+        tables += table.get_children()
+        for symbol in table.get_symbols():
+            if symbol.is_global() and (symbol.is_assigned() or symbol.is_imported()):
+                bound.add(symbol.get_name())
+            elif symbol.is_global() and symbol.is_referenced():
+                read.add(symbol.get_name())
+    return read - bound

@@ -1,0 +1,162 @@
+"""Carries the change to one module over to another revision."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from kpatch.recorder.merge import imports, names, renames
+from kpatch.recorder.merge.blocks import Conflict, Reason, Transfer
+from kpatch.recorder.merge.imports import Imported
+from kpatch.recorder.merge.outline import IMPORTS, Piece, read_outline, text_of
+from kpatch.recorder.merge.pairing import Pair, Pairing
+from kpatch.recorder.merge.renames import Rename
+
+_HOMES_TRIED = 3
+_TELLING_LINE = 12
+"""Shorter lines are in every file."""
+
+
+class Revisions(Protocol):
+    """The two revisions. Paths begin with the top package's folder."""
+
+    def old_text(self, path: str) -> str | None: ...
+
+    def target_text(self, path: str) -> str | None: ...
+
+    def changed_paths(self) -> Sequence[str]:
+        """The Python files that the target has, and that are new or differ."""
+
+
+@dataclass(frozen=True)
+class Merge:
+    texts: dict[str, str] = field(default_factory=dict)
+    """The target's modules that change, by path. Without any, and without conflicts, the target has the change."""
+    conflicts: Sequence[Conflict] = ()
+    renames: Sequence[Rename] = ()
+
+
+def merge_module(path: str, patched_text: str, revisions: Revisions) -> Merge:
+    """Raises SyntaxError if one of the versions is not valid Python."""
+    versions = _Versions(path, patched_text, revisions)
+    result = versions.merge()
+    if result.conflicts and versions.add_other_homes(result.conflicts):
+        wider = versions.merge()
+        if len(wider.conflicts) < len(result.conflicts):
+            return wider
+    return result
+
+
+class _Versions:
+    def __init__(self, path: str, patched_text: str, revisions: Revisions) -> None:
+        self._path = path
+        self._revisions = revisions
+        self._patched = read_outline(patched_text, path)
+        self._modules = [self._read_both(path)]
+
+    def _read_both(self, path: str) -> Pair:
+        old_text = self._revisions.old_text(path) or ""
+        target_text = self._revisions.target_text(path) or ""
+        return read_outline(old_text, path), read_outline(target_text, path)
+
+    def add_other_homes(self, conflicts: Sequence[Conflict]) -> bool:
+        """Look for the files that have gained the most lines of the defs with conflicts."""
+        old_module, target_module = self._modules[0]
+        lost: set[str] = set()
+        for function in {conflict.block.function for conflict in conflicts}:
+            lost |= _telling_lines(text_of(function.children))
+        for conflict in conflicts:
+            lost |= _telling_lines(text_of(conflict.old))
+        lost -= _telling_lines(target_module.source.text)
+        gains = {}
+        for path in self._revisions.changed_paths() if lost else ():
+            gained = lost & _telling_lines(self._revisions.target_text(path) or "")
+            if gained and path != old_module.source.name:
+                gains[path] = len(gained - _telling_lines(self._revisions.old_text(path) or ""))
+        for path in sorted(gains, key=lambda path: -gains[path])[:_HOMES_TRIED]:
+            if gains[path]:
+                self._modules.append(self._read_both(path))
+        return len(self._modules) > 1
+
+    def merge(self) -> Merge:
+        (old, target), *others = self._modules
+        patched = self._patched
+        to_target = _pairing_with_moves(self._modules)
+        found = [rename for rename in renames.find_renames(old, to_target) if not renames.collides(rename, patched)]
+        if found:
+            old = read_outline(renames.renamed_text(old, found), self._path)
+            patched = read_outline(renames.renamed_text(patched, found), self._path)
+            to_target = _pairing_with_moves([(old, target), *others])
+        transfer = Transfer(Pairing([(old, patched)]), to_target)
+        transfer.carry(old, patched)
+        results = {module: transfer.merged(module) for _, module in self._modules}
+        if transfer.conflicts:
+            merged = _merge_in_reverse(old, patched, target, transfer.conflicts)
+            if merged is None:
+                return Merge(conflicts=transfer.conflicts)
+            results = {target: merged}
+        texts = {}
+        for module, merged in results.items():
+            if merged.fingerprint != module.fingerprint:
+                texts[module.source.name] = self._with_needed_imports(merged, module, patched)
+        return Merge(texts, renames=found)
+
+    def _with_needed_imports(self, merged: Piece, target: Piece, patched: Piece) -> str:
+        """The new code may rely on an import that the target lacks, and the target on one that the patch removes."""
+        text = text_of(merged.children)
+        missing = imports.missing_globals(text)
+        if missing:
+            missing -= imports.missing_globals(target.source.text)
+        needed: dict[str, Imported] = {}
+        for module in (target, patched):
+            for imported in imports.unconditional_imports(module):
+                if imported.variable in missing and (module is target or self._target_has(imported)):
+                    needed.setdefault(imported.variable, imported)
+        if not needed:
+            return text
+        position = _end_of_imports(merged)
+        added = "".join(f"{imported.statement}\n" for imported in needed.values())
+        return text_of(merged.children[:position]) + added + text_of(merged.children[position:])
+
+    def _target_has(self, imported: Imported) -> bool:
+        """What comes from another package is taken to be there."""
+        if imported.origin.partition(".")[0] != self._path.partition("/")[0]:
+            return True
+        if _module_text(imported.origin, self._revisions.target_text) is not None:
+            return True
+        text = _module_text(imported.module, self._revisions.target_text)
+        return text is not None and imported.name in names.locals_of(read_outline(text, imported.module))
+
+
+def _merge_in_reverse(old: Piece, patched: Piece, target: Piece, conflicts: Sequence[Conflict]) -> Piece | None:
+    """The patch may only have moved the code, as into a new `if`. Then upstream's changes can follow it there."""
+    if any(conflict.reason is not Reason.REMOVES_CHANGED for conflict in conflicts):
+        return None
+    transfer = Transfer(Pairing([(old, target)]), _pairing_with_moves([(old, patched)]))
+    transfer.carry(old, target)
+    merged = transfer.merged(patched)
+    return None if transfer.conflicts else merged
+
+
+def _module_text(module: str, read: Callable[[str], str | None]) -> str | None:
+    stem = module.replace(".", "/")
+    text = read(f"{stem}.py")
+    return read(f"{stem}/__init__.py") if text is None else text
+
+
+def _pairing_with_moves(modules: Sequence[Pair]) -> Pairing:
+    pairing = Pairing(modules)
+    pairing.follow_moves()
+    return pairing
+
+
+def _telling_lines(text: str) -> set[str]:
+    return {line for line in map(str.strip, text.splitlines()) if len(line) >= _TELLING_LINE}
+
+
+def _end_of_imports(module: Piece) -> int:
+    for index, piece in enumerate(module.children):
+        if piece.kind not in (*IMPORTS, "Docstring"):
+            return index
+    return len(module.children)

@@ -1,0 +1,152 @@
+"""Finds the variables and spellings that the target has renamed, and renames them in the other two versions."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from kpatch.recorder.merge import names
+from kpatch.recorder.merge.imports import imported_by
+from kpatch.recorder.merge.outline import Piece
+from kpatch.recorder.merge.pairing import Pairing
+from kpatch.recorder.merge.words import NAME, dotted_name, shape_of
+
+
+@dataclass(frozen=True)
+class Rename:
+    scope: tuple[str, ...]
+    """The names of the defs and classes down to the one in which it holds; none for the whole module."""
+    old: str
+    new: str
+    """Both may be dotted, as `fx.buffer_ops` against `buffer_ops`."""
+
+
+@dataclass(frozen=True)
+class _Guess:
+    old_scope: Piece
+    new_scope: Piece
+    old: str
+    new: str
+
+
+def find_renames(module: Piece, to_target: Pairing) -> list[Rename]:
+    """A name counts as renamed if it has vanished, and most of its uses have become one other name."""
+    locals_of = functools.cache(names.locals_of)
+
+    def owner(piece: Piece, variable: str) -> Piece:
+        """The scope that binds a variable; the module if none does."""
+        for scope in piece.lineage():
+            if scope.parent is None or (scope.kind.endswith("FunctionDef") and variable in locals_of(scope)):
+                return scope
+        raise AssertionError
+
+    votes: Counter[_Guess] = Counter()
+    for old in module.walk():
+        new = to_target.counterpart(old)
+        if new is None or old.words == new.words or shape_of(old.words) != shape_of(new.words):
+            continue
+        for old_word, new_word in zip(old.words, new.words):
+            if old_word != new_word and (difference := _difference(old_word[1:], new_word[1:])):
+                before, after = difference
+                votes[_Guess(owner(old, _root(before)), owner(new, _root(after)), before, after)] += 1
+    found = [guess for guess, count in votes.items() if _is_rename(guess, count)]
+    rivals = Counter((guess.old_scope, guess.old) for guess in found)
+    return [
+        Rename(_path(guess.old_scope), guess.old, guess.new)
+        for guess in found
+        if rivals[guess.old_scope, guess.old] == 1
+    ]
+
+
+def _root(dotted: str) -> str:
+    return dotted.partition(".")[0]
+
+
+def _path(scope: Piece) -> tuple[str, ...]:
+    return tuple(piece.name for piece in scope.lineage() if piece.name)[::-1]
+
+
+def _difference(old: str, new: str) -> tuple[str, str] | None:
+    """The beginnings of two dotted names that could be two spellings of one thing."""
+    before, after = old.split("."), new.split(".")
+    if before[1:] == after[1:]:
+        return before[0], after[0]
+    if before[-1] != after[-1]:
+        return None  # Another attribute is another thing.
+    while before[-2:-1] == after[-2:-1]:
+        before.pop()
+        after.pop()
+    return ".".join(before), ".".join(after)
+
+
+def _uses(scope: Piece, dotted: str) -> int:
+    wanted = NAME + dotted
+    return sum(word == wanted or word.startswith(wanted + ".") for piece in scope.walk() for word in piece.words)
+
+
+def _origins(scope: Piece, variable: str) -> set[str]:
+    """What a variable is imported as."""
+    imported = [each for piece in scope.walk() for each in imported_by(piece)]
+    return {each.origin for each in imported if each.variable == variable}
+
+
+def _is_rename(guess: _Guess, votes: int) -> bool:
+    if _uses(guess.new_scope, guess.old) or 2 * votes < _uses(guess.old_scope, guess.old):
+        return False
+    old_origins = _origins(guess.old_scope, _root(guess.old))
+    new_origins = _origins(guess.new_scope, _root(guess.new))
+    if "." in guess.old or "." in guess.new:
+        return bool(old_origins and new_origins)
+    if old_origins and new_origins:
+        return old_origins == new_origins
+    was_bound = guess.old in names.locals_of(guess.old_scope)
+    is_still_bound = guess.old in names.locals_of(guess.new_scope)
+    return was_bound and not is_still_bound and not _uses(guess.old_scope, guess.new)
+
+
+def collides(rename: Rename, patched: Piece) -> bool:
+    """Whether the patch uses the new name for something of its own."""
+    if "." in rename.old or "." in rename.new:
+        return False
+    return any(_uses(scope, rename.old) and _uses(scope, rename.new) for scope in _scopes(patched, rename.scope))
+
+
+def _scopes(module: Piece, path: tuple[str, ...]) -> list[Piece]:
+    if not path:
+        return [module]
+    return [piece for piece in module.walk() if piece.name == path[-1] and _path(piece) == path]
+
+
+def renamed_text(module: Piece, renames: Sequence[Rename]) -> str:
+    text = module.source.text
+    changes: dict[int, Rename] = {}
+    for rename in renames:
+        for scope in _scopes(module, rename.scope):
+            for piece in scope.walk():
+                if piece.head:
+                    changes.update(dict.fromkeys(_occurrences(piece, rename.old), rename))
+    parts = []
+    position = 0
+    for start, rename in sorted(changes.items()):
+        # Before Python 3.12, `ast` can be wrong about where a name stands in an f-string.
+        if start >= position and text.startswith(rename.old, start):
+            parts += [text[position:start], rename.new]
+            position = start + len(rename.old)
+    return "".join([*parts, text[position:]])
+
+
+def _occurrences(piece: Piece, dotted: str) -> Iterator[int]:
+    assert piece.head
+    source = piece.source
+    for node in ast.walk(piece.head):
+        if dotted_name(node) == dotted or (isinstance(node, ast.arg) and node.arg == dotted):
+            yield source.span(node)[0]
+        elif isinstance(node, (ast.Global, ast.Nonlocal)) or piece.name == dotted == getattr(node, "name", None):
+            start = source.offset(node.lineno, node.col_offset)  # type: ignore[attr-defined]
+            line = source.masked[start : source.next_line_start(start)]
+            if found := re.search(rf"\b{re.escape(dotted)}\b", line):
+                yield start + found.start()
