@@ -90,7 +90,7 @@ def scaling(folder, text):
         (folder / "big.py").write_text(text + others)
         seconds, before, after = min(
             inside(
-                "import kpatch.runtime.planner",
+                "import kpatch.plan.planner",
                 work,
                 PYTHONPATH=str(folder),
                 KPATCH_CACHE_DIR=tempfile.mkdtemp(dir=folder),

@@ -14,6 +14,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 SIZE_LIMIT = 512 << 20
+MIRROR_ROOT = "kpatch-mirror"
+"""The folder of a mirror that stands for the root of the file system."""
 _PRUNE_EVERY_SECONDS = 600
 _PACKAGE = os.path.dirname(__file__)
 
@@ -53,6 +55,12 @@ def root() -> str | None:
     except OSError:
         return None
     return folder if status.st_uid == os.getuid() and not status.st_mode & 0o022 else None
+
+
+def unmirrored(path: str) -> str:
+    """The installed file or folder that a path in a mirror stands for. Any other path is returned as it is."""
+    _, mark, installed = path.rpartition(f"{os.sep}{MIRROR_ROOT}{os.sep}")
+    return os.sep + installed if mark else path
 
 
 def load(key: str) -> Any:

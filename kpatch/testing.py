@@ -6,9 +6,9 @@ import os
 
 import pytest
 
+from kpatch.plan.plan import State, plan_with_includes, worst
 from kpatch.recipe import catalog
-from kpatch.runtime.plan import State, plan_with_includes, worst
-from kpatch.runtime.sources import sources_for
+from kpatch.sources.folders import sources_for
 from kpatch.verifier.protocol import Backend
 from kpatch.verifier.report import Report, Verdict
 from kpatch.verifier.verify import verify

@@ -7,10 +7,10 @@ from argparse import Namespace
 
 from kpatch.cli.printing import print_json
 from kpatch.errors import log, printable
+from kpatch.plan.plan import plan_with_includes, worst
 from kpatch.recipe import catalog
 from kpatch.runtime.export import unified_diff
-from kpatch.runtime.plan import plan_with_includes, worst
-from kpatch.runtime.sources import sources_for
+from kpatch.sources.folders import sources_for
 
 
 def diff_command(options: Namespace) -> int:

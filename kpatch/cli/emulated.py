@@ -9,7 +9,7 @@ import sys
 import tempfile
 
 from kpatch.errors import log
-from kpatch.runtime import children
+from kpatch.process import environment
 
 _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
 
@@ -19,7 +19,7 @@ def run_emulated(command: list[str], variables: dict[str, str], arch: str) -> in
 
     require_packages("numba")
     with tempfile.TemporaryDirectory(prefix="kpatch-") as folder:
-        process = subprocess.Popen(command, env={**variables, children.EMULATE: f"{arch}:{folder}"})
+        process = subprocess.Popen(command, env={**variables, environment.EMULATE: f"{arch}:{folder}"})
         for number in _FORWARDED:
             signal.signal(number, lambda number, frame: _forward(process, number))
         status = process.wait()

@@ -14,8 +14,8 @@ from kpatch.recipe import catalog
 from kpatch.recorder import changes
 from kpatch.recorder.record import record
 from kpatch.rewrite import guards
-from kpatch.runtime.git import Repository
-from kpatch.runtime.sources import Checkout
+from kpatch.sources.folders import Checkout
+from kpatch.sources.git import Repository
 
 
 def record_command(options: Namespace) -> int:

@@ -8,10 +8,10 @@ from argparse import Namespace
 
 from kpatch.cli.emulated import run_emulated
 from kpatch.errors import UsageError
+from kpatch.plan.plan import plan_with_includes
 from kpatch.recipe import catalog
 from kpatch.runtime import children
-from kpatch.runtime.plan import plan_with_includes
-from kpatch.runtime.sources import Checkout, sources_for
+from kpatch.sources.folders import Checkout, sources_for
 
 
 def run_command(options: Namespace) -> int:

@@ -9,9 +9,9 @@ from typing import Any
 
 from kpatch.cli.printing import print_json, print_labelled, print_table, show
 from kpatch.errors import RecipeError, UsageError
+from kpatch.plan.plan import STATES, plan_with_includes, worst
 from kpatch.recipe import catalog
-from kpatch.runtime.plan import STATES, plan_with_includes, worst
-from kpatch.runtime.sources import Sources, sources_for
+from kpatch.sources.folders import Sources, sources_for
 
 
 def _entry(path: str, sources: Sources, run_code: bool) -> dict[str, Any]:
@@ -69,7 +69,7 @@ def _trees(options: Namespace) -> Iterator[tuple[Sources, dict[str, str]]]:
     if not (options.repo or options.rev):
         yield sources_for(options.source), {}
         return
-    from kpatch.runtime.git import Repository, Revision
+    from kpatch.sources.git import Repository, Revision
 
     with Repository(options.repo or options.source) as repository:
         for label, commit in [each for given in options.rev or ["HEAD"] for each in repository.revisions(given)]:

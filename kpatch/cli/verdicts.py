@@ -7,9 +7,9 @@ from argparse import Namespace
 from typing import Any
 
 from kpatch.cli.printing import print_json, print_labelled, print_table, show
+from kpatch.plan.plan import plan_with_includes, worst
 from kpatch.recipe import catalog
-from kpatch.runtime.plan import plan_with_includes, worst
-from kpatch.runtime.sources import sources_for
+from kpatch.sources.folders import sources_for
 from kpatch.verifier.bench import bench
 from kpatch.verifier.report import Report
 from kpatch.verifier.verify import verify

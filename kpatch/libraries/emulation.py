@@ -20,8 +20,8 @@ from kpatch.emulator.cards import CARDS
 from kpatch.errors import KpatchError, UnsupportedError, UsageError, log, suggestion
 from kpatch.libraries.aiter import merging, standin
 from kpatch.libraries.variables import temporarily
-from kpatch.runtime import after_import
-from kpatch.runtime.children import EMULATE
+from kpatch.process import after_import
+from kpatch.process.environment import EMULATE
 
 if TYPE_CHECKING:
     from kpatch.emulator.device import Device

@@ -8,8 +8,8 @@ import tempfile
 from typing import NamedTuple
 
 from kpatch.errors import UsageError
-from kpatch.runtime.git import Repository, Revision, git
-from kpatch.runtime.sources import Checkout, Sources
+from kpatch.sources.folders import Checkout, Sources
+from kpatch.sources.git import Repository, Revision, git
 
 
 class Changes(NamedTuple):

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 from kpatch.errors import UsageError
 from kpatch.libraries.aiter import tables
+from kpatch.plan.planner import make_plan
 from kpatch.recipe import writer
 from kpatch.recipe.check import Check
 from kpatch.recipe.model import Patch, Recipe, Table
 from kpatch.recorder.changes import Changes
 from kpatch.recorder.modules import read_module, record_module
 from kpatch.rewrite.source import unix_lines
-from kpatch.runtime.plan import Witness
-from kpatch.runtime.planner import make_plan
+from kpatch.sources.witness import Witness
 
 _NOT_THE_LIBRARY = re.compile(r"(\.\./)*(\.github|docs?|tests?|op_tests|examples?)/.*|.*\.(md|rst)|(.*/)?\.gitignore")
 

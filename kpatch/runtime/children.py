@@ -9,13 +9,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from kpatch.errors import KpatchError, printable
+from kpatch.process import environment
 from kpatch.recipe import catalog
-from kpatch.runtime import environment
 from kpatch.runtime.adapters import adapter
 
 BOOTSTRAP = os.path.join(os.path.dirname(__file__), "bootstrap")
-EMULATE = "KPATCH_EMULATE"
-"""Set by `run --emulate`: the architecture, a colon, and a folder for the findings."""
 _PTH_FILE = "zz-kpatch.pth"
 _is_started = False
 _is_child = "KPATCH_PARENT" in os.environ
@@ -57,7 +55,7 @@ def start() -> None:
     try:
         if paths := [catalog.locate(name) for name in names if name]:
             inherit(paths)
-        if os.environ.get(EMULATE):
+        if os.environ.get(environment.EMULATE):
             adapter("emulation").start_from_environment()
     except BaseException as error:
         reason = str(error) if isinstance(error, KpatchError) else f"{type(error).__name__}: {error}"

@@ -10,14 +10,14 @@ import re
 from collections.abc import Iterator
 
 from kpatch.errors import KpatchError, printable
+from kpatch.plan.plan import Plan
 from kpatch.rewrite import difference, edits, forms, resolver, surgery
 from kpatch.rewrite.change import Change
 from kpatch.rewrite.source import Source, decode, encoding_of, read_source
 from kpatch.rewrite.splice import apply_splices
 from kpatch.rewrite.tree import Run, root_of
 from kpatch.runtime.adapters import adapter
-from kpatch.runtime.plan import Plan
-from kpatch.runtime.sources import Sources
+from kpatch.sources.folders import Sources
 
 
 def unified_diff(plans: list[Plan], sources: Sources) -> bytes:

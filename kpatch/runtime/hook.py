@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Any, Protocol
 
-from kpatch.runtime.after_import import spec_from_others
+from kpatch.process.after_import import spec_from_others
 
 
 class Client(Protocol):

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from kpatch.errors import KpatchError, TooLateError
+from kpatch.process.modules import lookup
 from kpatch.runtime import jit_caches
 from kpatch.runtime.sites import Site, publish, roles_in
-from kpatch.runtime.sources import lookup
 from kpatch.runtime.target import Target
 
 

@@ -43,6 +43,6 @@ def prepare(new: list[Change]) -> Callable[[], None]:
 
 def salt_of(shared: list[Change]) -> str:
     """Covers the whole files too, because an upgrade of a helper may be missing from the library's own key."""
-    from kpatch.runtime.sources import Sources
+    from kpatch.sources.folders import Sources
 
     return cache.digest([(tuple(change), Sources().stamp(change.path)) for change in shared])[:12] if shared else ""

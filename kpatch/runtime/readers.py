@@ -5,7 +5,8 @@ from __future__ import annotations
 import sys
 
 from kpatch.errors import TooLateError
-from kpatch.runtime.sources import Sources, loaded_modules, lookup
+from kpatch.process.modules import loaded_modules, lookup
+from kpatch.sources.folders import Sources
 
 
 def require_unread(name: str, package: str, label: str) -> None:

@@ -8,9 +8,9 @@ from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import FunctionType
 from typing import Any
 
+from kpatch.process.companions import load_companion
 from kpatch.runtime import launch
 from kpatch.runtime.adapters import adapter, arch
-from kpatch.runtime.companions import load_companion
 from kpatch.runtime.live import LivePatch
 
 
@@ -78,4 +78,4 @@ def wrapper_of(patch: LivePatch) -> Callable[..., Any]:
     """Loaded at the first call, when the target is imported and the wrapper's file can import from it."""
     assert patch.change.wrapper
     origin, name, data = patch.change.wrapper
-    return load_companion(origin, name, data) if origin.endswith(".py") else getattr(adapter(origin), name)(data)
+    return load_companion(origin, name, data) if origin.endswith(".py") else getattr(adapter(origin), name)(data)  # type: ignore[return-value]

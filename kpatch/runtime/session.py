@@ -17,14 +17,17 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from kpatch.errors import KpatchError, TooLateError, log
-from kpatch.runtime import children, environment, jit_caches, stale
+from kpatch.plan.plan import Plan, plan_with_includes
+from kpatch.process import environment
+from kpatch.process.after_import import when_imported
+from kpatch.process.modules import loaded_modules
+from kpatch.runtime import children, jit_caches, stale
 from kpatch.runtime.adapters import adapter
-from kpatch.runtime.after_import import when_imported
 from kpatch.runtime.hook import Hook
 from kpatch.runtime.live import LivePatch
-from kpatch.runtime.plan import Plan, plan_with_includes
-from kpatch.runtime.sources import Sources, loaded_modules
 from kpatch.runtime.target import Target, targets_of
+from kpatch.runtime.variables import prepare as variables_of
+from kpatch.sources.folders import Sources
 
 if TYPE_CHECKING:
     from kpatch.runtime.instance import Instance
@@ -93,7 +96,7 @@ class Session:
         paths = [*targets, *(target.path for target in targets.values())]
         self._hook.watch(paths, [module for plan in plans.values() for module in plan.modules])
         moved = {*patches.values()} ^ {*self._patches.values()}
-        variables, commits = environment.prepare(list(self.plans.values()), list(plans.values()))
+        variables, commits = variables_of(list(self.plans.values()), list(plans.values()))
         clearing = stale.Clearing(moved, arriving={*patches.values()} & moved)
         running = self._running(targets, commits)
         for _, target, sites in running:

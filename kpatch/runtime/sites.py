@@ -9,10 +9,10 @@ from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from kpatch import cache
+from kpatch.plan.plan import engine_version
+from kpatch.process.modules import loaded_modules, lookup
 from kpatch.runtime import bodies, jit_caches, launch, routing, virtual
 from kpatch.runtime.live import LivePatch
-from kpatch.runtime.plan import engine_version
-from kpatch.runtime.sources import loaded_modules, lookup
 from kpatch.runtime.target import Target
 
 Commit = Callable[[], object]

@@ -11,8 +11,8 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from kpatch.errors import TooLateError
+from kpatch.process.modules import loaded_modules, lookup
 from kpatch.runtime.live import LivePatch
-from kpatch.runtime.sources import loaded_modules, lookup
 from kpatch.runtime.target import Target
 
 if TYPE_CHECKING:

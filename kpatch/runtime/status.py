@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from kpatch.errors import log
+from kpatch.plan.plan import Plan
 from kpatch.runtime import children
 from kpatch.runtime.live import LivePatch
-from kpatch.runtime.plan import Plan
 
 
 class PatchStatus(NamedTuple):

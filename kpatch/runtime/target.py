@@ -8,11 +8,11 @@ from collections.abc import Iterable
 
 from kpatch import cache
 from kpatch.errors import DriftError
+from kpatch.plan.plan import Plan, engine_version
 from kpatch.rewrite.change import Build
 from kpatch.rewrite.splice import apply_splices
 from kpatch.runtime.live import LivePatch
-from kpatch.runtime.plan import Plan, engine_version
-from kpatch.runtime.sources import Sources
+from kpatch.sources.folders import Sources
 
 
 class Target:

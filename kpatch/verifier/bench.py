@@ -7,10 +7,10 @@ import statistics
 from dataclasses import dataclass, field
 
 from kpatch.errors import KpatchError, RecipeError, UnsupportedError, log
+from kpatch.plan.plan import plan_with_includes, worst
 from kpatch.recipe import catalog, reader
 from kpatch.recipe.check import checks_in
-from kpatch.runtime.plan import plan_with_includes, worst
-from kpatch.runtime.sources import sources_for
+from kpatch.sources.folders import sources_for
 from kpatch.verifier import verify, workload
 from kpatch.verifier.process import Pair, both_sides
 from kpatch.verifier.protocol import Case, Failure

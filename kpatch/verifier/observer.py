@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from kpatch.process.after_import import when_imported
 from kpatch.runtime import virtual
-from kpatch.runtime.after_import import when_imported
 from kpatch.runtime.live import LivePatch
 from kpatch.runtime.session import SESSION
 from kpatch.verifier.protocol import Outcome

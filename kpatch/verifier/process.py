@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import kpatch
-from kpatch.runtime import environment
+from kpatch.process import environment
 from kpatch.verifier.protocol import Failure, Job
 
 _QUIET_SECONDS = 5

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kpatch.errors import DriftError
 from kpatch.libraries.aiter import dispatch
-from kpatch.runtime.plan import Plan
+from kpatch.plan.plan import Plan
 from kpatch.runtime.session import SESSION
 from kpatch.verifier.protocol import Case, Failure, Outcome
 from kpatch.verifier.workload import Workload

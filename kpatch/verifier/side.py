@@ -19,8 +19,8 @@ from kpatch.errors import KpatchError, UnsupportedError, UsageError
 from kpatch.libraries import gpu
 from kpatch.libraries.aiter import merging, standin
 from kpatch.libraries.emulation import FLYDSL, Emulation, require_packages
+from kpatch.process.after_import import when_imported
 from kpatch.runtime import api
-from kpatch.runtime.after_import import when_imported
 from kpatch.verifier.observer import Observer
 from kpatch.verifier.protocol import Case, Failure, Job, Outcome, Started, Summary
 from kpatch.verifier.workload import Workload, is_array, is_tensor, leaves, mapped

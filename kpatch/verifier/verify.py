@@ -10,10 +10,10 @@ from typing import Any
 
 from kpatch.errors import log
 from kpatch.libraries.aiter.versions import flydsl_advice
+from kpatch.plan.plan import Plan, plan_with_includes, worst
 from kpatch.recipe import catalog, reader
 from kpatch.recipe.check import Check, checks_in
-from kpatch.runtime.plan import Plan, plan_with_includes, worst
-from kpatch.runtime.sources import Sources, sources_for
+from kpatch.sources.folders import Sources, sources_for
 from kpatch.verifier import workload
 from kpatch.verifier.process import Pair, both_sides
 from kpatch.verifier.protocol import Backend, Case, Failure, Job, Outcome, Started, Summary

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from kpatch.errors import RecipeError, suggestion
+from kpatch.process.companions import run_file
 from kpatch.recipe import catalog
-from kpatch.runtime.companions import run_file
 from kpatch.verifier.protocol import Case
 
 

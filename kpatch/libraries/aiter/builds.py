@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from kpatch import cache
-from kpatch.runtime.after_import import when_imported
+from kpatch.process.after_import import when_imported
 
 _LOCK_MODULES = ("file_baton", "aiter.jit.utils.file_baton")  # aiter imports one file under both names.
 _REMOVE_UNLESS_RELEASED = 'read released || rm -f -- "$1"'

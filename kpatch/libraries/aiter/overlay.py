@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kpatch import cache
 from kpatch.errors import ConflictError, KpatchError, TooLateError
-from kpatch.runtime import environment
-from kpatch.runtime.plan import engine_version
-from kpatch.runtime.sources import Sources, loaded_modules
+from kpatch.plan.plan import engine_version
+from kpatch.process import environment
+from kpatch.process.modules import loaded_modules
+from kpatch.sources.folders import Sources
 
 if TYPE_CHECKING:
     from kpatch.libraries.aiter.sheets import Row, Sheet

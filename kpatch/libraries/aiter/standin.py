@@ -15,8 +15,8 @@ from typing import Any
 
 from kpatch import cache
 from kpatch.errors import UnsupportedError
-from kpatch.runtime.after_import import spec_from_others
-from kpatch.runtime.sources import Sources
+from kpatch.process.after_import import spec_from_others
+from kpatch.sources.folders import Sources
 
 _EMPTY = ("aiter.ops.attention", "aiter.mla")  # They compile C++ when they are imported.
 _DEFERRED = ("aiter", "aiter.ops.flydsl")

@@ -15,7 +15,7 @@ from kpatch.libraries.aiter.sheets import TAG, Row, Sheet, read_csv
 from kpatch.recipe.model import Table
 from kpatch.recipe.rules import numbered
 from kpatch.rewrite import guards
-from kpatch.runtime.plan import Witness
+from kpatch.sources.witness import Witness
 
 _MEASUREMENTS = re.compile(r"(us|err|tflops|bw|errRatio|err_ratio)\d?")
 _DECLARATION = re.compile(r'"(AITER_CONFIG_\w+)",\s*f"[^"]*/configs/(\w+)\.csv"')

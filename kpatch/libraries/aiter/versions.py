@@ -6,7 +6,7 @@ import importlib.metadata
 import os
 import re
 
-from kpatch.runtime.sources import Sources
+from kpatch.sources.folders import Sources
 
 _STAGE2 = "aiter.ops.flydsl.kernels.mixed_moe_gemm_2stage"
 

@@ -10,9 +10,9 @@ import sys
 from collections.abc import Callable
 
 from kpatch import cache
+from kpatch.process.modules import loaded_modules
 from kpatch.rewrite.change import Change
 from kpatch.runtime import jit_caches
-from kpatch.runtime.sources import loaded_modules
 
 _is_redirected = False
 

@@ -10,7 +10,8 @@ from kpatch import cache
 from kpatch.errors import AbsentError, DriftError, RecipeError
 from kpatch.recipe import catalog
 from kpatch.rewrite.change import Change
-from kpatch.runtime.sources import Sources
+from kpatch.sources.folders import Sources
+from kpatch.sources.witness import Witness
 
 MAX_INCLUDE_DEPTH = 32
 _REMEMBERED_PLANS = 256
@@ -54,40 +55,12 @@ class Plan(NamedTuple):
             raise AbsentError(f"{self.reason}\n  nothing was changed; check that this Python can import the package")
 
 
-class Witness:
-    """Passes questions on to the sources and notes the answers. A plan holds for as long as they stay the same."""
-
-    def __init__(self, sources: Sources) -> None:
-        self.sources = sources
-        self.answers: dict[tuple[str, str], Any] = {}
-        self.is_complete = True
-
-    def ask(self, question: str, subject: str) -> Any:
-        if (question, subject) not in self.answers:
-            self.answers[question, subject] = getattr(self.sources, question)(subject)
-        return self.answers[question, subject]
-
-    def find(self, module: str) -> str | None:
-        return self.ask("find", module)
-
-    def folder(self, package: str) -> str | None:
-        return self.ask("folder", package)
-
-    def read(self, path: str) -> bytes:
-        self.ask("stamp", path)
-        return self.sources.read(path)
-
-    def read_beside(self, recipe: str, name: str) -> tuple[str, bytes]:
-        path = os.path.abspath(os.path.join(os.path.dirname(recipe), name))
-        content = catalog.read(path)
-        self.ask("stamp", path)
-        return path, content
-
-
 def engine_version() -> object:
     libcst = importlib.util.find_spec("libcst")
     installed = os.stat(libcst.origin).st_mtime_ns if libcst and libcst.origin else None
-    return cache.code_version("recipe", "rewrite", "runtime", "libraries", "libraries/aiter"), installed
+    return cache.code_version(
+        "recipe", "rewrite", "runtime", "plan", "sources", "changes", "libraries", "libraries/aiter"
+    ), installed
 
 
 def plan_recipe(path: str, sources: Sources, run_code: bool = True) -> Plan:
@@ -101,7 +74,7 @@ def plan_recipe(path: str, sources: Sources, run_code: bool = True) -> Plan:
             plan = Plan(*marshal.loads(stored))
             return plan._replace(changes=tuple(Change(*change) for change in plan.changes))
 
-    from kpatch.runtime.planner import make_plan
+    from kpatch.plan.planner import make_plan
 
     witness = Witness(sources)
     plan = make_plan(path, content, witness, run_code)._replace(

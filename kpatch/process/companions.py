@@ -1,11 +1,10 @@
-"""Runs the Python that lies beside a recipe: wrappers, transformers and workloads."""
+"""Runs the Python that lies beside a recipe: transformers and workloads."""
 
 from __future__ import annotations
 
 import os
 import sys
 from types import ModuleType
-from typing import Any
 
 from kpatch import cache
 from kpatch.errors import RecipeError
@@ -26,7 +25,7 @@ def run_file(path: str, content: bytes) -> ModuleType:
     return sys.modules[name]
 
 
-def load_companion(path: str, name: str, content: bytes) -> Any:
+def load_companion(path: str, name: str, content: bytes) -> object:
     try:
         return getattr(run_file(path, content), name)
     except Exception as error:

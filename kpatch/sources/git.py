@@ -8,7 +8,7 @@ import subprocess
 from collections.abc import Iterator
 
 from kpatch.errors import DriftError, UsageError
-from kpatch.runtime.sources import Checkout, Sources
+from kpatch.sources.folders import Checkout, Sources
 
 
 class Repository:

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
-import functools
+import importlib
+import os
 import re
 from collections.abc import Callable
 from typing import Any
 
 from kpatch.errors import AbsentError, DriftError, RecipeError, suggestion
+from kpatch.plan.plan import Plan
+from kpatch.process.companions import load_companion
 from kpatch.recipe import catalog, reader
 from kpatch.recipe.model import Patch, Recipe, Setting
 from kpatch.recipe.rules import numbered
 from kpatch.rewrite import guards, resolver, soundness
 from kpatch.rewrite.change import Change
 from kpatch.rewrite.source import Source, parse
-from kpatch.runtime.adapters import adapter
-from kpatch.runtime.companions import load_companion
-from kpatch.runtime.plan import Plan, Witness
+from kpatch.sources.witness import Witness
+
+aiter_rules, aiter_tables, reach = (
+    importlib.import_module(f"kpatch.libraries.{name}") for name in ("aiter.rules", "aiter.tables", "reach")
+)
 
 
 def make_plan(path: str, content: bytes, witness: Witness, run_code: bool) -> Plan:
@@ -70,11 +75,11 @@ class _Planner:
             return [result for result in results if result is not None]
 
         def table(item: Any, where: str) -> Any:
-            beside = functools.partial(self.witness.read_beside, self.path)
-            return adapter("aiter.tables").resolve(item, where, self.witness, beside)
+            beside = self._read_beside
+            return aiter_tables.resolve(item, where, self.witness, beside)
 
         def rule(item: Any, where: str) -> Any:
-            return adapter("aiter.rules").resolve(item[1], where, self.recipe.moe_rules[: item[0]], self.resolver)
+            return aiter_rules.resolve(item[1], where, self.recipe.moe_rules[: item[0]], self.resolver)
 
         changes = each(self.recipe.patches, "patch", self._patch)
         changes += each(enumerate(self.recipe.moe_rules), "moe", rule)
@@ -82,16 +87,22 @@ class _Planner:
         if missing:
             raise missing[0]
         if tables:
-            adapter("aiter.tables").check_together(tables, self.witness)
-            changes += filter(None, (adapter("aiter.rules").watch_rows(each, self.resolver) for each in tables))
+            aiter_tables.check_together(tables, self.witness)
+            changes += filter(None, (aiter_rules.watch_rows(each, self.resolver) for each in tables))
         host_only = {where for patch, where in self.patches if patch.host_only}
         classified = []
         for path in dict.fromkeys(change.path for change in changes):
             own = [change for change in changes if change.path == path]
             source = Source("", path) if own[0].creates else self.resolver.root(own[0].module, self.where).source
             resolver.check_together(source, own)
-            classified += adapter("reach").classify(source, own, host_only)
+            classified += reach.classify(source, own, host_only)
         return tuple(classified), tuple(tables), tuple(settings)
+
+    def _read_beside(self, name: str) -> tuple[str, bytes]:
+        path = os.path.abspath(os.path.join(os.path.dirname(self.path), name))
+        content = catalog.read(path)
+        self.witness.stamp(path)
+        return path, content
 
     def _patch(self, patch: Patch, where: str) -> Change | None:
         change = self.resolver.resolve(patch, where)
@@ -104,7 +115,7 @@ class _Planner:
         """Check `file.py:name` without running the file."""
         file, _, name = reference.rpartition(":")
         try:
-            path, content = self.witness.read_beside(self.path, file)
+            path, content = self._read_beside(file)
             names = soundness.bound_names(parse(catalog.text_of(content, path)).body)
         except (SyntaxError, RecipeError) as error:
             raise RecipeError(f"{where}: {file}: {error}") from None

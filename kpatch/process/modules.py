@@ -1,0 +1,53 @@
+"""Looks at imported modules without running any of their code."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+Namespace = dict[str, Any]
+
+
+def attributes_of(holder: object) -> Namespace:
+    """Bypasses `__getattr__`, with which lazy modules import on a touch."""
+    try:
+        return object.__getattribute__(holder, "__dict__")
+    except AttributeError:
+        return {}
+
+
+def loaded_modules(endings: tuple[str, ...] = ("",)) -> Iterator[tuple[str, Namespace]]:
+    """The name and the globals of each imported module whose file has one of the endings."""
+    for name, module in sys.modules.copy().items():
+        namespace = attributes_of(module)
+        path = namespace.get("__file__")
+        if isinstance(path, str) and path.endswith(endings):
+            yield name, namespace
+
+
+def is_half_imported(namespace: Namespace) -> bool:
+    return getattr(namespace.get("__spec__"), "_initializing", False)
+
+
+def lookup(namespace: Namespace, dotted: str) -> tuple[Any, str, Any]:
+    """The class that holds a name, or None for the module; the name there; and its value, or None."""
+    *classes, name = dotted.partition("#")[0].split(".")
+    owner, holder = None, namespace
+    for each in classes:
+        owner = holder.get(each)
+        holder = getattr(owner, "__dict__", {})
+    if classes and name.startswith("__") and not name.endswith("__"):
+        name = f"_{classes[-1].lstrip('_')}{name}"
+    return owner, name, holder.get(name)
+
+
+def instances_of(kind: type) -> list[Any]:
+    """Every live object of a class, also in a server that has frozen its heap, as vLLM does."""
+    was_frozen = gc.get_freeze_count() > 0
+    gc.unfreeze()
+    found = [each for each in gc.get_objects() if issubclass(type(each), kind)]
+    if was_frozen:
+        gc.freeze()
+    return found

@@ -1,0 +1,1 @@
+"""Reads a target's files from the installed packages, a checkout or git, without importing it."""
