@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from kpatch.recipe.check import Check
 from kpatch.recipe.keys import Guard, Row, key
@@ -22,6 +22,14 @@ class Search:
 
 
 @dataclass(frozen=True)
+class Evidence(Search):
+    """Code whose presence shows that upstream already has a change."""
+
+    count: int | None = key("How many matches there must be; by default, any number but zero.", None)
+    module: str | None = key("The module to look in, if not the patch's own. Its `function` is then ignored.", None)
+
+
+@dataclass(frozen=True)
 class Edit(Search):
     """One change to source text."""
 
@@ -32,14 +40,8 @@ class Edit(Search):
     body: str | None = key("A new body for the def.", None)
     count: int = key("How many matches there must be.", 1)
     nth: int | None = key("Edit only this one of the matches, counted from 1.", None)
-
-
-@dataclass(frozen=True)
-class Evidence(Search):
-    """Code whose presence shows that upstream already has a change."""
-
-    count: int | None = key("How many matches there must be; by default, any number but zero.", None)
-    module: str | None = key("The module to look in, if not the patch's own. Its `function` is then ignored.", None)
+    upstream: tuple[Evidence, ...] = key("If all hold, upstream has this edit. `find` defaults to the new code.", ())
+    unless: tuple[Search, ...] = key("If one matches, upstream has its own version of this edit, which is drift.", ())
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,10 @@ class Alternative:
     """The edits for one generation of the source."""
 
     name: str | None = key("What to call it in messages.", None)
+    revision: str | None = key("The commit that it was written for, from which `rebase` can start.", None)
     module: str | None = key("Overrides the patch's module.", None)
-    function: str | None = key("Overrides the patch's function.", None)
+    function: str | None = key("Overrides the patch's function. An empty string means the whole module.", None)
+    when: Guard | None = key("Overrides the patch's guard.", None)
     clears: tuple[str, ...] | None = key("Overrides the patch's caches.", None)
     edits: tuple[Edit, ...] = key("Edits that are made along with the patch's own.", (), name="edit")
     upstream: tuple[Evidence, ...] = key("If all of these hold, the patch is not needed.", ())
@@ -96,6 +100,17 @@ class Table:
 
 
 @dataclass(frozen=True)
+class JsonFile:
+    """Changes to a JSON file of a package, or a new one."""
+
+    path: str = key("The file, beginning with its package's folder, such as aiter/ops/triton/configs/x.json.")
+    changes: dict[str, Any] | str | None = key("Keys to set, as a table or as JSON text.", None, name="set")
+    file: str | None = key("A JSON file beside the recipe with keys to set.", None)
+    removals: tuple[tuple[str, ...], ...] = key("Keys to remove, each as its path of keys.", (), name="remove")
+    create: bool = key("The package has no such file, and gets one.", False)
+
+
+@dataclass(frozen=True)
 class Setting:
     """An environment variable."""
 
@@ -110,6 +125,7 @@ class Recipe:
     """A kpatch recipe."""
 
     summary: str = key("One line on what it does.", "")
+    revision: str | None = key("The commit that it was written for, from which `rebase` starts.", None)
     include: tuple[str, ...] = key("Other recipes to apply with this one, by name or path.", ())
     patches: tuple[Patch, ...] = key("Changes to Python modules.", (), name="patch")
     tables: tuple[Table, ...] = key("Changes to aiter's tuned tables.", (), name="table")

@@ -25,6 +25,13 @@ def variants(patch: Patch, where: str) -> list[tuple[Patch | Alternative, str]]:
     return [(patch, where), *numbered(patch.alternatives, where, "alternative")]
 
 
+def function_of(part: Patch | Alternative, patch: Patch) -> str | None:
+    """The function that a patch's own edits, or those of an alternative, are made in."""
+    if part.function is None:
+        return patch.function
+    return part.function or None
+
+
 def check_rules(recipe: Recipe, where: str) -> None:
     parts = (recipe.include, recipe.patches, recipe.tables, recipe.moe_rules, recipe.settings)
     require(any(parts), where, "it changes nothing; add a [[patch]], [[table]], [[moe]], [[env]] or `include`")
@@ -62,12 +69,14 @@ def _check_patch(patch: Patch, where: str) -> None:
     for reference in filter(None, (patch.wrap, patch.transformer)):
         require(re.fullmatch(r".+\.py:\w+", reference), where, f"{reference!r} must look like 'file.py:name'")
     for part, place in variants(patch, where):
-        _check_names(place, part.module, part.function, *(part.clears or ()))
+        _check_names(place, part.module, part.function or None, *(part.clears or ()))
         _check_evidence(part.upstream, place)
         for edit, edit_place in numbered(part.edits, place, "edit"):
-            _check_edit(edit, edit_place, in_function=bool(part.function or patch.function))
+            _check_edit(edit, edit_place, in_function=bool(function_of(part, patch)))
     for alternative, place in numbered(patch.alternatives, where, "alternative"):
         require(alternative.edits or alternative.upstream, place, "it needs an `edit` or an `upstream` test")
+        if alternative.edits and (alternative.when is not None or patch.when is not None or patch.launch):
+            require(function_of(alternative, patch), place, "`when` and `launch` need a `function`")
     if patch.alternatives:
         require(any(part.edits for part in patch.alternatives), where, "no alternative has an `edit`")
 
@@ -83,12 +92,16 @@ def _check_edit(edit: Edit, where: str, in_function: bool) -> None:
     require(edit.find is not None or not narrows, where, "`within`, `follows` and `position` narrow down a `find`")
     require(edit.body is None or edit.find is None, where, "`body` replaces a def's whole body, so it takes no `find`")
     require(edit.find is not None or edit.scope or in_function or inserts, where, "it needs a `find` or an `in`")
+    _check_evidence(edit.upstream, where, needs_find=edit.delete)
+    for wanted, place in numbered(edit.unless, where, "unless"):
+        _check_names(place, wanted.scope)
+        require(wanted.find is not None, place, "the key 'find' is missing")
 
 
-def _check_evidence(tests: tuple[Evidence, ...], where: str) -> None:
+def _check_evidence(tests: tuple[Evidence, ...], where: str, needs_find: bool = True) -> None:
     for test, place in numbered(tests, where, "upstream"):
         _check_names(place, test.scope, test.module)
-        require(test.find is not None, place, "the key 'find' is missing")
+        require(test.find is not None or not needs_find, place, "the key 'find' is missing")
         require(test.count is None or test.count >= 0, place, "`count` cannot be negative")
     proves_something = not tests or any(test.count != 0 for test in tests)
     require(proves_something, where, "missing code may just have moved, so one `upstream` test must find something")

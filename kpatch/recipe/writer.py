@@ -5,51 +5,91 @@ from __future__ import annotations
 import dataclasses
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
-from kpatch.recipe.model import Edit, Patch, Recipe, Table
+from kpatch.recipe.model import Recipe
 from kpatch.recipe.reader import keys_of
 
-_SECTIONS = (Patch, Edit, Table)  # Everything else is written inline.
+Path = tuple[str, ...]
+
+_LISTS_OF_SECTIONS: set[Path] = {
+    ("patch",),
+    ("patch", "edit"),
+    ("patch", "alternative"),
+    ("patch", "alternative", "edit"),
+    ("table",),
+    ("json",),
+    ("moe",),
+    ("env",),
+    ("check",),
+}
+"""Every other list of tables is written inline."""
+_LONGEST_INLINE_LIST = 100
 
 
 def dumps(recipe: Recipe) -> str:
-    return "\n".join(_section(recipe, "")).lstrip() + "\n"
+    return "\n".join(_body(as_table(recipe), ())).lstrip() + "\n"
 
 
-def _given(part: Any) -> dict[str, Any]:
-    kind: type = type(part)
-    values = {name: (getattr(part, key.field.name), key.field.default) for name, key in keys_of(kind).items()}
-    return {name: value for name, (value, default) in values.items() if value != default}
+def section(table: Mapping[str, object], path: Path) -> str:
+    """One `[[...]]` section, with those below it and a blank line above."""
+    return "\n".join(_section(table, path)) + "\n"
 
 
-def _section(part: Any, prefix: str) -> Iterator[str]:
-    given = _given(part)
-    nested = [name for name, value in given.items() if isinstance(value, tuple) and isinstance(value[0], _SECTIONS)]
-    yield from (f"{name} = {_value(value)}" for name, value in given.items() if name not in (*nested, "check"))
-    for name in nested:
-        for child in given[name]:
-            yield f"\n[[{prefix}{name}]]"
-            yield from _section(child, f"{prefix}{name}.")
-    if "check" in given:
-        yield "\n[check]"
-        yield from _section(given["check"], "check.")
+def as_table(part: object) -> dict[str, object]:
+    """A part of the model by its TOML keys, without those that have their default."""
+    model: type = type(part)
+    table = {}
+    for name, key in keys_of(model).items():
+        value = getattr(part, key.field.name)
+        if value != key.field.default:
+            table[name] = _plain(value)
+    return table
 
 
-def _value(value: Any) -> str:
+def _plain(value: object) -> object:
     if dataclasses.is_dataclass(value):
-        value = _given(value)
+        return as_table(value)
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return value
+
+
+def _section(table: Mapping[str, object], path: Path) -> Iterator[str]:
+    yield f"\n[[{'.'.join(path)}]]"
+    yield from _body(table, path)
+
+
+def _body(table: Mapping[str, object], path: Path) -> Iterator[str]:
+    below: list[str] = []
+    for name, value in table.items():
+        if (*path, name) not in _LISTS_OF_SECTIONS:
+            yield f"{_key(name)} = {_value(value)}"
+        elif isinstance(value, Mapping):
+            below += [f"\n[{name}]", *_body(value, (name,))]
+        elif isinstance(value, Sequence):
+            for child in value:
+                below += _section(child, (*path, name))
+    yield from below
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name)
+
+
+def _value(value: object) -> str:
     if isinstance(value, str):
         return _string(value)
-    if isinstance(value, dict):
-        keys = (name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _quoted(name) for name in value)
-        return "{ " + ", ".join(f"{name} = {_value(item)}" for name, item in zip(keys, value.values())) + " }"
-    if isinstance(value, (tuple, list)):
+    if isinstance(value, Mapping):
+        entries = ", ".join(f"{_key(name)} = {_value(item)}" for name, item in value.items())
+        return f"{{ {entries} }}" if entries else "{}"
+    if isinstance(value, Sequence):
         items = [_value(item) for item in value]
         one_line = f"[{', '.join(items)}]"
-        return one_line if len(one_line) < 100 else "[\n" + "".join(f"  {item},\n" for item in items) + "]"
-    return str(value).lower()
+        if len(one_line) < _LONGEST_INLINE_LIST:
+            return one_line
+        return "[\n" + "".join(f"  {item},\n" for item in items) + "]"
+    return str(value).lower()  # A number, or True or False
 
 
 def _quoted(text: str) -> str:
@@ -57,8 +97,13 @@ def _quoted(text: str) -> str:
 
 
 def _string(text: str) -> str:
-    if re.search(r"[\x00-\x08\x0b-\x1f\x7f]|'''|'\Z", text) or not re.search(r'["\\\n]', text):
+    """A literal string where that spares escapes."""
+    needs_escapes = re.search(r'["\\\n]', text)
+    cannot_be_literal = re.search(r"[\x00-\x08\x0b-\x1f\x7f]|'''|'\Z", text)
+    if cannot_be_literal or not needs_escapes:
         return _quoted(text)
     if "\n" in text:
         return f"'''\n{text}'''"
-    return f"'''{text}'''" if "'" in text else f"'{text}'"
+    if "'" in text:
+        return f"'''{text}'''"
+    return f"'{text}'"

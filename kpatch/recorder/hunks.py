@@ -2,165 +2,172 @@
 
 from __future__ import annotations
 
-import difflib
+import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Sequence
 from typing import Literal, NamedTuple
 
 from kpatch.recorder import spelling
+from kpatch.recorder.merge.alignment import ALIKE, align
 from kpatch.rewrite.tree import DEFINITIONS, Node, Run
 
 Grain = Literal["expression", "statement", "top level"]
 GRAINS: tuple[Grain, ...] = ("expression", "statement", "top level")
+"""How small a hunk may be, from fine to coarse."""
 
-_BLOCKS = ("body", "orelse", "finalbody", "handlers")
-_LISTS = ("statement", "argument", "element", "entry", "parameter", "import", "decorator", "operand")
-_ALIKE = 0.5
-_MOST_PAIRS_WEIGHED = 2500
+_BLOCK_FIELDS = ("body", "orelse", "finalbody", "handlers")
 
 
 class Hunk(NamedTuple):
-    """`old` or `new` may be empty. With `header`, only the two statements' headers differ; with `clause`, the one
-    side is an `elif` or `else` that the other side's `if` lacks."""
+    """Code that is replaced. `old` or `new` may be empty."""
 
     old: Run
     new: Run
     shape: Literal["run", "header", "clause"] = "run"
-
-
-def whole(node: Node, field: str) -> Run:
-    group = next(group for group in node.groups if group.field == field)
-    return Run(node, group, 0, len(group.nodes))
+    """`header`: only the two statements' headers differ. `clause`: one side is an `elif` or `else` that the other
+    side's `if` lacks."""
 
 
 def find_hunks(old: Node, new: Node, grain: Grain) -> list[Hunk]:
-    both = whole(old, "body"), whole(new, "body")
-    found = _Differ(grain).lists(*both)
-    return [Hunk(*both)] if found is None else found
+    before, after = _children(old, "body"), _children(new, "body")
+    found = _Differ(grain).between_lists(before, after)
+    if found is None:
+        return [Hunk(before, after)]
+    return found
+
+
+def _children(node: Node, field: str) -> Run:
+    group = next(group for group in node.groups if group.field == field)
+    return Run(node, group, 0, len(group.nodes))
 
 
 class _Differ:
     """Each method returns None if the difference can be spelt only as a replacement of something larger."""
 
     def __init__(self, grain: Grain) -> None:
-        self.grain = grain
+        self._grain = grain
+        self._words_of = functools.cache(_words_of)
 
-    def lists(self, old: Run, new: Run) -> list[Hunk] | None:
+    def between_lists(self, old: Run, new: Run) -> list[Hunk] | None:
         if old.fingerprint == new.fingerprint:
             return []
-        if old.group.sort not in _LISTS:
-            return self._parts(old, new)
-        if not (old.nodes and new.nodes) and old.group.sort != "decorator":
-            return None
+        if old.group.sort == "part":
+            return self._between_parts(old, new)
+        if old.group.sort != "decorator" and not (old.nodes and new.nodes):
+            return None  # An empty list has no item to anchor an edit to.
         hunks: list[Hunk] = []
-        done = 0, 0
-        for index, new_index in [*_aligned(old.nodes, new.nodes), (old.stop, new.stop)]:
-            is_end = index == old.stop
-            inner = [] if is_end else self._pair(old.nodes[index], new.nodes[new_index])
-            if inner is None:
-                continue  # It joins the gap around it.
-            if (index, new_index) != done:
-                gap = Hunk(old._replace(start=done[0], stop=index), new._replace(start=done[1], stop=new_index))
-                if not spelling.can_spell(gap.old, gap.new):
-                    return None
-                hunks.append(gap)
-            hunks += inner
-            done = index + 1, new_index + 1
+        gaps: list[Hunk] = []
+
+        def add_gap(stop: int, new_stop: int) -> None:
+            if (start, new_start) != (stop, new_stop):
+                gaps.append(Hunk(old._replace(start=start, stop=stop), new._replace(start=new_start, stop=new_stop)))
+                hunks.append(gaps[-1])
+
+        start = new_start = 0
+        for index, new_index in align(old.nodes, new.nodes, _identity, self._likeness):
+            inner = self._between_nodes(old.group.nodes[index], new.group.nodes[new_index])
+            if inner is not None:  # Otherwise the pair joins the gap around it.
+                add_gap(index, new_index)
+                hunks += inner
+                start, new_start = index + 1, new_index + 1
+        add_gap(old.stop, new.stop)
+        if not all(spelling.can_spell(gap.old, gap.new) for gap in gaps):
+            return None
         return hunks
 
-    def _parts(self, old: Run, new: Run) -> list[Hunk] | None:
+    def _likeness(self, old: Node, new: Node) -> float:
+        if old.kind != new.kind:
+            return 0.0
+        before, after = self._words_of(old), self._words_of(new)
+        score = len(before & after) / max(len(before | after), 1)
+        if old.groups and old.groups[0].nodes:
+            lead = old.groups[0].field  # The target, callee or condition
+            if _children(old, lead).fingerprint == _children(new, lead).fingerprint:
+                score += ALIKE
+        return score
+
+    def _between_parts(self, old: Run, new: Run) -> list[Hunk] | None:
         if len(old.nodes) != len(new.nodes):
             return None
         hunks = []
         for before, after in zip(old.nodes, new.nodes):
-            inner = self._pair(before, after)
-            if inner is None and not (
-                before.is_expression and after.is_expression and spelling.can_spell(Run.of(before), Run.of(after))
-            ):
+            inner = self._between_nodes(before, after)
+            if inner is not None:
+                hunks += inner
+            elif before.is_expression and after.is_expression and spelling.can_spell(Run.of(before), Run.of(after)):
+                hunks.append(Hunk(Run.of(before), Run.of(after)))
+            else:
                 return None
-            hunks += [Hunk(Run.of(before), Run.of(after))] if inner is None else inner
         return hunks
 
-    def _pair(self, old: Node, new: Node) -> list[Hunk] | None:
+    def _between_nodes(self, old: Node, new: Node) -> list[Hunk] | None:
         if old.fingerprint == new.fingerprint:
             return []
-        if (old.kind, old.atom) != (new.kind, new.atom) or not old.groups or self.grain == "top level":
+        if (old.kind, old.atom) != (new.kind, new.atom) or not old.groups or self._grain == "top level":
             return None
         if old.is_statement and old.field("body"):
-            return self._compound(old, new)
-        if self.grain == "statement" or (old.has_span and spelling.is_short(Run.of(old).text)):
+            return self._between_compounds(old, new)
+        if self._grain == "statement" or (old.has_span and spelling.is_short(Run.of(old).text)):
             return None
-        return self._groups(old, new, [group.field for group in old.groups])
+        return self._between_fields(old, new, [group.field for group in old.groups])
 
-    def _groups(self, old: Node, new: Node, fields: list[str]) -> list[Hunk] | None:
+    def _between_fields(self, old: Node, new: Node, fields: Sequence[str]) -> list[Hunk] | None:
         hunks = []
         for field in fields:
-            inner = self.lists(whole(old, field), whole(new, field))
+            before, after = _children(old, field), _children(new, field)
+            is_else = field == "orelse" and old.is_statement
+            inner = self._between_else_clauses(before, after) if is_else else self.between_lists(before, after)
             if inner is None:
                 return None
             hunks += inner
         return hunks
 
-    def _compound(self, old: Node, new: Node) -> list[Hunk] | None:
-        fields = [group.field for group in old.groups]
-        in_header = [field for field in fields if field not in (*_BLOCKS, "decorator_list")]
-        header: list[Hunk] | None = []
-        if any(whole(old, field).fingerprint != whole(new, field).fingerprint for field in in_header):
-            is_long = self.grain == "expression" and not spelling.is_short(spelling.header_of(old))
-            header = (is_long and self._groups(old, new, in_header)) or [Hunk(Run.of(old), Run.of(new), "header")]
-        others = self._groups(old, new, [field for field in fields if field not in (*in_header, "orelse")])
-        rest = (
-            self._else(whole(old, "orelse"), whole(new, "orelse")) if "orelse" in fields and others is not None else []
-        )
-        return None if others is None or rest is None else [*(header or ()), *others, *rest]
+    def _between_compounds(self, old: Node, new: Node) -> list[Hunk] | None:
+        in_header, outside_header = [], []
+        for group in old.groups:
+            if group.field in (*_BLOCK_FIELDS, "decorator_list"):
+                outside_header.append(group.field)
+            else:
+                in_header.append(group.field)
+        others = self._between_fields(old, new, outside_header)
+        if others is None:
+            return None
+        return self._between_headers(old, new, in_header) + others
 
-    def _else(self, old: Run, new: Run) -> list[Hunk] | None:
-        old_elif, new_elif = ([node for node in run.nodes if node.kind == "Elif"] for run in (old, new))
+    def _between_headers(self, old: Node, new: Node, fields: Sequence[str]) -> list[Hunk]:
+        if all(_children(old, field).fingerprint == _children(new, field).fingerprint for field in fields):
+            return []
+        is_divisible = self._grain == "expression" and not spelling.is_short(spelling.header_of(old))
+        if is_divisible and (parts := self._between_fields(old, new, fields)):
+            return parts
+        return [Hunk(Run.of(old), Run.of(new), "header")]
+
+    def _between_else_clauses(self, old: Run, new: Run) -> list[Hunk] | None:
+        old_elif, new_elif = _elif_in(old), _elif_in(new)
         if old.parent.kind in ("If", "Elif"):
-            if new_elif and whole(new_elif[0], "orelse").fingerprint == old.fingerprint:
+            if new_elif and _children(new_elif, "orelse").fingerprint == old.fingerprint:
                 return [Hunk(old._replace(stop=0), new, "clause")]
-            if old_elif and whole(old_elif[0], "orelse").fingerprint == new.fingerprint:
+            if old_elif and _children(old_elif, "orelse").fingerprint == new.fingerprint:
                 return [Hunk(old, new._replace(stop=0), "clause")]
             if new.nodes and not old.nodes:
                 return [Hunk(old, new, "clause")]
         if old_elif and new_elif:
-            return self._pair(old_elif[0], new_elif[0])
-        return None if old_elif or new_elif else self.lists(old, new)
+            return self._between_nodes(old_elif, new_elif)
+        if old_elif or new_elif:
+            return None
+        return self.between_lists(old, new)
 
 
-def _aligned(old: list[Node], new: list[Node]) -> Iterator[tuple[int, int]]:
-    """Pairs of indices, in order: the equal nodes, and between them those that are alike. A def goes by its name."""
-    keys = [
-        [(node.kind, node.name) if node.kind in DEFINITIONS else node.fingerprint for node in nodes]
-        for nodes in (old, new)
-    ]
-    for tag, start, stop, new_start, new_stop in difflib.SequenceMatcher(
-        None, keys[0], keys[1], autojunk=False
-    ).get_opcodes():
-        if tag == "equal":
-            yield from zip(range(start, stop), range(new_start, new_stop))
-        elif tag == "replace" and (stop - start) * (new_stop - new_start) <= _MOST_PAIRS_WEIGHED:
-            yield from ((start + a, new_start + b) for a, b in _most_alike(old[start:stop], new[new_start:new_stop]))
+def _elif_in(run: Run) -> Node | None:
+    return next((node for node in run.nodes if node.kind == "Elif"), None)
 
 
-def _most_alike(old: list[Node], new: list[Node]) -> list[tuple[int, int]]:
-    """The pairing that keeps the order and has the most in common."""
-    words = [[set(re.findall(r"\w+", Run.of(node).text)) for node in nodes] for nodes in (old, new)]
-    previous: list[tuple[float, list[tuple[int, int]]]] = [(0.0, [])] * (len(new) + 1)
-    for a, before in enumerate(old):
-        row = [previous[0]]
-        for b, after in enumerate(new):
-            likeness = len(words[0][a] & words[1][b]) / (len(words[0][a] | words[1][b]) or 1)
-            if (
-                before.kind == after.kind
-                and before.groups
-                and whole(before, before.groups[0].field).fingerprint
-                == whole(after, after.groups[0].field).fingerprint
-                != ()
-            ):
-                likeness += _ALIKE  # The same target, callee or condition
-            paired = previous[b][0] + likeness, [*previous[b][1], (a, b)]
-            options = [row[b], previous[b + 1], *[paired] * (before.kind == after.kind and likeness >= _ALIKE)]
-            row.append(max(options, key=lambda option: option[0]))
-        previous = row
-    return previous[-1][1]
+def _identity(node: Node) -> Hashable:
+    """A def goes by its name."""
+    if node.kind in DEFINITIONS:
+        return node.kind, node.name
+    return node.fingerprint
+
+
+def _words_of(node: Node) -> set[str]:
+    return set(re.findall(r"\w+", Run.of(node).text))

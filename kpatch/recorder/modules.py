@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+from collections import defaultdict
 from collections.abc import Sequence
 
 from kpatch.errors import DriftError, KpatchError, UsageError
 from kpatch.recipe.model import Patch
-from kpatch.recorder.anchoring import Anchoring, Unspellable, scope_of
+from kpatch.recorder.anchoring import Unspellable, edits_for
+from kpatch.recorder.evidence import Prover
 from kpatch.recorder.hunks import GRAINS, Hunk, find_hunks
+from kpatch.recorder.searches import Searcher
 from kpatch.rewrite import difference
 from kpatch.rewrite.resolver import Resolver
 from kpatch.rewrite.source import Source, decode, parse, read_source
@@ -21,7 +24,9 @@ class OneFile:
     """Stands for a tree of sources that holds one module."""
 
     def __init__(self, module: str, path: str, content: bytes) -> None:
-        self._module, self._path, self._content = module, path, content
+        self._module = module
+        self._path = path
+        self._content = content
 
     def find(self, module: str) -> str | None:
         return self._path if module == self._module else None
@@ -29,17 +34,20 @@ class OneFile:
     def folder(self, package: str) -> str | None:
         return None
 
+    def has(self, package: str) -> bool:
+        return False
+
     def read(self, path: str) -> bytes:
         return self._content
 
 
 def replay(patches: Sequence[Patch], path: str, content: bytes) -> str | None:
-    """A module's text with the patches, or None if none of them is needed."""
+    """A module's text with the patches, or None if none of them is needed. Raises DriftError."""
     resolver = Resolver(OneFile(patches[0].module, path, content), lambda reference: None)
-    changes = [change for patch in patches if (change := resolver.resolve(patch, path))]
-    return (
-        apply_splices(decode(content), [splice for change in changes for splice in change.splices]) if changes else None
-    )
+    needed = list(filter(None, (resolver.resolve(patch, path) for patch in patches)))
+    if not needed:
+        return None
+    return apply_splices(decode(content), [splice for change in needed for splice in change.splices])
 
 
 def read_module(content: bytes, path: str) -> Source:
@@ -49,22 +57,29 @@ def read_module(content: bytes, path: str) -> Source:
         raise UsageError(f"{path} is not valid Python: {error}") from None
 
 
-def record_module(module: str, path: str, before: bytes, after: bytes, when: str | None = None) -> list[Patch]:
-    """Empty if only comments or layout changed. Where small edits do not replay exactly, larger ones are tried."""
+def is_same_code(one: str, other: str) -> bool:
+    return one == other or ast.dump(parse(one)) == ast.dump(parse(other))
+
+
+def record_module(module: str, path: str, before: bytes, after: bytes, by_function: bool = False) -> list[Patch]:
+    """Empty if only comments or layout changed. Where small edits do not replay exactly, larger ones are tried.
+
+    With `by_function`, each edited function gets a patch of its own, which a guard can confine.
+    """
     old, new = root_of(read_module(before, path)), root_of(read_module(after, path))
     wanted = ast.dump(new.source.tree)
     if ast.dump(old.source.tree) == wanted:
         return []
-    if when and (obstacle := difference.compare(old.source, new.source).obstacle):
+    if by_function and (obstacle := difference.compare(old.source, new.source).obstacle):
         raise UsageError(
-            f"--when can confine only edits inside functions, and {path} changes its top level\n  at  {obstacle}"
+            f"a guard can confine only edits inside functions, and {path} changes its top level\n  at  {obstacle}"
         )
     for grain in GRAINS:
         try:
-            patches = _patches(module, old, new, find_hunks(old, new, grain), by_function=bool(when))
+            patches = _patches(module, old, new, find_hunks(old, new, grain), by_function)
             text = replay(patches, path, before)
             if text is not None and ast.dump(parse(text)) == wanted and replay(patches, path, after) is None:
-                return [dataclasses.replace(patch, when=when) if patch.function else patch for patch in patches]
+                return patches
         except (Unspellable, KpatchError, SyntaxError):
             continue
     raise DriftError(
@@ -72,34 +87,37 @@ def record_module(module: str, path: str, before: bytes, after: bytes, when: str
     )
 
 
+def with_guard(patches: Sequence[Patch], when: str) -> list[Patch]:
+    """What stands outside functions only adds names, and needs no guard."""
+    return [dataclasses.replace(patch, when=when) if patch.function else patch for patch in patches]
+
+
 def _patches(module: str, old: Node, new: Node, hunks: list[Hunk], by_function: bool) -> list[Patch]:
     functions = difference.functions_of(old.source).keys() & difference.functions_of(new.source).keys()
-
-    def function_of(hunk: Hunk) -> tuple[str, ...]:
-        path = hunk.old.nodes[0].path if hunk.shape == "header" else scope_of(hunk.old)
-        return next((path[:length] for length in range(1, len(path) + 1) if ".".join(path[:length]) in functions), ())
-
-    groups: dict[tuple[str, ...], list[Hunk]] = {}
+    groups: dict[tuple[str, ...], list[Hunk]] = defaultdict(list)
     for hunk in hunks:
-        groups.setdefault(function_of(hunk), []).append(hunk)
+        groups[_function_of(hunk, functions)].append(hunk)
+    if by_function and not all(map(_only_adds_names, groups.get((), ()))):
+        raise Unspellable  # A function would be replaced outside the guard.
     if not by_function and len(groups) > 1:
         groups = {(): hunks}
-    if (
-        by_function
-        and any(hunk.old.nodes for hunk in groups.get((), ()))
-        and () in groups
-        and not all(
-            each.old.group.sort == "import" or each.old.nodes[0].kind.startswith("Import")
-            for each in groups[()]
-            if each.old.nodes
-        )
-    ):
-        raise Unspellable  # A function would be replaced outside the guard.
     patches = []
-    for base, own in groups.items():
-        anchoring = Anchoring(old, new, base)
-        tests = [*dict.fromkeys(test for hunk in own for test in anchoring.evidence_for(hunk))]
-        patches.append(
-            Patch(module, ".".join(base) or None, edits=tuple(anchoring.edits_for(own)), upstream=tuple(tests))
-        )
+    for function, own_hunks in groups.items():
+        before = Searcher(old, function)
+        prover = Prover(before, Searcher(new, function))
+        edits = [prover.with_tests(edit, made) for edit, made in edits_for(own_hunks, before).items()]
+        patches.append(Patch(module, ".".join(function) or None, edits=tuple(edits)))
     return patches
+
+
+def _function_of(hunk: Hunk, functions: set[str]) -> tuple[str, ...]:
+    """The path of the outermost function that holds a hunk; empty if there is none."""
+    path = hunk.old.nodes[0].path if hunk.shape == "header" else hunk.old.parent.path
+    for length in range(1, len(path) + 1):
+        if ".".join(path[:length]) in functions:
+            return path[:length]
+    return ()
+
+
+def _only_adds_names(hunk: Hunk) -> bool:
+    return hunk.old.group.sort == "import" or all(node.kind in ("Import", "ImportFrom") for node in hunk.old.nodes)

@@ -15,7 +15,7 @@ from kpatch.recipe import writer
 from kpatch.recipe.check import Check
 from kpatch.recipe.model import Patch, Recipe, Table
 from kpatch.recorder.changes import Changes
-from kpatch.recorder.modules import read_module, record_module
+from kpatch.recorder.modules import read_module, record_module, with_guard
 from kpatch.rewrite.source import unix_lines
 from kpatch.sources.witness import Witness
 
@@ -60,7 +60,8 @@ def record(
             text = unix_lines(read_module(after, name).text)
             patches.append(Patch(module, create=text, package=name.endswith("/__init__.py")))
         else:
-            own = record_module(module, name, before, after, when)
+            own = record_module(module, name, before, after, by_function=bool(when))
+            own = with_guard(own, when) if when else own
             patches += own
             notes += [f"{name}: only comments or layout changed"] * (not own)
     if refused:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ast
 import dataclasses
+import functools
+import math
 import os
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
@@ -11,9 +13,10 @@ from typing import Any, Protocol
 from kpatch.errors import AbsentError, DriftError, RecipeError, suggestion
 from kpatch.recipe.keys import Guard
 from kpatch.recipe.model import Alternative, Evidence, Patch
-from kpatch.recipe.rules import numbered, variants
-from kpatch.rewrite import difference, edits, guards, soundness, transformer
+from kpatch.recipe.rules import function_of, numbered, variants
+from kpatch.rewrite import difference, edits, guards, need, soundness, transformer
 from kpatch.rewrite.change import Change, Place
+from kpatch.rewrite.need import PlacedEdit
 from kpatch.rewrite.source import Source, decode, parse, read_source
 from kpatch.rewrite.splice import apply_splices
 from kpatch.rewrite.tree import Node, root_of
@@ -24,7 +27,49 @@ class Modules(Protocol):
 
     def folder(self, package: str) -> str | None: ...
 
+    def has(self, package: str) -> bool: ...
+
     def read(self, path: str) -> bytes: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Generation:
+    """A patch as it is for one generation of the source: with one alternative's edits and overrides."""
+
+    patch: Patch
+    where: str
+    edits: Sequence[PlacedEdit]
+    upstream: Sequence[Evidence] = ()
+    """The alternative's own tests."""
+    has_edits: bool = True
+    """False for an alternative that only tells when upstream has the change."""
+
+
+def generations_of(patch: Patch, where: str) -> list[Generation]:
+    shared_edits = [PlacedEdit(*each) for each in numbered(patch.edits, where, "edit")]
+    if not patch.alternatives:
+        return [Generation(patch, where, shared_edits)]
+    generations = []
+    for alternative, place in numbered(patch.alternatives, where, "alternative"):
+        if alternative.name:
+            place += f" ({alternative.name})"
+        own_edits = [PlacedEdit(*each) for each in numbered(alternative.edits, place, "edit")]
+        overridden = _overridden(patch, alternative)
+        generations.append(
+            Generation(overridden, place, shared_edits + own_edits, alternative.upstream, bool(own_edits))
+        )
+    return generations
+
+
+def _overridden(patch: Patch, alternative: Alternative) -> Patch:
+    patch = dataclasses.replace(
+        patch, module=alternative.module or patch.module, function=function_of(alternative, patch)
+    )
+    if alternative.when is not None:
+        patch = dataclasses.replace(patch, when=alternative.when)
+    if alternative.clears is not None:
+        patch = dataclasses.replace(patch, clears=alternative.clears)
+    return patch
 
 
 def validate(patch: Patch, where: str) -> None:
@@ -32,10 +77,14 @@ def validate(patch: Patch, where: str) -> None:
     for part, place in variants(patch, where):
         for edit, edit_place in numbered(part.edits, place, "edit"):
             edits.validate(edit, edit_place)
+            validate_evidence(need.own_tests(edit), edit_place)
+            for wanted, unless_place in numbered(edit.unless, edit_place, "unless"):
+                edits.validate_patterns(wanted, unless_place)
         validate_evidence(part.upstream, place)
-    for guard in (patch.when, patch.launch.when if patch.launch else None):
-        if guard is not None:
-            guards.expression(guard, where)
+        if part.when is not None:
+            guards.expression(part.when, place)
+    if patch.launch:
+        guards.expression(patch.launch.when, where)
     try:
         parse(patch.create or "")
     except SyntaxError as error:
@@ -56,6 +105,12 @@ class Resolver:
     def root(self, module: str, where: str) -> Node:
         if module not in self._roots:
             path = self.modules.find(module)
+            package = module.partition(".")[0]
+            if path is None and self.modules.has(package):
+                raise DriftError(
+                    f"{where}: {package} is there, but has no Python source for the module {module}; "
+                    "it has moved, or is only a .pyc or inside a zip"
+                )
             if path is None:
                 raise AbsentError(f"{where}: there is no Python source for the module {module}")
             try:
@@ -68,47 +123,77 @@ class Resolver:
         """The change, or None if upstream has it. Raises DriftError or AbsentError."""
         if patch.create is not None:
             return self._create(patch, where)
-        generations = list(numbered(patch.alternatives, where, "alternative")) or [(Alternative(), where)]
-        if self.upstream_has(patch.upstream, patch.module, patch.function):
+        generations = generations_of(patch, where)
+        if self._is_upstream(patch, generations):
             return None
-        for each, _ in generations:
-            if self.upstream_has(each.upstream, each.module or patch.module, each.function or patch.function):
-                return None
-        failures: list[tuple[int, Exception]] = []
-        for alternative, place in generations:
-            if alternative.edits or not patch.alternatives:
-                matched: list[object] = []
+        fitting: list[Change] = []
+        failures: list[DriftError | AbsentError] = []
+        for generation in generations:
+            if generation.has_edits:
                 try:
-                    return self._resolve_generation(patch, alternative, where, place, matched)
+                    fitting.append(self.resolve_generation(generation, where))
                 except (DriftError, AbsentError) as error:
-                    failures.append((len(matched), error))
-        # The alternative that got furthest is the likeliest to be the one that drifted.
-        raise max(failures, key=lambda failure: (isinstance(failure[1], DriftError), failure[0]))[1]
+                    failures.append(error)
+        if not fitting:
+            raise max(failures, key=_progress)
+        if len(fitting) == 1:
+            return fitting[0]
+        # Alternatives can differ in just the names that their new code uses.
+        return min(fitting, key=self._count_faults)
+
+    def _count_faults(self, change: Change) -> float:
+        source = self.root(change.module, change.label).source
+        try:
+            text = apply_splices(source.text, change.splices)
+            return len(soundness.new_problems(source, text, change.label, change.unchecked))
+        except DriftError:
+            return math.inf
 
     def upstream_has(self, tests: Sequence[Evidence], module: str, function: str | None) -> bool:
-        def holds(test: Evidence) -> bool:
-            try:
-                root = self.root(test.module or module, "")
-                return edits.holds(test, edits.find_scopes([root], None if test.module else function, "", exact=True))
-            except (DriftError, AbsentError):
+        return bool(tests) and all(self._holds(module, function, test) for test in tests)
+
+    def _holds(self, module: str, function: str | None, test: Evidence) -> bool:
+        if test.module:
+            module, function = test.module, None
+        scopes = self._scopes(module, function)
+        return bool(scopes) and edits.holds(test, scopes)
+
+    def _scopes(self, module: str, function: str | None) -> list[Node]:
+        """Empty if the module or the function is missing."""
+        try:
+            return edits.find_scopes([self.root(module, "")], function, "", exact=True)
+        except (DriftError, AbsentError):
+            return []
+
+    def _is_upstream(self, patch: Patch, generations: Sequence[Generation]) -> bool:
+        if self._proves(patch.upstream, patch, generations):
+            return True
+        for generation in generations:
+            if self._proves(generation.upstream, generation.patch, [generation]):
+                return True
+            holds = functools.partial(self._holds, generation.patch.module, generation.patch.function)
+            planned = generation.edits if generation.has_edits else ()
+            if planned and all(need.is_upstream(each.edit, holds) for each in planned):
+                return True
+        return False
+
+    def _proves(self, tests: Sequence[Evidence], patch: Patch, generations: Sequence[Generation]) -> bool:
+        """Whether tests for a whole patch hold, and the edits that they speak for do not show them wrong."""
+        if not self.upstream_has(tests, patch.module, patch.function):
+            return False
+        for generation in generations:
+            scopes = self._scopes(generation.patch.module, generation.patch.function)
+            if generation.has_edits and scopes and need.contradicts(tests, generation.edits, scopes):
                 return False
+        return True
 
-        return bool(tests) and all(map(holds, tests))
-
-    def _resolve_generation(
-        self, common: Patch, own: Alternative, where: str, place: str, matched: list[object]
-    ) -> Change:
-        overrides = {
-            key: getattr(own, key) for key in ("module", "function", "clears") if getattr(own, key) is not None
-        }
-        patch = dataclasses.replace(common, **overrides)
-        place += f" ({own.name})" if own.name else ""
-        root = self.root(patch.module, place)
-        scopes = edits.find_scopes([root], patch.function, place, exact=True)
-        splices = []
-        for edit, edit_place in [*numbered(patch.edits, where, "edit"), *numbered(own.edits, place, "edit")]:
-            splices += edits.splices_for(edit, scopes, edit_place)
-            matched.append(edit)
+    def resolve_generation(self, generation: Generation, where: str) -> Change:
+        """Raises DriftError or AbsentError."""
+        patch = generation.patch
+        root = self.root(patch.module, generation.where)
+        scopes = edits.find_scopes([root], patch.function, generation.where, exact=True)
+        holds = functools.partial(self._holds, patch.module, patch.function)
+        splices = need.needed_splices(generation.edits, scopes, [*patch.upstream, *generation.upstream], holds)
         if patch.transformer:
             loaded = self._load_transformer(patch.transformer)
             splices = [splice for scope in scopes for splice in transformer.splices_for(loaded, scope, where)]
@@ -177,6 +262,13 @@ class Resolver:
         if is_below_launch and name not in difference.functions_of(source):
             raise DriftError(f"{where}: {name} is no cached function, so it would mix both sides of the launch guard")
         return place
+
+
+def _progress(error: DriftError | AbsentError) -> int:
+    """The alternative that got furthest is the likeliest to be the one that drifted."""
+    if isinstance(error, need.EditsDrifted):
+        return 2 + error.fitting
+    return 1 if isinstance(error, DriftError) else 0
 
 
 def check_together(source: Source, changes: Collection[Change]) -> None:

@@ -1,0 +1,135 @@
+"""Tells whether edits are still needed. Each is judged by itself, and a mixture is drift."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from kpatch.errors import DriftError, RecipeError
+from kpatch.recipe.model import Edit, Evidence, Search
+from kpatch.rewrite import edits, forms, nearest, snippet
+from kpatch.rewrite.matcher import pattern_for
+from kpatch.rewrite.splice import Splice
+from kpatch.rewrite.tree import Node
+
+Holds = Callable[[Evidence], bool]
+
+
+class PlacedEdit(NamedTuple):
+    edit: Edit
+    where: str
+    """Its place in the recipe, as messages give it."""
+
+
+class EditsDrifted(DriftError):
+    """Lists every edit that does not fit. The text waits until it is reported, because the nearest match is costly."""
+
+    def __init__(self, errors: Sequence[DriftError], fitting: int) -> None:
+        self.errors = errors
+        self.fitting = fitting
+        """How many other edits do fit."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.errors))
+
+
+def own_tests(edit: Edit) -> list[Evidence]:
+    """An edit's `upstream` tests. One without a `find` looks for the edit's new code."""
+    written = next(iter(_new_code(edit)), None)
+    return [test if test.find else dataclasses.replace(test, find=written) for test in edit.upstream]
+
+
+def is_upstream(edit: Edit, holds: Holds) -> bool:
+    return bool(edit.upstream) and all(map(holds, own_tests(edit)))
+
+
+def contradicts(tests: Sequence[Evidence], planned: Sequence[PlacedEdit], scopes: Sequence[Node]) -> bool:
+    """Whether a patch's `upstream` tests find its new code while code that it replaces is still there."""
+    if not any(_looks_for_new_code(test, each.edit) for test in tests for each in planned):
+        return False  # They find another fix, which may well leave the old code in place.
+    return any(_old_code_remains(each.edit, planned, scopes) for each in planned)
+
+
+def needed_splices(
+    planned: Sequence[PlacedEdit], scopes: Sequence[Node], shared_tests: Sequence[Evidence], holds: Holds
+) -> list[Splice]:
+    """The splices of all edits. Raises EditsDrifted unless each of them fits and none is upstream."""
+    present = [each for each in planned if is_upstream(each.edit, holds)]
+    if not present:
+        present = _found_by_shared_tests(planned, scopes, shared_tests, holds)
+    splices: list[Splice] = []
+    errors: list[DriftError] = []
+    for each in planned:
+        if each in present:
+            errors.append(DriftError(f"{each.where}: upstream has this edit, but not all of the others"))
+            continue
+        try:
+            splices += edits.splices_for(each.edit, scopes, each.where)
+            _require_no_own_version(each, scopes)
+        except DriftError as error:
+            errors.append(error)
+    if errors:
+        raise EditsDrifted(errors, fitting=len(planned) - len(errors) + len(present))
+    return splices
+
+
+def _found_by_shared_tests(
+    planned: Sequence[PlacedEdit], scopes: Sequence[Node], tests: Sequence[Evidence], holds: Holds
+) -> list[PlacedEdit]:
+    """The edits that upstream has, going by those of the patch's tests that look for their new code."""
+    if not any(map(holds, tests)):
+        return []
+    found = []
+    for each in planned:
+        its_tests = [test for test in tests if _looks_for_new_code(test, each.edit)]
+        if its_tests and all(map(holds, its_tests)) and not _old_code_remains(each.edit, planned, scopes):
+            found.append(each)
+    if len(found) == len(planned):
+        return []  # The author asks for more than the new code, and that is missing.
+    return found
+
+
+def _require_no_own_version(placed: PlacedEdit, scopes: Sequence[Node]) -> None:
+    for wanted in placed.edit.unless:
+        if found := _matches(wanted, scopes):
+            raise DriftError(
+                f"{placed.where}: upstream may have its own version of this edit\n"
+                f"  unless      {nearest.one_line(wanted.find or '')}\n"
+                f"  matched     {nearest.describe(found[0])}"
+            )
+
+
+def _matches(wanted: Search, scopes: Sequence[Node]) -> list[Node]:
+    try:
+        found = edits.search(wanted, edits.find_scopes(scopes, wanted.scope, ""))
+    except DriftError:
+        return []
+    return [match.run.nodes[0] for match in found]
+
+
+def _old_code_remains(edit: Edit, planned: Sequence[PlacedEdit], scopes: Sequence[Node]) -> bool:
+    """Whether an edit still finds code that the patch would have done away with."""
+    if edit.find is None or not (edit.delete or edit.replace is not None):
+        return False
+    if len(_matches(edit, scopes)) != edit.count:
+        return False
+    return not any(_occurs_in(edit.find, code) for each in planned for code in _new_code(each.edit))
+
+
+def _looks_for_new_code(test: Evidence, edit: Edit) -> bool:
+    if test.module or test.count == 0 or test.find is None:
+        return False
+    return any(_occurs_in(test.find, code) for code in _new_code(edit))
+
+
+def _new_code(edit: Edit) -> list[str]:
+    return [code for code in (edit.replace, edit.after, edit.before, edit.body) if code is not None]
+
+
+def _occurs_in(pattern: str, code: str) -> bool:
+    try:
+        readings = [run for _, run in snippet.readings(snippet.tidy(code), forms.FORMS)]
+        return any(pattern_for(pattern).search(run.parent) for run in readings)
+    except RecipeError:
+        return False
