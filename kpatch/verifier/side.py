@@ -17,7 +17,7 @@ from typing import Any
 from kpatch.emulator.cards import CARDS
 from kpatch.errors import KpatchError, UnsupportedError, UsageError
 from kpatch.libraries import gpu
-from kpatch.libraries.aiter import merging, standin
+from kpatch.libraries.aiter import merging, without_rocm
 from kpatch.libraries.emulation import FLYDSL, Emulation, require_packages
 from kpatch.process.after_import import when_imported
 from kpatch.runtime import api
@@ -86,7 +86,7 @@ class Side:
         when_imported(FLYDSL, watch_flydsl)
         when_imported(merging.CORE, merging.make_private)
         if not gpu.of_device().startswith("gfx"):  # aiter's Triton kernels run here, but its import asks for ROCm.
-            self._stack.enter_context(standin.installed(self.job.arch, CARDS[self.job.arch].compute_units))
+            self._stack.enter_context(without_rocm.installed(self.job.arch, CARDS[self.job.arch].compute_units))
 
     def _use_cpu(self) -> None:
         emulation = self._emulation = Emulation(self.job.arch, threads=self.job.threads)
@@ -102,7 +102,9 @@ class Side:
 
     def _on_device(self, inputs: Any) -> Any:
         if self._emulation:
-            return inputs
+            from kpatch.emulator.host.placement import adopt
+
+            return mapped(inputs, adopt)
 
         def moved(tensor: Any) -> Any:
             result = tensor.cuda()
