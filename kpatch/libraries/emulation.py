@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 from kpatch import cache
 from kpatch.emulator.cards import CARDS
 from kpatch.errors import KpatchError, UnsupportedError, UsageError, log, suggestion
-from kpatch.libraries.aiter import merging, standin
+from kpatch.libraries.aiter import merging, without_rocm
 from kpatch.libraries.variables import temporarily
 from kpatch.process import after_import
 from kpatch.process.environment import EMULATE
@@ -78,7 +78,7 @@ class Emulation:
             # FlyDSL reads the first two, and aiter the next two, before they would ask the hardware.
             variables = {"ARCH": self.arch, "FLYDSL_GPU_ARCH": self.arch, "GPU_ARCHS": self.arch, "CU_NUM": str(units)}
             stack.enter_context(temporarily(**variables, TRITON_INTERPRET="1"))
-            stack.enter_context(standin.installed(self.arch, units))
+            stack.enter_context(without_rocm.installed(self.arch, units))
             libraries = {"torch": self._torch, FLYDSL: self._flydsl, "triton": self._triton}
             for module, take_over in {**libraries, merging.CORE: lambda _: merging.make_private()}.items():
                 callback = functools.partial(take_over, stack)

@@ -22,20 +22,30 @@ class StandInCall:
         return f"{self.kernel}({self.selection})"
 
 
-_recordings: dict[int, set[StandInCall]] = {}
+@dataclass(eq=False)
+class _Recording:
+    calls: set[StandInCall]
+    skips_maths: bool
+
+
+_recordings: list[_Recording] = []
 
 
 @contextlib.contextmanager
-def recording() -> Iterator[set[StandInCall]]:
-    """A set that gains each call made in the block, by any thread."""
-    calls: set[StandInCall] = set()
-    _recordings[id(calls)] = calls
+def recording(skip_maths: bool = False) -> Iterator[set[StandInCall]]:
+    """A set that gains each call made in the block, by any thread. With `skip_maths` the stand-ins write nothing."""
+    current = _Recording(set(), skip_maths)
+    _recordings.append(current)
     try:
-        yield calls
+        yield current.calls
     finally:
-        del _recordings[id(calls)]
+        _recordings.remove(current)
 
 
 def report(call: StandInCall) -> None:
-    for calls in list(_recordings.values()):
-        calls.add(call)
+    for each in _recordings:
+        each.calls.add(call)
+
+
+def skips_maths() -> bool:
+    return any(each.skips_maths for each in _recordings)
