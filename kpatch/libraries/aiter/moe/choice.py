@@ -50,7 +50,7 @@ def kernel_of(stage: Any) -> str | None:
     return None
 
 
-def describe(choice: Any) -> str:
+def describe_choice(choice: Any) -> str:
     parts = []
     for stage in (choice.stage1, choice.stage2):
         parts.append(kernel_of(stage) or library_of(stage))

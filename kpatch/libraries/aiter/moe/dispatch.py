@@ -19,18 +19,6 @@ from kpatch.libraries.aiter.moe.rule import Rule
 
 MODULE, FUNCTION = "aiter.fused_moe", "get_2stage_cfgs"
 
-RUNTIME_MODULES = (
-    "kpatch.errors",
-    "kpatch.libraries.variables",
-    "kpatch.libraries.aiter.moe.call",
-    "kpatch.libraries.aiter.moe.choice",
-    "kpatch.libraries.aiter.moe.kernel",
-    "kpatch.libraries.aiter.moe.rule",
-    "kpatch.libraries.aiter.moe.rows",
-    "kpatch.libraries.aiter.moe.dispatch",
-)
-"""All that `steer` needs beyond the standard library, each after those that it imports."""
-
 Steering = Rule | Rows
 
 
@@ -39,7 +27,7 @@ class Tally(Protocol):
 
     def count(self, patched: bool) -> None: ...
 
-    def declined(self, reason: str) -> object: ...
+    def declined(self, reason: str) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)

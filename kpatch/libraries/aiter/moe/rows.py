@@ -11,9 +11,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from kpatch.errors import DriftError
-from kpatch.libraries.aiter.moe import choice
 from kpatch.libraries.aiter.moe.call import Arguments, Call, routed_topk
-from kpatch.libraries.aiter.moe.choice import DeclinedError
+from kpatch.libraries.aiter.moe.choice import DeclinedError, describe_choice, kernel_of, require_meaning
 from kpatch.libraries.variables import temporarily
 
 Row = dict[str, str]
@@ -52,7 +51,7 @@ class Rows:
             chosen = _insist(ask, arguments, row)
         if not _follows(chosen, row):
             self._refuse(moe, row, chosen, call)
-        choice.require_meaning(moe, chosen, call)
+        require_meaning(moe, chosen, call)
         return chosen
 
     def choose_without(self, moe: Any, ask: Ask, arguments: Arguments) -> Any:
@@ -97,7 +96,7 @@ class Rows:
             raise DeclinedError(f"aiter does not use the row for {shape_of(row)} with this call's options")
         raise IgnoredRowError(
             f"{self.label}: aiter ignores the row for {shape_of(row)}: {_why_ignored(moe, row)}\n"
-            f"  it chose {choice.describe(chosen)}"
+            f"  it chose {describe_choice(chosen)}"
         )
 
 
@@ -125,7 +124,7 @@ def _insist(ask: Ask, arguments: Arguments, row: Row) -> Any:
 
 
 def _follows(chosen: Any, row: Row) -> bool:
-    first, second = choice.kernel_of(chosen.stage1), choice.kernel_of(chosen.stage2)
+    first, second = kernel_of(chosen.stage1), kernel_of(chosen.stage2)
     if first is None:  # CK Tile takes no names, and has a block size of its own.
         return row["kernelName1"].startswith("cktile") or float(row["ksplit"]) == chosen.ksplit > 1
     has_kernels = first == row["kernelName1"] and second in (None, row["kernelName2"])

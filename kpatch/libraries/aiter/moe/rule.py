@@ -7,9 +7,20 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from kpatch.libraries.aiter.moe import choice
 from kpatch.libraries.aiter.moe.call import Arguments, Call, routed_topk
-from kpatch.libraries.aiter.moe.choice import CK, CK_TILE, FLYDSL, DeclinedError
+from kpatch.libraries.aiter.moe.choice import (
+    CK,
+    CK_TILE,
+    FLYDSL,
+    DeclinedError,
+    describe_choice,
+    has_separate_stages,
+    kernel_of,
+    keywords_of,
+    library_of,
+    require_meaning,
+    takes,
+)
 from kpatch.libraries.aiter.moe.kernel import Facts, Kernel, pick
 
 _NON_TEMPORAL = "use_non_temporal_load"
@@ -44,7 +55,7 @@ class Rule:
             raise DeclinedError(f"its guard raised {error!r}") from error
 
     def leaves_alone(self, stock: Any) -> bool:
-        is_tuned = stock.stage2 is None or bool(choice.kernel_of(stock.stage2))
+        is_tuned = stock.stage2 is None or bool(kernel_of(stock.stage2))
         return self.untuned_only and is_tuned
 
     def choose(self, moe: Any, arguments: Arguments, call: Call, stock: Any) -> Any:
@@ -52,12 +63,12 @@ class Rule:
         block_m = self.block_m or int(stock.block_m)
         if self.max_block_m:
             block_m = min(block_m, self.max_block_m)
-        if not (self.first and self.second) and not choice.has_separate_stages(stock):
-            raise DeclinedError(f"it keeps a stage of aiter's, and those work only as a pair: {choice.describe(stock)}")
+        if not (self.first and self.second) and not has_separate_stages(stock):
+            raise DeclinedError(f"it keeps a stage of aiter's, and those work only as a pair: {describe_choice(stock)}")
 
         non_temporal = self.non_temporal
         if non_temporal is None:
-            non_temporal = choice.keywords_of(stock.stage1).get(_NON_TEMPORAL, False)
+            non_temporal = keywords_of(stock.stage1).get(_NON_TEMPORAL, False)
         builder = _Builder(moe, arguments, non_temporal)
         facts = _facts_of(arguments, block_m)
         fields = {"block_m": block_m, _NON_TEMPORAL: non_temporal}
@@ -72,22 +83,22 @@ class Rule:
 
         known = {field.name for field in dataclasses.fields(moe.MOEMetadata)}
         chosen = moe.MOEMetadata(**{name: value for name, value in fields.items() if name in known})
-        if self.non_temporal and CK not in (choice.library_of(chosen.stage1), choice.library_of(chosen.stage2)):
+        if self.non_temporal and CK not in (library_of(chosen.stage1), library_of(chosen.stage2)):
             raise DeclinedError(
-                f"only CK has a switch for non-temporal loads, and aiter chose {choice.describe(stock)}"
+                f"only CK has a switch for non-temporal loads, and aiter chose {describe_choice(stock)}"
             )
-        choice.require_meaning(moe, chosen, call)
+        require_meaning(moe, chosen, call)
         return chosen
 
     def _kept(self, stock: Any, name: str, facts: Facts, *related: str) -> dict[str, Any]:
         """One of aiter's stages, with the fields that belong to it."""
         stage = getattr(stock, name)
-        library, kernel_name = choice.library_of(stage), choice.kernel_of(stage)
+        library, kernel_name = library_of(stage), kernel_of(stage)
         block_sizes = {str(int(stock.block_m))}
         if library == CK and not kernel_name:
             block_sizes |= {"32", "64", "128"}  # CK chooses a kernel by the block.
         pick([Kernel(library, kernel_name or "", {"block_m": tuple(sorted(block_sizes, key=int))})], facts)
-        if self.non_temporal is not None and _NON_TEMPORAL in choice.keywords_of(stage):
+        if self.non_temporal is not None and _NON_TEMPORAL in keywords_of(stage):
             stage = functools.partial(stage, **{_NON_TEMPORAL: self.non_temporal})
         return {name: stage, **{field: getattr(stock, field, None) for field in related}}
 
@@ -165,7 +176,7 @@ class _Builder:
             _NON_TEMPORAL: self.non_temporal,
             **own,
         }
-        taken = {name: value for name, value in keywords.items() if choice.takes(function, name)}
+        taken = {name: value for name, value in keywords.items() if takes(function, name)}
         return functools.partial(function, **taken)
 
     def _gets_bias(self, kernel: Kernel) -> bool:
