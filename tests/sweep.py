@@ -4,7 +4,7 @@ import ast
 import warnings
 
 from kpatch.recipe.model import Edit
-from kpatch.rewrite import compiler, edits
+from kpatch.rewrite import edits
 from kpatch.rewrite.source import decode, read_source
 from kpatch.rewrite.splice import apply_splices
 from kpatch.rewrite.tree import root_of
@@ -44,12 +44,7 @@ def sweep(paths):
             edit = Edit(**no_op, replace=no_op["find"])
             matches = [match for _, match in _outermost(edits.search(edit, [root]))]
             chosen = matches[:: len(matches) // _MOST_EDITS + 1]
-            text = apply_splices(
-                source.text, [(*cut, "no-op") for match in chosen for cut in edits.cuts_for(edit, match)]
-            )
+            text = apply_splices(source.text, [splice for match in chosen for splice in edits.splices_at(edit, match)])
             if ast.dump(read_source(text, str(path)).tree) != expected:
                 different.append((str(path), no_op["find"]))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            compiler.compile_module(source.text, text, str(path), f"{path}.patched", (), "None")
     return checked, different

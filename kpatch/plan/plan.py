@@ -1,8 +1,8 @@
 """What a recipe comes to against given sources, cached on every fact that was consulted."""
 
 import importlib.util
-import marshal
 import os
+import pickle
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -71,8 +71,7 @@ def plan_recipe(path: str, sources: Sources, run_code: bool = True) -> Plan:
     asked = Witness(sources)
     for answers, stored in remembered:
         if all(asked.ask(*question) == answer for question, answer in answers.items()):
-            plan = Plan(*marshal.loads(stored))
-            return plan._replace(changes=tuple(Change(*change) for change in plan.changes))
+            return pickle.loads(stored)
 
     from kpatch.plan.planner import make_plan
 
@@ -84,7 +83,7 @@ def plan_recipe(path: str, sources: Sources, run_code: bool = True) -> Plan:
         ),
     )
     if witness.is_complete:
-        stored = marshal.dumps(tuple(plan._replace(changes=tuple(map(tuple, plan.changes)))))  # type: ignore[arg-type]
+        stored = pickle.dumps(plan)
         cache.store(key, [(witness.answers, stored), *remembered[: _REMEMBERED_PLANS - 1]])
     return plan
 

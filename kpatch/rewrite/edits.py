@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +9,9 @@ from kpatch.errors import DriftError, RecipeError, suggestion
 from kpatch.recipe.model import Edit, Evidence, Search
 from kpatch.rewrite import forms, nearest, snippet, surgery, template
 from kpatch.rewrite.forms import Form
+from kpatch.rewrite.index import index_of
 from kpatch.rewrite.matcher import Match, pattern_for
+from kpatch.rewrite.source import preamble_length
 from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node, Run, definitions
 
@@ -22,23 +23,26 @@ class Mismatch(DriftError):
         self.where, self.edit, self.scopes, self.matches = where, edit, scopes, matches
 
     def __str__(self) -> str:
-        pattern, count = pattern_for(self.edit.find or ""), self.edit.count
-        place = ".".join(self.scopes[0].path) or self.scopes[0].source.name
+        edit, pattern = self.edit, pattern_for(self.edit.find or "")
+        expected = "1 match" if edit.count == 1 else f"{edit.count} matches"
         lines = [
-            f"{self.where}: expected {count} match{'es' * (count != 1)} in {place}, found {len(self.matches)}",
+            f"{self.where}: expected {expected} in {_name_of(self.scopes[0])}, found {len(self.matches)}",
             f"looked for  {nearest.one_line(pattern.text)}",
-            *(
-                f"{key:12}{nearest.one_line(text)}"
-                for key in ("within", "follows", "position")
-                if (text := getattr(self.edit, key))
-            ),
-            *(f"matched     {nearest.describe(match.run.nodes[0])}" for match in self.matches[:5]),
         ]
+        for key, text in {"within": edit.within, "follows": edit.follows, "position": edit.position}.items():
+            if text:
+                lines.append(f"{key:12}{nearest.one_line(text)}")
+        for match in self.matches[:5]:
+            lines.append(f"matched     {nearest.describe(match.run.nodes[0])}")
         if not self.matches and (node := nearest.closest(pattern, self.scopes[0])):
             lines.append(f"closest     {nearest.describe(node)}")
             if node.kind == "keyword" and pattern.shape == "statements":
                 lines.append("a pattern for an argument ends in a comma")
         return "\n  ".join(lines)
+
+
+def _name_of(scope: Node) -> str:
+    return ".".join(scope.path) or scope.source.name
 
 
 @contextlib.contextmanager
@@ -78,23 +82,27 @@ def find_scopes(outer: Sequence[Node], dotted: str | None, where: str, exact: bo
     """The defs that a dotted name means. Defs with one full name, as under `if` and `else`, count as one scope."""
     if dotted is None:
         return list(outer)
-    wanted, base = dotted.split("."), len(outer[0].path)
-    paths = {node: node.path[base:] for scope in outer for node in definitions(scope)}
-    found = [node for node, path in paths.items() if list(path) == wanted]
-    if not exact:
-        found = found or [node for node, path in paths.items() if path[-1] == wanted[-1] and _skips_to(wanted, path)]
-        found = found or [scope for scope in outer if scope.path[-1:] == (dotted,)]
-    names = sorted({".".join(node.path[base:]) for node in found})
-    place = ".".join(outer[0].path) or outer[0].source.name
+    wanted = tuple(dotted.split("."))
+    depth = len(outer[0].path)
+    named = [node for scope in outer for node in index_of(scope).definitions.get(wanted[-1], ())]
+    found = [node for node in named if node.path[depth:] == wanted]
+    if not found and not exact:
+        found = [node for node in named if _skips_to(wanted, node.path[depth:])]
+    if not found and not exact:
+        found = [scope for scope in outer if scope.path[-1:] == wanted]
+    place = _name_of(outer[0])
     if not found:
-        known = [".".join(path if exact or len(wanted) > 1 else path[-1:]) for path in paths.values()]
-        raise DriftError(f"{where}: {place} has no def {dotted!r}{suggestion(dotted, known)}")
+        paths = [node.path[depth:] for scope in outer for node in definitions(scope)]
+        if not exact and len(wanted) == 1:
+            paths = [path[-1:] for path in paths]
+        raise DriftError(f"{where}: {place} has no def {dotted!r}{suggestion(dotted, map('.'.join, paths))}")
+    names = sorted({".".join(node.path[depth:]) for node in found})
     if len(names) > 1:
         raise DriftError(f"{where}: {place} has {len(names)} defs named {dotted!r}; write one of {', '.join(names)}")
     return found
 
 
-def _skips_to(wanted: list[str], path: tuple[str, ...]) -> bool:
+def _skips_to(wanted: tuple[str, ...], path: tuple[str, ...]) -> bool:
     remaining = iter(path)
     return all(name in remaining for name in wanted)
 
@@ -108,16 +116,19 @@ def search(wanted: Search, scopes: Sequence[Node]) -> list[Match]:
         outer = {node for match in found(wanted.within) for node in match.run.nodes}
         matches = [match for match in matches if not outer.isdisjoint(match.run.nodes[0].ancestors())]
     if wanted.follows and matches:
-        runs = [match.whole for match in found(wanted.follows)]
-        following = {node for run in runs for node in run.group.nodes[run.stop : run.stop + 1]}
-        matches = [
-            match
-            for match in matches
-            if not following.isdisjoint((match.run.nodes[0], *match.run.nodes[0].ancestors()))
-        ]
+        following = set()
+        for match in found(wanted.follows):
+            following.update(match.whole.group.nodes[match.whole.stop : match.whole.stop + 1])
+        matches = [match for match in matches if _is_or_is_inside(match.run.nodes[0], following)]
     if wanted.position == "first":
         return [match for match in matches if match.whole.start == 0]
-    return [match for match in matches if not wanted.position or match.whole.stop == len(match.whole.group.nodes)]
+    if wanted.position == "last":
+        return [match for match in matches if match.whole.stop == len(match.whole.group.nodes)]
+    return matches
+
+
+def _is_or_is_inside(node: Node, others: set[Node]) -> bool:
+    return node in others or not others.isdisjoint(node.ancestors())
 
 
 def holds(evidence: Evidence, outer: Sequence[Node]) -> bool:
@@ -125,80 +136,112 @@ def holds(evidence: Evidence, outer: Sequence[Node]) -> bool:
         count = len(search(evidence, find_scopes(outer, evidence.scope, "")))
     except DriftError:
         count = 0
-    return count > 0 if evidence.count is None else count == evidence.count
+    if evidence.count is None:
+        return count > 0
+    return count == evidence.count
 
 
 def splices_for(edit: Edit, outer: Sequence[Node], where: str) -> list[Splice]:
+    """What one edit comes to. Raises DriftError if it does not match as it should, or cannot keep its meaning."""
     scopes = find_scopes(outer, edit.scope, where)
-    if edit.find is not None:
+    splices = []
+    if edit.find is None and scopes[0].parent is None:
+        try:
+            splices = _around_module(edit, scopes[0])
+        except SyntaxError as error:
+            raise DriftError(f"{where}: {error.msg}") from None
+    else:
+        for match in _chosen_matches(edit, scopes, where):
+            try:
+                splices += splices_at(edit, match)
+            except SyntaxError as error:
+                raise DriftError(f"{where}: {error.msg}\n  at  {nearest.describe(match.run.nodes[0])}") from None
+    return [splice._replace(origin=where) for splice in splices]
+
+
+def _chosen_matches(edit: Edit, scopes: list[Node], where: str) -> list[Match]:
+    if edit.find is None:
+        if len(scopes) != edit.count:
+            raise DriftError(f"{where}: expected {edit.count} def named {scopes[0].name!r}, found {len(scopes)}")
+        matches = [Match(Run.of(scope), "statements", {}) for scope in scopes]
+    else:
         with located(where):
             matches = search(edit, scopes)
         if len(matches) != edit.count:
             raise Mismatch(where, edit, scopes, matches)
-    elif len(scopes) != edit.count:
-        raise DriftError(f"{where}: expected {edit.count} def named {scopes[0].path[-1]!r}, found {len(scopes)}")
-    else:
-        matches = [Match(Run.of(scope), "statements", {}) for scope in scopes if scope.parent]
-    cuts: list[surgery.Cut] = []
-    try:
-        for match in matches[edit.nth - 1 : edit.nth] if edit.nth else matches:
-            cuts += cuts_for(edit, match)
-        if not matches:
-            cuts += _module_cuts(edit, scopes[0])
-    except SyntaxError as error:
-        at = f"\n  at  {nearest.describe(match.run.nodes[0])}" if matches else ""
-        raise DriftError(f"{where}: {error.msg}{at}") from None
-    return [(*cut, where) for cut in cuts]
+    if edit.nth:
+        return [matches[edit.nth - 1]]
+    return matches
 
 
-def cuts_for(edit: Edit, match: Match) -> Iterator[surgery.Cut]:
+def splices_at(edit: Edit, match: Match) -> list[Splice]:
+    """What an edit does to one match. Raises SyntaxError."""
     run, node = match.whole, match.run.nodes[0]
     if edit.body is not None:
-        yield surgery.replace_body(node, forms.Code(snippet.tidy(edit.body), forms.STATEMENTS))
-        return
+        return surgery.replace_body(node, forms.Code(snippet.tidy(edit.body), forms.STATEMENTS))
+    if edit.replace is not None and match.shape == "header":
+        header = template.fill(edit.replace, match.captures, forms.HEADER_FORMS)
+        assert header
+        return surgery.replace_header(node, header)
     if edit.replace is not None:
-        is_header = match.shape == "header"
-        code = template.fill(edit.replace, match.captures, forms.HEADER_FORMS if is_header else _forms_at(run, match))
+        code = template.fill(
+            edit.replace, match.captures, _forms_at(run, may_be_expression=match.shape == "expression")
+        )
         if code:
-            yield surgery.replace_header(node, code) if is_header else surgery.replace(run, code)
-            return
+            return surgery.replace(run, code)
     if run.group.sort == "part":
         raise SyntaxError("the match is only part of an expression or statement; match all of it, or use `replace`")
     if edit.delete or edit.replace is not None:
-        yield _delete_clause(node) if match.shape == "header" and node.kind == "Elif" else surgery.delete(run)
+        return _delete(match)
+    splices = []
     for text, after in ((edit.before, False), (edit.after, True)):
-        if text is not None and (
-            code := template.fill(text, match.captures, _forms_at(run, match._replace(shape="items")))
-        ):
-            yield surgery.insert(run, code, after)
+        if text is None:
+            continue
+        code = template.fill(text, match.captures, _forms_at(run, may_be_expression=False))
+        if code:
+            splices += surgery.insert(run, code, after)
+    return splices
 
 
-def _delete_clause(clause: Node) -> surgery.Cut:
-    """Remove one `elif` and keep those that follow it."""
-    source = clause.source
-    return source.line_start(clause.span[0]), source.next_line_start(clause.field("body")[-1].span[1]), ""
+def _delete(match: Match) -> list[Splice]:
+    node = match.run.nodes[0]
+    if match.shape == "header" and node.kind == "Elif":
+        return surgery.delete_clause(node)
+    if match.shape == "header" and node.kind == "If" and node.field("orelse"):
+        raise SyntaxError(
+            "this `if` has more branches, so it is unclear what to delete; to delete them all, match them all, "
+            "and to keep the others, replace the header with `if False:`"
+        )
+    return surgery.delete(match.whole)
 
 
-def _forms_at(run: Run, match: Match) -> tuple[Form, ...]:
+def _forms_at(run: Run, may_be_expression: bool) -> tuple[Form, ...]:
+    """The forms that new code may have in the place of a run, or beside it."""
     sort = run.group.sort
     if sort == "statement":
         return (*forms.BLOCK_FORMS, forms.DECORATORS)
     if sort == "decorator":
-        return (forms.DECORATORS, forms.EXPRESSION) if match.shape == "expression" else (forms.DECORATORS,)
+        return (forms.DECORATORS, forms.EXPRESSION) if may_be_expression else (forms.DECORATORS,)
     own = forms.ITEM_FORMS.get(sort, forms.EXPRESSION)
-    return (forms.EXPRESSION, own) if match.shape == "expression" else (own,)
+    return (forms.EXPRESSION, own) if may_be_expression else (own,)
 
 
-def _module_cuts(edit: Edit, module: Node) -> Iterator[surgery.Cut]:
+def _around_module(edit: Edit, module: Node) -> list[Splice]:
     """`before` goes below the docstring and the `__future__` imports, and `after` at the end."""
     source, body = module.source, module.field("body")
-    preamble = [node for node in body if getattr(node.ast, "module", None) == "__future__"]
-    preamble = preamble or body[: ast.get_docstring(source.tree) is not None]
-    for text, anchors in ((edit.before, preamble), (edit.after, body)):
-        if text is None or not (code := template.fill(text, {}, (forms.STATEMENTS,))):
+    preamble = body[: preamble_length(source.tree)]
+    splices = []
+    for text, above in ((edit.before, preamble), (edit.after, body)):
+        code = text and template.fill(text, {}, (forms.STATEMENTS,))
+        if not code:
             continue
-        if anchors or body:
-            yield surgery.insert(Run.of(anchors[-1] if anchors else body[0]), code, after=bool(anchors))
+        if above:
+            splices += surgery.insert(Run.of(above[-1]), code, after=True)
+        elif body:
+            splices += surgery.insert(Run.of(body[0]), code, after=False)
         else:
-            gap = source.newline * bool(source.text and not source.text.endswith(("\n", "\r")))
-            yield len(source.text), len(source.text), gap + code.at("", newline=source.newline) + source.newline
+            lines = code.at("", newline=source.newline) + source.newline
+            if source.text and not source.text.endswith(("\n", "\r")):
+                lines = source.newline + lines
+            splices.append(Splice(len(source.text), len(source.text), lines))
+    return splices

@@ -16,6 +16,9 @@ class Form(NamedTuple):
     suffix: str
     route: tuple[str, ...]
 
+    def around(self, code: str) -> str:
+        return self.prefix + code + self.suffix
+
     def run_in(self, module: Node) -> Run:
         parent = module
         for field in self.route[:-1]:
@@ -45,12 +48,19 @@ ITEM_FORMS = {
 FORMS = (*BLOCK_FORMS, *HEADER_FORMS, DECORATORS, EXPRESSION, *ITEM_FORMS.values())
 
 
+def header_form(statement: Node) -> Form:
+    plain, elif_clause, except_clause = HEADER_FORMS
+    return {"Elif": elif_clause, "ExceptHandler": except_clause}.get(statement.kind, plain)
+
+
 def form_of(run: Run) -> Form:
     """The form of code that is cut out of a file."""
     sort = run.group.sort
     if sort == "statement":
         return EXCEPT if run.group.field == "handlers" else STATEMENTS
-    return DECORATORS if sort == "decorator" else ITEM_FORMS.get(sort, EXPRESSION)
+    if sort == "decorator":
+        return DECORATORS
+    return ITEM_FORMS.get(sort, EXPRESSION)
 
 
 class Code(NamedTuple):
@@ -62,8 +72,10 @@ class Code(NamedTuple):
 
     @classmethod
     def of(cls, run: Run) -> Code:
-        spans = run.nodes and run.nodes[0].has_span
-        return cls(unix_lines(run.text), form_of(run), run.source.indent_at(run.span[0]) if spans else "")
+        indent = ""
+        if run.nodes and run.nodes[0].has_span:
+            indent = run.source.indent_at(run.span[0])
+        return cls(unix_lines(run.text), form_of(run), indent)
 
     def at(self, indent: str, unit: str = "    ", newline: str = "\n") -> str:
         """The text for a line that is indented by `indent`. Strings that span lines keep their value."""
@@ -73,11 +85,7 @@ class Code(NamedTuple):
     def _shifted(self, indent: str, unit: str) -> str:
         import libcst
 
-        def framing(margin: str) -> tuple[str, str]:
-            prefix, suffix = (part.replace("\n", f"\n{margin}") for part in self.form[:2])
-            return f"{'if 1:' * bool(margin)}\n{margin}{prefix}", f"{suffix}\n{margin}pass\n"
-
-        opening, closing = framing(self.indent)
+        opening, closing = self._framing(self.indent)
         try:
             module = libcst.parse_module(opening + self.text + closing)
         except libcst.ParserSyntaxError:
@@ -93,8 +101,17 @@ class Code(NamedTuple):
         if indent:
             statements = [libcst.If(libcst.Integer("1"), libcst.IndentedBlock(statements, indent=indent))]
         # Blocks in the piece that used its own unit of indentation take the file's.
-        keeps_unit = self.indent or self.form in HEADER_FORMS
-        layout = dataclasses.replace(module, body=statements, header=[])
-        code = dataclasses.replace(layout, default_indent=module.default_indent if keeps_unit else unit).code
-        opening, closing = framing(indent)
-        return code[len(opening) - (not indent) : -len(closing)]
+        if self.indent or self.form in HEADER_FORMS:
+            unit = module.default_indent
+        code = dataclasses.replace(module, body=statements, header=[], default_indent=unit).code
+        opening, closing = self._framing(indent)
+        if not indent:
+            opening = opening.removeprefix("\n")
+        return code[len(opening) : -len(closing)]
+
+    def _framing(self, margin: str) -> tuple[str, str]:
+        """What must come before and after the code to make a module in which it has this margin."""
+        prefix = self.form.prefix.replace("\n", f"\n{margin}")
+        suffix = self.form.suffix.replace("\n", f"\n{margin}")
+        block = "if 1:" if margin else ""
+        return f"{block}\n{margin}{prefix}", f"{suffix}\n{margin}pass\n"

@@ -6,16 +6,18 @@ import contextlib
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from kpatch.errors import RecipeError
 from kpatch.rewrite import forms, snippet
+from kpatch.rewrite.index import index_of
 from kpatch.rewrite.source import mask
 from kpatch.rewrite.tree import Group, Node, Run
 
 # Matching with repeated names is NP-hard, so it gets a number of steps in proportion to the file.
 _BASE_STEPS, _STEPS_PER_CHARACTER = 100_000, 4
+_ASCII_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _NOT_IN_HEADER = ("body", "orelse", "decorator_list")
 
 Captures = dict[str, Run]
@@ -49,20 +51,34 @@ class Pattern:
                 raise RecipeError(f"${hole.name} and $$${hole.name} cannot share a name")
         uses = Counter(hole.name for hole in self.holes if hole.name)
         self.repeated = [name for name, count in uses.items() if count > 1]
-        leaves = [leaf for node in self.readings[0].nodes for leaf in node.walk() if leaf.kind == "Name"]
-        words = [str(leaf.atom) for leaf in leaves if not snippet.hole_of(leaf)]
-        self.word = max((word for word in words if re.fullmatch(r"[A-Za-z_]\w*", word, re.ASCII)), key=len, default="")
+        names = [str(leaf.atom) for leaf in _literal_leaves(self.readings[0]) if leaf.kind == "Name"]
+        self.word = max(filter(_ASCII_NAME.fullmatch, names), key=len, default="")
+        """Text that every match holds."""
 
     def search(self, scope: Node) -> list[Match]:
         """Every match below a node, in the order of the text."""
         search = _Search(self, _BASE_STEPS + _STEPS_PER_CHARACTER * len(scope.source.text))
-        matches = [match for parent in scope.walk(self.word) for match in search.below(parent)]
+        matches: list[Match] = []
+        index = index_of(scope)
+        for wanted in self.readings:
+            for parent, candidates in index.candidates(_literal_leaves(wanted), self.word):
+                matches += search.among(wanted, parent, candidates)
         if self.shape == "header" and scope.parent:
-            matches += search.in_run(self.readings[0], Run.of(scope))
+            matches += search.in_list(self.readings[0], Run.of(scope), [scope])
         return sorted(matches, key=lambda match: match.run.span)
 
 
 pattern_for = functools.lru_cache(maxsize=512)(Pattern)
+
+
+def _literal_leaves(pattern: Run) -> list[Node]:
+    """The names and constants that a match must hold. A docstring is none, since its spacing may differ."""
+    leaves = []
+    for node in pattern.nodes:
+        for leaf in node.walk():
+            if leaf.kind in ("Name", "Constant") and not _is_docstring(leaf) and not snippet.hole_of(leaf):
+                leaves.append(leaf)
+    return leaves
 
 
 def _read(text: str) -> tuple[Shape, list[Run]]:
@@ -75,10 +91,16 @@ def _read(text: str) -> tuple[Shape, list[Run]]:
     if code.endswith(","):
         with contextlib.suppress(RecipeError):  # It may be a statement such as `return a,`.
             return "items", [run for _, run in snippet.readings(text, forms.ITEM_FORMS.values())]
-    others = (forms.DECORATORS,) if code.startswith("@") else (forms.EXPRESSION, *forms.ITEM_FORMS.values())
-    form, run = snippet.first_reading(text, (*forms.BLOCK_FORMS, *others) if code else (forms.STATEMENTS,))
+    possible = [*forms.BLOCK_FORMS]
+    if code.startswith("@"):
+        possible.append(forms.DECORATORS)
+    elif code:
+        possible += [forms.EXPRESSION, *forms.ITEM_FORMS.values()]
+    form, run = snippet.first_reading(text, possible)
+    if form == forms.EXPRESSION:
+        return "expression", [run]
     if form not in forms.BLOCK_FORMS:
-        return "expression" if form == forms.EXPRESSION else "items", [run]
+        return "items", [run]
     if [node.kind for node in run.nodes] == ["Expr"]:
         return "expression", [Run.of(run.nodes[0].field("value")[0])]
     return "statements", [run]
@@ -90,31 +112,39 @@ class _Search:
         self.steps = steps
         self.hole_of = functools.cache(snippet.hole_of)
 
-    def below(self, parent: Node) -> Iterator[Match]:
-        """Matches among the children of one node."""
-        for wanted in self.pattern.readings:
-            first = wanted.nodes[0]
-            for group in parent.groups:
-                whole = Run(parent, group, 0, len(group.nodes))
-                if self.pattern.shape != "expression":
-                    if group.sort == wanted.group.sort:
-                        yield from self.in_run(wanted, whole)
-                    continue
-                for node in group.nodes:
-                    if node.kind == first.kind and node.is_expression and not _is_longer_chain(node, first):
-                        yield from (
-                            Match(Run.of(node), "expression", found) for found in self.node(first, node, {})[:1]
-                        )
-                if group.sort == "operand" and _is_longer_chain(parent, first):
-                    yield from self.in_run(Run(first, first.groups[0], 0, len(first.field("values"))), whole)
+    def among(self, wanted: Run, parent: Node, candidates: list[Node]) -> Iterator[Match]:
+        """The matches that hold one of some children of a node."""
+        first = wanted.nodes[0]
+        if self.pattern.shape == "expression":
+            for node in candidates:
+                if node.kind == first.kind and node.is_expression and not _is_longer_chain(node, first):
+                    for captures in self.node(first, node, {})[:1]:
+                        yield Match(Run.of(node), "expression", captures)
+            if not _is_longer_chain(parent, first):
+                return
+            wanted = Run.of(first.field("values")[0]).whole_list
+        for group in parent.groups:
+            if group.sort == wanted.group.sort:
+                in_group = [node for node in candidates if node.group is group]
+                yield from self.in_list(wanted, Run(parent, group, 0, len(group.nodes)), in_group)
 
-    def in_run(self, wanted: Run, within: Run) -> Iterator[Match]:
-        start, patterns = within.start, wanted.nodes
-        while start < within.stop:
-            ends = self.sequence(patterns, within._replace(start=start), {}, to_end=False)
-            if ends:
-                yield Match(within._replace(start=start, stop=ends[0][0]), self.pattern.shape, ends[0][1])
-            start = ends[0][0] if ends else start + 1
+    def in_list(self, wanted: Run, within: Run, candidates: list[Node]) -> Iterator[Match]:
+        patterns = wanted.nodes
+        covered = within.start
+        for start in self._starts(patterns, within, candidates):
+            if start < covered:
+                continue
+            for stop, captures in self.sequence(patterns, within._replace(start=start), {}, to_end=False)[:1]:
+                yield Match(within._replace(start=start, stop=stop), self.pattern.shape, captures)
+                covered = stop
+
+    def _starts(self, patterns: list[Node], within: Run, candidates: list[Node]) -> Sequence[int]:
+        """Where a match that holds one of the candidates can start."""
+        if not candidates:
+            return ()
+        if any(hole and hole.many for hole in map(self.hole_of, patterns)):
+            return range(within.start, candidates[-1].index + 1)
+        return sorted({node.index - offset for node in candidates for offset in range(len(patterns))})
 
     def node(self, wanted: Node, node: Node, captures: Captures) -> list[Captures]:
         """Each way, as far as repeated names can tell ways apart, in which a node fits."""
@@ -131,8 +161,11 @@ class _Search:
         return ways
 
     def _group(self, wanted: Group, run: Run, ways: list[Captures]) -> list[Captures]:
-        ends = (end for way in ways for end in self.sequence(wanted.nodes, run, way, to_end=True))
-        return list({self._identity(way): way for _, way in reversed(list(ends))}.values())[::-1]
+        distinct: dict[object, Captures] = {}
+        for way in ways:
+            for _, captures in self.sequence(wanted.nodes, run, way, to_end=True):
+                distinct.setdefault(self._identity(captures), captures)
+        return list(distinct.values())
 
     def sequence(self, patterns: list[Node], run: Run, captures: Captures, to_end: bool) -> list[tuple[int, Captures]]:
         """Where a list of patterns can end, shortest first."""
@@ -142,7 +175,8 @@ class _Search:
             reached: dict[object, tuple[int, Captures]] = {}
             for position, way in states:
                 if hole and hole.many:
-                    for stop in range(run.stop if wanted is patterns[-1] else position, run.stop + 1):
+                    shortest = run.stop if wanted is patterns[-1] else position  # The last hole takes all that is left.
+                    for stop in range(shortest, run.stop + 1):
                         if hole.name not in self.pattern.repeated and (stop, self._identity(way)) in reached:
                             break  # An earlier start has covered the rest.
                         for bound in self._bind(hole, run._replace(start=position, stop=stop), way):
@@ -153,13 +187,17 @@ class _Search:
             states = list(reached.values())
             if not states:
                 break
-        return [state for state in states if state[0] == run.stop or not to_end]
+        return [(stop, way) for stop, way in states if stop == run.stop or not to_end]
 
     def _bind(self, hole: snippet.Hole, run: Run, captures: Captures) -> list[Captures]:
         self._spend(1)
-        if hole.name in captures:
-            return [captures] if captures[hole.name].fingerprint == run.fingerprint else []
-        return [{**captures, hole.name: run} if hole.name else captures]
+        if not hole.name:
+            return [captures]
+        if hole.name not in captures:
+            return [{**captures, hole.name: run}]
+        if captures[hole.name].fingerprint == run.fingerprint:
+            return [captures]
+        return []
 
     def _identity(self, captures: Captures) -> object:
         runs = [captures[name] for name in self.pattern.repeated if name in captures]
@@ -174,12 +212,12 @@ class _Search:
 
 def _is_same_docstring(wanted: Node, node: Node) -> bool:
     """Formatters change the spacing inside docstrings."""
-    texts = [
-        each.ast.value
-        for each in (wanted, node)
-        if each.kind == "Constant" and each.parent and each.parent.kind == "Expr"
-    ]
-    return len(texts) == 2 and all(isinstance(text, str) for text in texts) and texts[0].split() == texts[1].split()
+    return _is_docstring(wanted) and _is_docstring(node) and wanted.ast.value.split() == node.ast.value.split()
+
+
+def _is_docstring(node: Node) -> bool:
+    stands_alone = node.parent is not None and node.parent.kind == "Expr"
+    return stands_alone and node.kind == "Constant" and isinstance(node.ast.value, str)
 
 
 def _is_longer_chain(node: Node, wanted: Node) -> bool:

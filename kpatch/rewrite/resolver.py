@@ -18,7 +18,7 @@ from kpatch.rewrite import difference, edits, guards, need, soundness, transform
 from kpatch.rewrite.change import Change, Place
 from kpatch.rewrite.need import PlacedEdit
 from kpatch.rewrite.source import Source, decode, parse, read_source
-from kpatch.rewrite.splice import apply_splices
+from kpatch.rewrite.splice import Splice, apply_splices
 from kpatch.rewrite.tree import Node, root_of
 
 
@@ -229,7 +229,7 @@ class Resolver:
             raise AbsentError(f"{where}: there is no package {package} to hold the new module")
         path = os.path.join(folder, *rest, *["__init__"] * patch.package) + ".py"
         return Change(
-            where, patch.module, path, splices=((0, 0, text, where),), creates=True, unchecked=patch.unchecked
+            where, patch.module, path, splices=(Splice(0, 0, text, where),), creates=True, unchecked=patch.unchecked
         )
 
     def place(self, dotted: str, where: str) -> Place:

@@ -17,6 +17,7 @@ MAX_NESTING = 100
 
 _HOLE = re.compile(r"(\$\$\$|\$)([A-Za-z_]\w*)?")
 _PLACEHOLDER = re.compile(r"__hole(s?)\d+_(\w*)")
+_KEYWORD = re.compile(r"(?<![=!<>:])=(?!=)|(?:^|,)\s*\*\*")
 _WRAPPERS = ("Expr", "parameter", "keyword", "entry", "alias", "withitem")
 
 
@@ -35,7 +36,8 @@ def holes_in(text: str) -> list[Hole]:
     for found in _HOLE.finditer(mask(text)):
         if found[0] == "$":
             raise RecipeError("a hole is written $NAME for one node, or $$$NAME for any number")
-        holes.append(Hole("" if found[2] in (None, "_") else found[2], many=found[1] != "$"))
+        dollars, name = found.groups(default="")
+        holes.append(Hole("" if name == "_" else name, many=dollars == "$$$"))
     if len(holes) > MAX_HOLES:
         raise RecipeError(f"it has {len(holes)} holes, and the limit is {MAX_HOLES}")
     return holes
@@ -48,11 +50,13 @@ def hole_of(node: Node) -> Hole | None:
         return Hole(found[2], many=bool(found[1])) if found else None
     if node.kind not in _WRAPPERS or node.atom:
         return None
-    parts = [child for group in node.groups for child in group.nodes]
+    parts = node.children
     hole = hole_of(parts[0])
     if hole is None or any(part.atom != parts[0].atom for part in parts):
         return None
-    return hole if hole.many or node.kind not in ("keyword", "entry") else None
+    if node.kind in ("keyword", "entry") and not hole.many:  # `**$X` is a hole inside an item.
+        return None
+    return hole
 
 
 def tidy(text: str) -> str:
@@ -65,7 +69,7 @@ def tidy(text: str) -> str:
 
 def parse_as(text: str, form: Form) -> Run:
     """Raises SyntaxError if the snippet does not have that form."""
-    return reparse(form.prefix + _with_placeholders(form.prefix + text)[len(form.prefix) :] + form.suffix, form)
+    return reparse(_with_placeholders(form.prefix + text) + form.suffix, form)
 
 
 def reparse(framed: str, form: Form) -> Run:
@@ -80,11 +84,16 @@ def readings(text: str, forms: Iterable[Form]) -> Iterator[tuple[Form, Run]]:
             yield form, parse_as(text, form)
             fits = True
         except SyntaxError as error:
-            lines = text.splitlines() or [""]
-            line = lines[max(0, min((error.lineno or 1) - form.prefix.count("\n"), len(lines)) - 1)]
-            complaint = complaint or f"not valid Python: {error.msg}\n  at  {line.strip()[:200]}"
+            complaint = complaint or _complaint(error, text, form)
     if not fits:
         raise RecipeError(complaint)
+
+
+def _complaint(error: SyntaxError, text: str, form: Form) -> str:
+    lines = text.splitlines() or [""]
+    number = (error.lineno or 1) - form.prefix.count("\n")
+    line = lines[max(1, min(number, len(lines))) - 1]
+    return f"not valid Python: {error.msg}\n  at  {line.strip()[:200]}"
 
 
 def first_reading(text: str, forms: Iterable[Form]) -> tuple[Form, Run]:
@@ -94,7 +103,7 @@ def first_reading(text: str, forms: Iterable[Form]) -> tuple[Form, Run]:
 def check_nesting(run: Run) -> None:
     level = run.nodes
     for _ in range(MAX_NESTING):
-        level = [child for node in level for group in node.groups for child in group.nodes]
+        level = [child for node in level for child in node.children]
     if level:
         raise RecipeError(f"it nests deeper than the limit of {MAX_NESTING} levels")
 
@@ -104,18 +113,26 @@ def _with_placeholders(text: str) -> str:
     masked = mask(text)
     parts, position = [], 0
     for number, (found, hole) in enumerate(zip(_HOLE.finditer(masked), holes_in(text))):
-        name = f"__hole{'s' * hole.many}{number}_{hole.name}"
         if hole.many:
-            opener, earlier, later = _neighbours(masked, found.start())
-            if opener == "{" and (
-                re.search(r":|\*\*", earlier + later) or not _HOLE.sub("", earlier + later).strip(", \n")
-            ):
-                name = f"**{name}"
-            elif opener == "(" and re.search(r"(?<![=!<>:])=(?!=)|(?:^|,)\s*\*\*", earlier):
-                name = f"{name}={name}"  # Nothing positional may follow a keyword or a default.
-        parts += [text[position : found.start()], name]
+            spelling = _as_item(f"__holes{number}_{hole.name}", masked, found.start())
+        else:
+            spelling = f"__hole{number}_{hole.name}"
+        parts += [text[position : found.start()], spelling]
         position = found.end()
     return "".join([*parts, text[position:]])
+
+
+def _as_item(name: str, masked: str, position: int) -> str:
+    """A name, spelt as an item of the list that it stands in."""
+    opener, earlier, later = _neighbours(masked, position)
+    if opener == "{":
+        has_entries = re.search(r":|\*\*", earlier + later)
+        has_only_holes = not _HOLE.sub("", earlier + later).strip(", \n")
+        if has_entries or has_only_holes:
+            return f"**{name}"
+    if opener == "(" and _KEYWORD.search(earlier):  # Nothing positional may follow a keyword or a default.
+        return f"{name}={name}"
+    return name
 
 
 def _neighbours(masked: str, position: int) -> tuple[str, str, str]:
@@ -125,10 +142,14 @@ def _neighbours(masked: str, position: int) -> tuple[str, str, str]:
         depth = 0
         kept: list[str] = []
         for character in characters:
-            depth += (character in deeper) - (character in shallower)
+            if character in deeper:
+                depth += 1
+            elif character in shallower:
+                depth -= 1
             if depth < 0:
                 return character, "".join(kept)
-            kept += character if depth == 0 else ""
+            if depth == 0:
+                kept.append(character)
         return "", ""
 
     opener, earlier = own_text(reversed(masked[:position]), ")]}", "([{")

@@ -20,6 +20,7 @@ _STRING_OR_COMMENT = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _NEWLINE = re.compile(r"\r\n|\r|\n")
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _BLANK = " \t\f\r\n\\"
 
 
@@ -43,11 +44,36 @@ def parse(text: str) -> ast.Module:
 
 def mask(text: str) -> str:
     """The text with comments as spaces and strings as quotes, so that punctuation can be searched for."""
-    return _STRING_OR_COMMENT.sub(lambda found: (" " if found[0][0] == "#" else '"') * len(found[0]), text)
+    return _STRING_OR_COMMENT.sub(_blank_out, text)
+
+
+def _blank_out(found: re.Match[str]) -> str:
+    filler = " " if found[0].startswith("#") else '"'
+    return filler * len(found[0])
+
+
+def newline_of(text: str) -> str:
+    found = _NEWLINE.search(text)
+    return found[0] if found else "\n"
+
+
+def split_lines(text: str) -> list[str]:
+    """With their ends. Unlike `str.splitlines`, it does not break at a form feed."""
+    return _LINE.findall(text)
 
 
 def unix_lines(text: str) -> str:
     return _NEWLINE.sub("\n", text)
+
+
+def preamble_length(module: ast.Module) -> int:
+    """How many statements must stay at the top: the docstring and the `__future__` imports."""
+    length = 0 if ast.get_docstring(module, clean=False) is None else 1
+    for statement in module.body[length:]:
+        if not (isinstance(statement, ast.ImportFrom) and statement.module == "__future__"):
+            break
+        length += 1
+    return length
 
 
 class Source:
@@ -66,8 +92,7 @@ class Source:
 
     @functools.cached_property
     def newline(self) -> str:
-        found = _NEWLINE.search(self.text)
-        return found[0] if found else "\n"
+        return newline_of(self.text)
 
     @functools.cached_property
     def indent_unit(self) -> str:
@@ -77,7 +102,10 @@ class Source:
     def offset(self, line: int, column: int) -> int:
         """The position of an `ast` location, whose column counts UTF-8 bytes."""
         start = self._line_starts[line - 1]
-        return start + (column if self._is_ascii else len(self.text[start : start + column].encode()[:column].decode()))
+        if self._is_ascii:
+            return start + column
+        ahead = self.text[start : start + column].encode()[:column]
+        return start + len(ahead.decode(errors="ignore"))
 
     def span(self, node: ast.AST) -> tuple[int, int]:
         """Where a node starts and ends. A def starts at its first decorator."""
@@ -98,7 +126,14 @@ class Source:
 
     def next_line_start(self, position: int) -> int:
         line = self.line_of(position)
-        return self._line_starts[line] if line < len(self._line_starts) else len(self.text)
+        if line < len(self._line_starts):
+            return self._line_starts[line]
+        return len(self.text)
+
+    def line_end(self, position: int) -> int:
+        """Ahead of the line's break."""
+        rest = self.text[position : self.next_line_start(position)]
+        return position + len(rest.rstrip("\r\n"))
 
     def indent_at(self, position: int) -> str:
         line = self.text[self.line_start(position) : position].lstrip("\f")
@@ -121,7 +156,9 @@ class Source:
         position -= 1
         while position >= 0 and self.masked[position] in _BLANK:
             position -= 1
-        return self.masked[position] if position >= 0 else "", position
+        if position < 0:
+            return "", position
+        return self.masked[position], position
 
     def balanced(self, start: int, end: int) -> tuple[int, int]:
         """Widen a range to the parentheses that it opens or closes."""

@@ -1,31 +1,55 @@
-"""Replacements of character ranges. Every edit ends as one, so the text around it stays byte for byte."""
+"""What an edit comes to: a range of a file and its new text. Splices are cached, so they are plain data."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
-from kpatch.errors import ConflictError
+ListKind = Literal[
+    "arguments", "parameters", "entries", "list", "set", "tuple", "bare tuple", "names", "modules", "and", "or",
+    "block", "line", "suite",
+]  # fmt: skip
+"""A `block` has each statement on lines of its own. A `line` is `a; b`, and a `suite` the same right after a colon."""
 
-Splice = tuple[int, int, str, str]
-"""Start, end, the new text, and the edit that asked for it. A plain tuple, because it is cached."""
+
+class Siblings(NamedTuple):
+    """A list in the source, and the items of it that a splice removes or goes between."""
+
+    kind: ListKind
+    start: int
+    end: int
+    """The range of the list's text, without its brackets."""
+    size: int
+    last_item_end: int
+    indent: str
+    """That of a statement in it, once each has a line to itself."""
+    first: int
+    stop: int
+    follows: bool = False
+    """Whether an insertion belongs to the item before it, and not to the one after."""
+
+
+class Splice(NamedTuple):
+    start: int
+    end: int
+    text: str
+    origin: str = ""
+    """The edit that asked for it."""
+    siblings: Siblings | None = None
+    """Set if it changes how many items a list has. All such splices of one list are made together."""
+
+
+class Cut(NamedTuple):
+    """A replacement of characters, with the splices that it carries out."""
+
+    start: int
+    end: int
+    text: str
+    splices: tuple[Splice, ...]
 
 
 def apply_splices(text: str, splices: Iterable[Splice]) -> str:
-    parts = []
-    position, previous = 0, ""
-    for start, end, new, origin in sorted(splices, key=_order):
-        if start < position:
-            line = text.count("\n", 0, start) + 1
-            if origin == previous:
-                raise ConflictError(f"{origin}: its matches overlap at line {line}; make the pattern more specific")
-            raise ConflictError(f"two edits overlap at line {line}:\n  {previous}\n  {origin}")
-        parts += [text[position:start], new]
-        position, previous = end, origin
-    return "".join([*parts, text[position:]])
+    """Raises ConflictError if two overlap. The text around them stays byte for byte."""
+    from kpatch.rewrite import combining  # A warm `apply` needs only the types above.
 
-
-def _order(splice: Splice) -> tuple[int, int, int]:
-    """Of two insertions after one line, the more deeply indented goes first, to stay in its block."""
-    start, end, new, _ = splice
-    code = new.lstrip("\r\n")
-    return start, end, len(code.lstrip()) - len(code)
+    return combining.with_cuts(text, 0, len(text), combining.cuts_of(text, splices))

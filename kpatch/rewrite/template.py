@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from kpatch.errors import RecipeError
+from kpatch.errors import DriftError, RecipeError
 from kpatch.rewrite import forms, snippet, surgery
 from kpatch.rewrite.forms import Code, Form
 from kpatch.rewrite.matcher import Captures
-from kpatch.rewrite.splice import apply_splices
+from kpatch.rewrite.splice import Splice, apply_splices
 from kpatch.rewrite.tree import Node, Run
 
 
@@ -18,49 +18,74 @@ def fill(text: str, captures: Captures, possible_forms: Sequence[Form]) -> Code 
         form, template = snippet.first_reading(snippet.tidy(text), possible_forms)
     except RecipeError:
         raise SyntaxError("the new code is of a kind that cannot stand there") from None
-    while empty := next((node for node, hole in _holes(template) if not captures[hole.name].nodes), None):
-        if template.nodes == [empty]:
-            return None
-        # One at a time, because each takes a neighbouring comma with it.
-        template = _cut(template, form, [surgery.delete(Run.of(empty))])
-    template = _cut(
-        template, form, [cut for node, hole in _holes(template) for cut in _fill(node, captures[hole.name])]
-    )
+    empty = [node for node, hole in _holes(template) if not captures[hole.name].nodes]
+    if empty == template.nodes:
+        return None
+    removals = []
+    for node in empty:
+        if node.group.sort == "part":
+            raise SyntaxError("a hole that captured nothing is used where one node is needed")
+        removals += surgery.delete(Run.of(node))
+    template = _spliced(template, form, removals)
+    fillings = []
+    for node, hole in _holes(template):
+        fillings += _fill(node, captures[hole.name])
+    return _unframed(_spliced(template, form, fillings), form)
+
+
+def _spliced(template: Run, form: Form, splices: list[Splice]) -> Run:
+    if not splices:
+        return template
+    named = [splice._replace(origin="in the new code") for splice in splices]
+    try:
+        framed = apply_splices(template.source.text, named)
+    except DriftError as error:
+        raise SyntaxError(str(error)) from None
+    return snippet.reparse(framed, form)
+
+
+def _unframed(template: Run, form: Form) -> Code:
     framed = template.source.text
-    if form == forms.EXPRESSION and template.nodes[0].kind in ("Tuple", "GeneratorExp") and template.span[0] == 0:
-        return Code(framed[1 : -len(form.suffix)], form)  # The parentheses are the form's, not the recipe's.
+    if form == forms.EXPRESSION and template.span[0] == 0:
+        # A tuple or a generator, whose parentheses are the form's and not the recipe's
+        inside = template.source.masked[1 : framed.rindex(")")].rstrip()
+        return Code(framed[1 : 1 + len(inside)] or "()", form)
     if form in (forms.EXPRESSION, *forms.ITEM_FORMS.values()):
+        if template.nodes[0].is_sole_generator:
+            return Code(template.text, forms.EXPRESSION)
         return Code(template.text, form)  # Without a trailing comma or comment
     return Code(framed[len(form.prefix) : len(framed) - len(form.suffix)].strip(), form)
-
-
-def _cut(template: Run, form: Form, cuts: list[surgery.Cut]) -> Run:
-    splices = [(*cut, "a replacement with several holes on one line") for cut in cuts]
-    return snippet.reparse(apply_splices(template.source.text, splices), form) if cuts else template
 
 
 def _holes(template: Run) -> Iterator[tuple[Node, snippet.Hole]]:
     pending = template.nodes[::-1]
     while pending:
         node = pending.pop()
-        if hole := snippet.hole_of(node):
+        hole = snippet.hole_of(node)
+        if hole:
             yield node, hole
         else:
-            pending += [child for group in node.groups for child in group.nodes][::-1]
+            pending += reversed(node.children)
 
 
-def _fill(node: Node, captured: Run) -> list[surgery.Cut]:
+def _fill(node: Node, captured: Run) -> list[Splice]:
     code = Code.of(captured)
     if not node.has_span:
         name = str(next(leaf.atom for leaf in node.walk() if leaf.kind == "Name"))
         start = node.source.masked.find(name)
-        return [(start, start + len(name), code.text)]
+        return [Splice(start, start + len(name), code.text)]
+    first = captured.nodes[0]
+    is_single = len(captured.nodes) == 1
     if captured.group.sort == "statement" and not node.is_statement:
-        if [each.kind for each in captured.nodes] != ["Expr"]:
+        if not is_single or first.kind != "Expr":
             raise SyntaxError("a hole that captured statements is used inside an expression")
-        code = Code.of(Run.of(captured.nodes[0].field("value")[0]))
-    elif len(captured.nodes) == 1 and captured.nodes[0].is_expression and captured.group.sort != "decorator":
-        code = code._replace(form=forms.EXPRESSION)
+        code = Code.of(Run.of(first.field("value")[0]))
+    elif captured.group.sort != "decorator" and first.is_expression and (is_single or node.group.sort == "part"):
+        code = code._replace(form=forms.EXPRESSION)  # Where there is room for one node, several are a tuple.
     if node.is_statement and code.form == forms.EXPRESSION:
         node = node.field("value")[0]
-    return [surgery.replace(Run.of(node), code)]
+    place = Run.of(node)
+    if place.group.sort in forms.ITEM_FORMS and code.form != forms.EXPRESSION:
+        # Items are added to a list in which the hole has kept its commas.
+        return [Splice(*place.span, code.at(node.source.indent_at(place.span[0])))]
+    return surgery.replace(place, code)

@@ -1,13 +1,12 @@
 """A uniform view of Python's syntax tree, in which everything that can repeat is a list of nodes.
 
 It is built on `ast`, which has already dropped layout, comments, quote style and redundant parentheses,
-and which reads a kernel file some thirty times faster than libcst does.
+and which parses a kernel file several times faster than libcst does.
 """
 
 from __future__ import annotations
 
 import ast
-import re
 from collections.abc import Hashable, Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -30,7 +29,9 @@ class Group(NamedTuple):
 class Node:
     """Children are built on demand, so a search in one def does not pay for the file."""
 
-    __slots__ = ("_fingerprint", "_groups", "_span", "ast", "atom", "group", "index", "kind", "parent", "source")
+    __slots__ = (
+        "_fields", "_fingerprint", "_groups", "_span", "ast", "atom", "group", "index", "kind", "parent", "source"
+    )  # fmt: skip
 
     parent: Node | None
     group: Group
@@ -42,6 +43,7 @@ class Node:
         self._groups: list[Group] | None = None if origin else []
         self._span: tuple[int, int] | None = None
         self._fingerprint: int | None = None
+        self._fields: Node | None = None
 
     @property
     def groups(self) -> list[Group]:
@@ -55,6 +57,41 @@ class Node:
             for index, child in enumerate(group.nodes):
                 child.parent, child.group, child.index = self, group, index
         return self
+
+    @property
+    def children(self) -> list[Node]:
+        return [child for group in self.groups for child in group.nodes]
+
+    @property
+    def fstring_fields(self) -> Node:
+        """A node that holds the expressions in an f-string. Only searches look there: to all else it is a leaf."""
+        if self._fields is None:
+            expressions = [_node(self.source, value) for value in _interpolated(self.ast)]
+            self._fields = Node(self.source, "fields")._adopt([Group("values", "part", expressions)])
+            self._fields.parent, self._fields.index = self, 0
+            self._fields.group = Group("fields", "part", [self._fields])
+        return self._fields
+
+    @property
+    def is_in_fstring(self) -> bool:
+        return any(ancestor.kind == "JoinedStr" for ancestor in self.ancestors())
+
+    @property
+    def is_sole_generator(self) -> bool:
+        """As in `sum(x for x in y)`, where it shares the call's parentheses."""
+        if self.kind != "GeneratorExp" or self.parent is None or self.group.sort != "argument":
+            return False
+        return self.span[1] == self.parent.span[1]
+
+    @property
+    def has_brackets(self) -> bool:
+        """Whether the list that it holds is written in brackets."""
+        if self.kind == "Tuple":
+            elements = self.field("elts")
+            return not elements or Run.of(elements[0]).span[0] > self.span[0]
+        if self.kind == "ImportFrom":
+            return self.source.text[self.span[1] - 1] == ")"
+        return self.kind not in ("Import", "Lambda", "BoolOp")
 
     def field(self, name: str) -> list[Node]:
         return next((group.nodes for group in self.groups if group.field == name), [])
@@ -81,15 +118,19 @@ class Node:
     @property
     def fingerprint(self) -> int:
         """Equal for equal code."""
-        pending = [self] if self._fingerprint is None else []
+        if self._fingerprint is not None:
+            return self._fingerprint
+        pending = [self]
         for node in pending:  # Not recursive: a long sum nests deeper than Python's stack allows.
-            pending += [child for group in node.groups for child in group.nodes if child._fingerprint is None]
+            pending += [child for child in node.children if child._fingerprint is None]
         for node in reversed(pending):
-            children = [tuple([child._fingerprint for child in group.nodes]) for group in node.groups]
-            node._fingerprint = hash((node.kind, node.atom, *children))
+            parts: list[Hashable] = [node.kind, node.atom]
+            for group in node.groups:
+                parts.append(tuple(child._fingerprint for child in group.nodes))
+            node._fingerprint = hash(tuple(parts))
         return self._fingerprint or 0
 
-    def walk(self, word: str = "") -> Iterator[Node]:
+    def walk(self, word: str = "", into_fstrings: bool = False) -> Iterator[Node]:
         """This node and all below it, in order. Statements whose text lacks `word` are passed over."""
         stack = [self]
         while stack:
@@ -97,6 +138,8 @@ class Node:
             if word and node.is_statement and self.source.text.find(word, *node.span) < 0:
                 continue
             yield node
+            if into_fstrings and node.kind == "JoinedStr":
+                stack.append(node.fstring_fields)
             for group in reversed(node.groups):
                 stack += reversed(group.nodes)
 
@@ -130,7 +173,9 @@ def root_of(source: Source) -> Node:
 def definitions(scope: Node, nested: bool = True) -> Iterator[Node]:
     """The defs and classes below a node. Without `nested`, only those that are not inside a function."""
     for group in scope.groups:
-        for node in group.nodes if group.sort == "statement" or group.field == "cases" else ():
+        if group.sort != "statement" and group.field != "cases":
+            continue
+        for node in group.nodes:
             if node.kind in DEFINITIONS:
                 yield node
             is_compound = hasattr(node.ast, "body") or node.kind == "Match"
@@ -156,11 +201,21 @@ def _node(source: Source, value: Any) -> Node:
     return Node(source, kind, atom, value)
 
 
+def _interpolated(fstring: ast.JoinedStr) -> Iterator[ast.expr]:
+    for part in fstring.values:
+        if isinstance(part, ast.FormattedValue):
+            yield part.value
+            if isinstance(part.format_spec, ast.JoinedStr):
+                yield from _interpolated(part.format_spec)
+
+
 def _leaf_atom(leaf: ast.AST) -> str:
     if isinstance(leaf, ast.Name):
         return leaf.id
+    if isinstance(leaf, ast.Constant) and type(leaf.value) is int:
+        return hex(leaf.value)  # Python refuses to write a very long number in decimal.
     if isinstance(leaf, ast.Constant):
-        return hex(leaf.value) if type(leaf.value) is int else repr(leaf.value)
+        return repr(leaf.value)
     return ast.dump(leaf)
 
 
@@ -192,12 +247,15 @@ def _sort_of(parent: ast.AST, field: str) -> Sort:
         return "statement"
     if isinstance(parent, (ast.Import, ast.ImportFrom)):
         return "import"
-    return "operand" if isinstance(parent, ast.BoolOp) else _SORTS.get(field, "part")
+    if isinstance(parent, ast.BoolOp):
+        return "operand"
+    return _SORTS.get(field, "part")
 
 
 def _entry(source: Source, key: ast.expr | None, value: ast.expr) -> Node:
-    start = source.span(key)[0] if key else source.masked.rfind("**", 0, source.span(value)[0])
-    span = source.balanced(start, source.span(value)[1])
+    value_start, end = source.span(value)
+    start = source.span(key)[0] if key else source.masked.rfind("**", 0, value_start)
+    span = source.balanced(start, end)
     return Node(source, "entry")._adopt([_part(source, "key", key), _part(source, "value", value)], span)
 
 
@@ -207,16 +265,23 @@ def _parameters(source: Source, spec: ast.arguments) -> list[Node]:
 
     def add(stars: str, parameter: ast.arg, default: ast.expr | None = None) -> None:
         start, end = source.span(parameter)
-        start = source.masked.rfind(stars, 0, start) if stars else start
-        parts = {"name": parameter.arg, "annotation": parameter.annotation, "default": default}
-        span = source.balanced(start, source.span(default)[1] if default else end)
-        nodes.append(Node(source, "parameter", stars)._adopt([_part(source, *part) for part in parts.items()], span))
+        if stars:
+            start = source.masked.rfind(stars, 0, start)
+        if default:
+            end = source.span(default)[1]
+        parts = [
+            _part(source, "name", parameter.arg),
+            _part(source, "annotation", parameter.annotation),
+            _part(source, "default", default),
+        ]
+        nodes.append(Node(source, "parameter", stars)._adopt(parts, source.balanced(start, end)))
 
     def add_marker(symbol: str, position: int) -> None:
         nodes.append(Node(source, "marker", symbol)._adopt([], (position, position + 1)))
 
     positional = spec.posonlyargs + spec.args
-    for parameter, default in zip(positional, [None] * (len(positional) - len(spec.defaults)) + spec.defaults):
+    no_defaults = [None] * (len(positional) - len(spec.defaults))
+    for parameter, default in zip(positional, [*no_defaults, *spec.defaults]):
         add("", parameter, default)
         if parameter in spec.posonlyargs[-1:]:
             add_marker("/", source.masked.find("/", nodes[-1].span[1]))
@@ -249,6 +314,10 @@ class Run(NamedTuple):
         return self.group.nodes[self.start : self.stop]
 
     @property
+    def whole_list(self) -> Run:
+        return self._replace(start=0, stop=len(self.group.nodes))
+
+    @property
     def source(self) -> Source:
         return self.parent.source
 
@@ -259,16 +328,21 @@ class Run(NamedTuple):
     @property
     def span(self) -> tuple[int, int]:
         """The range of the run, with the parentheses around its first and last item."""
+        first, last = self.group.nodes[self.start], self.group.nodes[self.stop - 1]
         if self.group.sort in ("statement", "part"):
-            return self.nodes[0].span[0], self.nodes[-1].span[1]
-        start, end = self._item_span(self.nodes[0])[0], self._item_span(self.nodes[-1])[1]
-        return self.source.masked.rfind("@", 0, start) if self.group.sort == "decorator" else start, end
+            return first.span[0], last.span[1]
+        start, end = self._item_span(first)[0], self._item_span(last)[1]
+        if self.group.sort == "decorator":
+            start = self.source.masked.rfind("@", 0, start)
+        return start, end
 
     def _item_span(self, node: Node) -> tuple[int, int]:
         start, end = node.span
         if not node.is_expression or (self.parent.kind == "ClassDef" and len(self.group.nodes) == 1):
             return start, end
-        limit = self.parent.span[1] - (self.parent.kind == "Call")  # A call's last parenthesis is its own.
+        limit = self.parent.span[1]
+        if self.parent.kind == "Call":  # Its last parenthesis is its own.
+            limit -= 1
         while True:
             (opener, before), (closer, after) = self.source.behind(start), self.source.ahead(end)
             if opener + closer != "()" or after >= limit:
@@ -282,4 +356,6 @@ class Run(NamedTuple):
         if not self.nodes[0].has_span:
             return str(self.nodes[0].atom)
         code = self.source.text[slice(*self.span)]
-        return re.sub("^elif", "if", code) if self.nodes[0].kind == "Elif" else code
+        if self.nodes[0].kind == "Elif":  # By itself it is an `if`.
+            return code.removeprefix("el")
+        return code

@@ -81,9 +81,7 @@ def _with_check(text: str, function: str, guard: str, change: Change) -> str:
     message = f"{change.label} is valid only where {guard}"
     check = forms.Code(f"if not ({condition}):\n    raise RuntimeError({message!r})", forms.STATEMENTS)
     has_docstring = ast.get_docstring(node.ast) is not None
-    return apply_splices(
-        text, [(*surgery.insert(Run.of(node.field("body")[0]), check, after=has_docstring), change.label)]
-    )
+    return apply_splices(text, surgery.insert(Run.of(node.field("body")[0]), check, after=has_docstring))
 
 
 def _file_diff(name: bytes, before: bytes | None, after: bytes) -> Iterator[bytes]:

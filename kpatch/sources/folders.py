@@ -131,6 +131,12 @@ class Checkout(Sources):
             raise UsageError(f"--source {root} is a package; name the folder that holds it")
         self.root = os.path.abspath(root)
 
+    @property
+    def search_path(self) -> list[str]:
+        """What to put on `sys.path` to import from it."""
+        src = os.path.join(self.root, "src")
+        return [self.root, src] if self._is_folder(src) else [self.root]
+
     def has(self, package: str) -> bool:
         return bool(self._folders(package) or self._top_level_file(package))
 
@@ -138,13 +144,13 @@ class Checkout(Sources):
         top, *rest = package.split(".")
         if top == "kpatch":
             return super()._folders(package)
-        homes = self._added_by_aiter(top) or [os.path.join(self.root, top)]
+        homes = self._added_by_aiter(top) or [os.path.join(root, top) for root in self.search_path]
         folders = [os.path.join(home, *rest) for home in homes]
         return list(filter(self._is_folder, folders))
 
     def _top_level_file(self, name: str) -> str | None:
-        path = os.path.join(self.root, f"{name}.py")
-        return path if self.is_file(path) else None
+        candidates = [os.path.join(root, f"{name}.py") for root in self.search_path]
+        return next(filter(self.is_file, candidates), None)
 
 
 def sources_for(checkout: str | None) -> Sources:
