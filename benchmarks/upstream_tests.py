@@ -1,138 +1,275 @@
-"""Runs FlyDSL's own examples and kernel tests, unchanged, under the emulator, and prints one table.
+"""Runs the smallest cases of aiter's or FlyDSL's own tests, unchanged, in the emulator, and prints what came of them.
 
-    KPATCH_FLYDSL_CHECKOUT=/path/to/FlyDSL python benchmarks/upstream_tests.py [FILE...] [--sample N] [--logs DIR]
+    python benchmarks/upstream_tests.py CHECKOUT --results DIR [--only WORD...] [--again OUTCOME...]
 
-The checkout and the installed flydsl must both be v0.3.1. This file is also the pytest plugin that selects the tests.
+CHECKOUT is aiter or FlyDSL, and the flydsl and triton that it needs must be importable. A file's cases are ordered by
+the product of the whole numbers among their parameters, and run in that order until two were not skipped by upstream.
+Cases without such numbers come last. Results stay in DIR, and a second run goes on where the first stopped.
 """
 
 from __future__ import annotations
 
 import argparse
 import collections
+import importlib
 import json
+import math
 import os
-import re
+import resource
 import signal
-import subprocess
 import sys
-import tempfile
+import time
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import pytest
 
-WHOLE = ["vec_add", "softmax", "rmsnorm", "layernorm", "quant", "moe_gemm", "moe_sorting", "topk_gating_softmax"]
-# At most so many cases of each test function
-SAMPLED = {
-    "preshuffle_gemm": 24,
-    **dict.fromkeys(["fused_rope_cache", "conv3d_implicit", "conv3d_implicit_fp8", "flash_attn_fwd"], 4),
-    **dict.fromkeys(["hgemm_splitk", "fp8_gemm_rowscale"], 4),
-}
-SMALL_ROWS = "64,256,f32;32,128,f16;64,2000,f32;16,8192,bf16"
-VARIABLES = {
-    "FLYDSL_PERFTEST_USE_EVENTS": "1",
-    "FLYDSL_RUN_QUANT": "1",
-    **{f"ROCDSL_{name}_SHAPES": SMALL_ROWS for name in ("SOFTMAX", "RMSNORM", "LAYERNORM")},
-    "PYTHONDONTWRITEBYTECODE": "1",
-}
-OUTCOMES = ("passed", "failed", "unsupported", "over the time limit", "skipped by upstream")
+from kpatch.errors import UnsupportedError
+from kpatch.libraries import launches
+
+AITER_FILES = (
+    "op_tests/triton_tests/**/test_*.py",
+    "op_tests/flydsl_tests/test_*.py",
+    "op_tests/test_*flydsl*.py",
+    "aiter/ops/flydsl/test_*.py",
+)
+FLYDSL_FILES = ("tests/kernels/test_*.py",)
+PASSED, FAILED, UNSUPPORTED, TOO_SLOW = OUTCOMES = ("passed", "failed", "unsupported", "too slow")
+NOT_FOR_GFX950 = ("test_flydsl_mla_reduce.py",)
+"""Upstream runs it as a script, which stops at once on this card."""
+SCRIPT = "upstream runs this file as a script, which gives its functions their arguments"
+MEMORY_BYTES = 10 << 30
+IS_EMULATED = "KPATCH_BENCHMARK_IS_EMULATED"
 
 
-class OutOfTime(BaseException):
-    """Not an Exception, which some of the tests catch."""
+@dataclass
+class Result:
+    case: str
+    outcome: str
+    cause: str = ""
+    seconds: float = 0.0
+    launches: int = 0
+    findings: list[str] = field(default_factory=list)
 
 
-def pytest_collection_modifyitems(items):
-    by_function = collections.defaultdict(list)
-    for item in items:
-        parameters = getattr(getattr(item, "callspec", None), "params", {})
-        if "graph" not in item.originalname and not parameters.get("test_graph"):
-            by_function[item.originalname].append(item)
-    sample = int(os.environ["KPATCH_SAMPLE"])
-    items[:] = [item for group in by_function.values() for item in group[:: -(-len(group) // sample) if sample else 1]]
+@dataclass
+class Journal:
+    """One test file's results. It is saved before each case too, so that a case which ends the process is known."""
+
+    path: Path
+    results: list[Result] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+    running: str = ""
+    is_complete: bool = False
+
+    @classmethod
+    def load(cls, path: Path) -> Journal:
+        if not path.exists():
+            return cls(path)
+        stored = json.loads(path.read_text())
+        results = [Result(**each) for each in stored.pop("results")]
+        return cls(path, results, **stored)
+
+    def save(self) -> None:
+        fields = asdict(self)
+        del fields["path"]
+        partial = self.path.with_suffix(".partial")
+        partial.write_text(json.dumps(fields, indent=1))
+        partial.replace(self.path)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
-    def stop(number, frame):
-        raise OutOfTime
-
-    signal.signal(signal.SIGALRM, stop)
-    signal.alarm(int(os.environ["KPATCH_SECONDS"]))
-    try:
-        return (yield)
-    except OutOfTime:
-        pytest.fail("over the time limit", pytrace=False)
-    finally:
-        signal.alarm(0)
+def numbers_in(value: object) -> list[int]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, (list, tuple)):
+        return [number for item in value for number in numbers_in(item)]
+    if type(value) is int and value > 0:
+        return [value]
+    return []
 
 
-def pytest_runtest_logreport(report):
-    if report.when == "call" or not report.passed:
-        text = report.longreprtext + report.capstdout
-        outcome = "skipped by upstream" if report.skipped else "passed" if report.passed else "failed"
-        if outcome != "passed" and "the emulator" in text:
-            outcome = "unsupported"
-        if "over the time limit" in report.longreprtext:
-            outcome = "over the time limit"
-        with open(os.environ["KPATCH_OUTCOMES"], "a") as file:
-            print(json.dumps([report.nodeid, outcome, round(report.duration, 1)]), file=file)
+def size_of(item: pytest.Item) -> float:
+    numbers = numbers_in(item.callspec.params) if hasattr(item, "callspec") else []
+    return math.prod(numbers) if numbers else math.inf
 
 
-def emulate(checkout, command, log, **variables):
-    """The exit code and the output of a Python command."""
-    search_path = os.pathsep.join(filter(None, [str(Path(__file__).parent), checkout, os.environ.get("PYTHONPATH")]))
-    variables = {**os.environ, **VARIABLES, **variables, "PYTHONPATH": search_path}
-    with open(log, "w") as file:
-        run = [sys.executable, "-m", "kpatch", "run", "--emulate", "--", sys.executable, *command]
-        subprocess.run(run, cwd=checkout, env=variables, stdout=file, stderr=file, check=False)
-    return log.read_text()
+def needs_a_script(item: pytest.Function) -> bool:
+    """aiter's `benchmark` decorator hides a function's parameters from pytest."""
+    return item.function.__module__ == "aiter.test_common" and not hasattr(item, "callspec")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="*", default=["examples", *WHOLE, *SAMPLED])
-    parser.add_argument("--sample", help="at most so many cases of each test function; 0 for all")
-    parser.add_argument("--seconds", default="90", help="the time limit of one test")
-    parser.add_argument("--logs", type=Path, default=Path(tempfile.mkdtemp(prefix="kpatch-upstream-")))
-    options, checkout = parser.parse_args(), os.environ.get("KPATCH_FLYDSL_CHECKOUT")
-    if not checkout:
-        return print("skipped: set KPATCH_FLYDSL_CHECKOUT to a checkout of FlyDSL v0.3.1")
-    options.logs.mkdir(exist_ok=True)
-    print(f"| file | {' | '.join(OUTCOMES)} | findings |\n|{'---|' * (len(OUTCOMES) + 2)}")
-    for name in options.files:
-        counts, outputs = collections.Counter(), []
-        if name == "examples":
-            for example in sorted(Path(checkout, "examples").glob("*.py")):
-                outputs.append(emulate(checkout, [str(example)], options.logs / f"{example.stem}.log"))
-                is_good = re.search(r"PASS|correct: True", outputs[-1]) and not re.search(
-                    "Traceback|FAIL|: False", outputs[-1]
-                )
-                counts["passed" if is_good else "unsupported" if "UnsupportedError" in outputs[-1] else "failed"] += 1
-        else:
-            outcomes = options.logs / f"{name}.jsonl"
-            outcomes.write_text("")
-            selection = "not large_shape and not multi_gpu and not benchmark"
-            command = [
-                "-m",
-                "pytest",
-                f"tests/kernels/test_{name}.py",
-                "-m",
-                selection,
-                "-p",
-                "upstream_tests",
-                "-p",
-                "no:cacheprovider",
-            ]
-            settings = {
-                "KPATCH_OUTCOMES": str(outcomes),
-                "KPATCH_SAMPLE": options.sample or str(SAMPLED.get(name, 0)),
-                "KPATCH_SECONDS": options.seconds,
-            }
-            outputs.append(emulate(checkout, command, options.logs / f"{name}.log", **settings))
-            counts.update(json.loads(line)[1] for line in outcomes.read_text().splitlines())
-        findings = sum(int(count) for output in outputs for count in re.findall(r"kpatch: (\d+) finding", output))
-        print(f"| {name} | {' | '.join(str(counts[each]) for each in OUTCOMES)} | {findings} |", flush=True)
-    print(f"\nlogs: {options.logs}")
+def chain_of(error: BaseException | None) -> list[BaseException]:
+    chain = []
+    while error is not None:
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    return chain
+
+
+class SmallestCases:
+    """The pytest plugin that picks and records the cases. It also watches the launches."""
+
+    def __init__(self, journal: Journal, options: argparse.Namespace) -> None:
+        self.journal, self.options = journal, options
+        self.current = Result("", PASSED)
+
+    def before(self, launch: launches.Launch) -> launches.Portion:
+        return launches.Portion()
+
+    def after(self, launch: launches.Launch, outcome: launches.Outcome | None) -> None:
+        self.current.launches += 1
+        for finding in outcome.findings if outcome else ():
+            if str(finding) not in self.current.findings[:20]:
+                self.current.findings.append(str(finding))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.skipped:
+            self.journal.skipped[report.nodeid] = report.longrepr[2]
+
+    def pytest_exception_interact(self, node: pytest.Collector | pytest.Item, call: pytest.CallInfo) -> None:
+        if call.when == "collect":
+            self.current = Result(node.nodeid, PASSED)
+            self.note_error(call.excinfo.value)
+            self.journal.results.append(self.current)
+
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        done = {*self.journal.skipped, *(result.case for result in self.journal.results)}
+        for item in sorted(session.items, key=size_of):
+            if len(self.journal.results) >= self.options.cases:
+                break
+            if needs_a_script(item):
+                self.journal.skipped[item.nodeid] = SCRIPT
+            elif item.nodeid not in done:
+                self.run_case(item)
+        return True
+
+    def run_case(self, item: pytest.Item) -> None:
+        self.current = Result(item.nodeid, PASSED)
+        self.journal.running = item.nodeid
+        self.journal.save()
+        started = time.process_time()
+        signal.setitimer(signal.ITIMER_PROF, self.options.seconds)  # Its signal ends the process, in native code too.
+        item.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        self.current.seconds = round(time.process_time() - started, 1)
+        if item.nodeid not in self.journal.skipped:
+            self.journal.results.append(self.current)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo) -> object:
+        report = yield
+        if report.skipped:
+            self.journal.skipped[item.nodeid] = str(call.excinfo.value)[:100]
+        elif call.excinfo and call.excinfo.errisinstance(pytest.FixtureLookupError):
+            self.journal.skipped[item.nodeid] = SCRIPT
+        elif call.excinfo:
+            self.note_error(call.excinfo.value)
+        return report
+
+    def note_error(self, error: BaseException) -> None:
+        refusals = [each for each in chain_of(error) if isinstance(each, UnsupportedError)]
+        self.current.outcome = UNSUPPORTED if refusals else FAILED
+        cause = refusals[0] if refusals else error
+        self.current.cause = f"{type(cause).__name__}: {' '.join(str(cause).split())[:300]}"
+
+
+def run_file(file: Path, journal: Journal, options: argparse.Namespace) -> None:
+    """In a forked process, which has the imports and cannot spoil them for the next file."""
+    with journal.path.with_suffix(".log").open("a") as log:
+        os.dup2(log.fileno(), sys.stdout.fileno())
+        os.dup2(log.fileno(), sys.stderr.fileno())
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    plugin = SmallestCases(journal, options)
+    arguments = [str(file), f"--rootdir={options.checkout}", "-q", "--tb=short", "-p", "no:cacheprovider"]
+    with launches.watched_by(plugin):
+        pytest.main(arguments, plugins=[plugin])
+    journal.running, journal.is_complete = "", True
+    journal.save()
+    sys.stdout.flush()
+
+
+def complete(file: Path, journal: Journal, options: argparse.Namespace) -> Journal:
+    while not journal.is_complete:
+        sys.stdout.flush()
+        child = os.fork()
+        if child == 0:
+            try:
+                run_file(file, journal, options)
+            finally:
+                os._exit(0)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        journal = Journal.load(journal.path)
+        if not journal.is_complete:
+            case = journal.running or str(file.relative_to(options.checkout))
+            if status == -signal.SIGPROF:
+                journal.results.append(Result(case, TOO_SLOW, f"over {options.seconds} CPU seconds", options.seconds))
+            else:
+                journal.results.append(Result(case, FAILED, f"the process ended with status {status}"))
+            journal.is_complete = not journal.running or len(journal.results) >= options.cases
+            journal.running = ""
+            journal.save()
+    return journal
+
+
+def sweep(options: argparse.Namespace) -> dict[str, Journal]:
+    is_aiter = (options.checkout / "aiter").is_dir()
+    patterns = AITER_FILES if is_aiter else FLYDSL_FILES
+    files = sorted({file for pattern in patterns for file in options.checkout.glob(pattern)})
+    files = [file for file in files if file.name not in NOT_FOR_GFX950]
+    journals = {}
+    for file in files:
+        name = str(file.relative_to(options.checkout))
+        journal = Journal.load(options.results / f"{name.removesuffix('.py').replace('/', '.')}.json")
+        if not options.only or any(word in name for word in options.only):
+            kept = [result for result in journal.results if result.outcome not in options.again]
+            if len(kept) < len(journal.results):
+                journal = Journal(journal.path, kept, journal.skipped)
+                journal.path.with_suffix(".log").unlink(missing_ok=True)
+            if not journal.is_complete:
+                for module in ("torch", "pandas", "aiter" if is_aiter else "flydsl.compiler"):
+                    importlib.import_module(module)
+                journal = complete(file, journal, options)
+                print(name, *(result.outcome for result in journal.results), sep="  ", file=sys.stderr)
+        if journal.is_complete:
+            journals[name] = journal
+    return journals
+
+
+def print_report(journals: dict[str, Journal]) -> None:
+    results = [result for journal in journals.values() for result in journal.results]
+    counts = collections.Counter(result.outcome for result in results)
+    print(f"| files | cases | {' | '.join(OUTCOMES)} | with findings |\n|{'---|' * (len(OUTCOMES) + 3)}")
+    cells = [len(journals), len(results), *(counts[each] for each in OUTCOMES)]
+    cells.append(sum(bool(result.findings) for result in results))
+    print(f"| {' | '.join(map(str, cells))} |\n")
+    for result in results:
+        if result.outcome != PASSED:
+            print(f"{result.outcome}: {result.case}\n    {result.cause}")
+    for result in results:
+        for finding in result.findings[:3]:
+            print(f"finding: {result.case}\n    {finding}")
+    for name, journal in journals.items():
+        if not journal.results:
+            print(f"no case: {name}\n    {next(iter(journal.skipped.values()), 'it has no test function')}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("checkout", type=lambda text: Path(text).resolve())
+    parser.add_argument("--results", type=lambda text: Path(text).resolve(), required=True)
+    parser.add_argument("--only", nargs="+", default=[], help="run only the files with one of these in their path")
+    parser.add_argument("--again", nargs="+", default=[], choices=OUTCOMES, help="run cases with these outcomes again")
+    parser.add_argument("--cases", type=int, default=2, help="the cases to run from each file")
+    parser.add_argument("--seconds", type=int, default=120, help="the CPU seconds that one case may take")
+    options = parser.parse_args()
+
+    if IS_EMULATED not in os.environ:
+        command = [sys.executable, "-m", "kpatch", "run", "--emulate", "--", sys.executable, "-B", *sys.argv]
+        os.execve(sys.executable, command, {**os.environ, IS_EMULATED: "1"})
+    options.results.mkdir(parents=True, exist_ok=True)
+    os.chdir(options.results)  # Some tests write files where they run.
+    sys.path.insert(0, str(options.checkout))
+    print_report(sweep(options))
 
 
 if __name__ == "__main__":

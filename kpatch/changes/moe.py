@@ -24,7 +24,7 @@ def resolve(recipe: Recipe, context: Context) -> list[Change]:
     def resolve_one(section: MoeRule, where: str) -> Change:
         return MoeChange(where, resolve_rule(section, where, context.sources))
 
-    return context.resolve_each(recipe.moe_rules, "moe rule", resolve_one)
+    return context.resolve_each(recipe.moe_rules, "moe", resolve_one)
 
 
 @dataclass(frozen=True)

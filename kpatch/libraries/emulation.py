@@ -88,8 +88,11 @@ class Emulation:
 
     def _torch(self, stack: contextlib.ExitStack) -> None:
         from kpatch.emulator.host.torch_cuda import disguise_cpu
+        from kpatch.libraries import benchmark_loops, profiler
 
         stack.enter_context(disguise_cpu(self.arch))
+        stack.enter_context(profiler.installed())
+        stack.enter_context(benchmark_loops.shortened())
 
     def _flydsl(self, stack: contextlib.ExitStack) -> None:
         from kpatch.emulator.host.tensors import Registry

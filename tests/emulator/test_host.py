@@ -161,3 +161,11 @@ def test_seeding_the_gpu_repeats_its_numbers():
         torch.cuda.manual_seed(3)
         draws.append(torch.rand(2, device="cuda").tolist())
     assert draws[0] == draws[1]
+
+
+def test_a_compiled_function_runs_as_it_is_written():
+    @torch.compile(fullgraph=True)
+    def shifted(x):
+        return x + torch.ones(1, device="cuda")
+
+    assert shifted(torch.zeros(1, device="cuda")).is_cuda

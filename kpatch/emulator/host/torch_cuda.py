@@ -29,6 +29,7 @@ def disguise_cpu(arch: str) -> Iterator[None]:
         stack.enter_context(mock.patch.multiple(torch.cuda.Stream, create=True, **_stream_members()))
         stack.enter_context(mock.patch.multiple(torch.cuda, **_cuda_members(arch)))
         stack.enter_context(mock.patch.object(torch, "Generator", _Generator))
+        stack.enter_context(mock.patch.object(torch, "compile", _uncompiled))
         stack.enter_context(custom_ops.installed())
         stack.enter_context(placement.installed())
         yield
@@ -106,6 +107,13 @@ def _blank_instance(cls: type, *args: Any, **kwargs: Any) -> Any:
 def _seed(seed: int) -> None:
     """The GPU draws its random numbers from the CPU's generator."""
     torch.default_generator.manual_seed(int(seed))
+
+
+def _uncompiled(model: Any = None, **options: Any) -> Any:
+    """torch.compile would build for the CPU, where the tensors really are, so the function runs as it is written."""
+    if model is None:
+        return _uncompiled
+    return model
 
 
 def _refuse_graph(*args: Any, **kwargs: Any) -> NoReturn:
