@@ -16,27 +16,33 @@ def flydsl_advice(sources: Sources) -> str:
     kernel = sources.find(_STAGE2)
     if kernel and re.search(rb"\bimport flir\b|\bflir\.", sources.read(kernel)):
         return "this aiter is written for flydsl 0.0.1.dev (the `flir` API), which is not on PyPI"
-    pinned, installed = _pinned(sources), _version("flydsl")
-    if pinned and pinned != installed:
-        advice = f"run `pip install flydsl=={pinned}`"
-        return f"this aiter pins flydsl {pinned}, and {installed or 'none'} is installed; {advice}"
-    return ""
+    pinned, installed = _pinned_flydsl(sources), _installed_flydsl()
+    if pinned is None or pinned == installed:
+        return ""
+    return f"this aiter pins flydsl {pinned}, and {installed} is installed; run `pip install flydsl=={pinned}`"
 
 
-def _version(package: str) -> str | None:
+def _installed_flydsl() -> str:
     try:
-        return importlib.metadata.version(package)
+        return importlib.metadata.version("flydsl")
     except importlib.metadata.PackageNotFoundError:
-        return None
+        return "none"
 
 
-def _pinned(sources: Sources) -> str | None:
+def _pinned_flydsl(sources: Sources) -> str | None:
+    """From a checkout's build files, or from an installed wheel's metadata."""
     folder = sources.folder("aiter")
     if folder is None:
         return None
     root = os.path.dirname(folder)
-    files = [os.path.join(root, name) for name in ("requirements.txt", "setup.py")]
-    texts = [sources.read(path).decode(errors="replace") for path in files if sources.is_file(path)]
-    texts += [str(each.requires) for each in importlib.metadata.distributions(name="amd-aiter", path=[root])]
+    texts = []
+    for name in ("requirements.txt", "setup.py"):
+        path = os.path.join(root, name)
+        if sources.is_file(path):
+            texts.append(sources.read(path).decode(errors="replace"))
+    for distribution in importlib.metadata.distributions(name="amd-aiter", path=[root]):
+        texts += distribution.requires or []
     found = re.search(r"flydsl\s*==\s*([\w.]+)", "\n".join(texts))
-    return found[1] if found else None
+    if found is None:
+        return None
+    return found[1]

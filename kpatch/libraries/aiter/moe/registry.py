@@ -19,7 +19,18 @@ from kpatch.errors import DriftError
 
 _FLYDSL_MODULE = "aiter.ops.flydsl.moe_kernels"
 _CK_FILE = os.path.join("csrc", "ck_gemm_moe_2stages_codegen", "gemm_moe_ck2stages_common.py")
-_HARMLESS_IMPORTS = ("collections", "copy", "dataclasses", "enum", "functools", "itertools", "math", "re", "typing")
+_HARMLESS_IMPORTS = (
+    "collections",
+    "copy",
+    "dataclasses",
+    "enum",
+    "functools",
+    "itertools",
+    "math",
+    "re",
+    "types",
+    "typing",
+)
 _CK_NAME = re.compile(
     r"moe_ck2stages_gemm(?P<stage>[12])_\d+x(?P<rows>\d+)x\d+x\d+_\d+x\d+_(?P<epilogue>[A-Za-z0-9]+)_v\d+_Nswizzle[01]"
     r"_Quant(?P<quant>\d)_MulRoutedWeight(?P<weighs>[01])(_(?P<activation>[a-z]+))?"

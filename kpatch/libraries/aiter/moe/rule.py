@@ -140,7 +140,7 @@ class _Builder:
                 post_activation_layout="standard",  # By default aiter takes fp4 weights for gate/up-interleaved.
             )
         else:
-            function = getattr(moe, "ck_moe_stage1", moe.aiter.ck_moe_stage1_fwd)  # aiter 0.1.7 has no wrapper.
+            function = getattr(moe, "ck_moe_stage1", None) or moe.aiter.ck_moe_stage1_fwd  # aiter 0.1.7 has no wrapper.
             stage = self._bound(function, kernel, splitk=kernel.split_k)
         return {
             "stage1": stage,
