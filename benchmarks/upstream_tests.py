@@ -238,10 +238,10 @@ def sweep(options: argparse.Namespace) -> dict[str, Journal]:
 def print_report(journals: dict[str, Journal]) -> None:
     results = [result for journal in journals.values() for result in journal.results]
     counts = collections.Counter(result.outcome for result in results)
-    print(f"| files | cases | {' | '.join(OUTCOMES)} | with findings |\n|{'---|' * (len(OUTCOMES) + 3)}")
-    cells = [len(journals), len(results), *(counts[each] for each in OUTCOMES)]
-    cells.append(sum(bool(result.findings) for result in results))
-    print(f"| {' | '.join(map(str, cells))} |\n")
+    cells = {"files": len(journals), "cases": len(results), **{each: counts[each] for each in OUTCOMES}}
+    cells["passed with no launch"] = sum(result.outcome == PASSED and not result.launches for result in results)
+    cells["with findings"] = sum(bool(result.findings) for result in results)
+    print(f"| {' | '.join(cells)} |\n|{'---|' * len(cells)}\n| {' | '.join(map(str, cells.values()))} |\n")
     for result in results:
         if result.outcome != PASSED:
             print(f"{result.outcome}: {result.case}\n    {result.cause}")

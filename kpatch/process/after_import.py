@@ -40,6 +40,9 @@ def spec_from_others(finder: object, name: str, path: Any, target: ModuleType | 
 class _Finder:
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if not sys.meta_path[0].__module__.startswith("kpatch."):
+            # pytest puts a finder in front, which would take a module such as aiter.test_common for itself.
+            sys.meta_path = [cls, *(finder for finder in sys.meta_path if finder is not cls)]
         spec = spec_from_others(cls, name, path, target) if _callbacks.get(name) else None
         if spec and spec.loader:
             spec.loader = _Notifying(spec, name)  # type: ignore[assignment]

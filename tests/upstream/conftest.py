@@ -17,7 +17,7 @@ def aiter_at(repository, tmp_path_factory):
     @functools.cache
     def unpack(revision):
         folder = tmp_path_factory.mktemp("aiter")
-        command = ["git", "-C", repository, "archive", revision, "aiter", "csrc/include", "setup.py"]
+        command = ["git", "-C", repository, "archive", revision, "aiter", "csrc", "setup.py"]
         subprocess.run(["tar", "x", "-C", folder], input=subprocess.check_output(command), check=True)
         return folder
 

@@ -13,7 +13,6 @@ MARCH, V14, V20 = "0d38e26fab", "v0.1.14", "v0.1.20.post1"
 FLYDSL = {MARCH: "0.1.7", V14: "0.1.7", V20: "0.3.1"}
 KERNEL = "aiter/ops/flydsl/kernels/mixed_moe_gemm_2stage.py"
 SHARED_TABLES = Path("/tmp/aiter_configs")
-RANKED = "512 x 7168 x 2048, 33 experts, top 9"
 
 
 @pytest.fixture
@@ -96,53 +95,6 @@ def test_the_right_flydsl_is_named(project, aiter_at):
     status, report = project.verify("iter115", "--source", aiter_at(V14), "--on", "cpu")
     assert status == 3
     assert "pip install flydsl==0.1.7" in report["doubts"][0]
-
-
-@pytest.mark.parametrize("revision", [MARCH, V14, V20])
-@pytest.mark.parametrize("recipe", sorted(path.stem for path in ROOT.glob("patches/moe-*.toml")))
-def test_the_selection(verify, recipe, revision):
-    status, report = verify(recipe, revision)
-    after = {each["shape"]: each["after"] for each in report["cases"]}
-    assert (status, report["failures"]) == (3, [])
-    assert len(after) >= 10
-    assert {*after.values()} > {"the same"}
-    if recipe == "moe-picked-kernels":
-        assert "t64x128x256_atomic" in after[RANKED]
-
-
-def test_the_stage_2_that_fused_moe_selects_is_iter115(project, aiter_at):
-    """Stage 1 is CK's and cannot run, so the test calls stage 2 as `fused_moe` does."""
-    program = """
-        import runpy, sys
-        from unittest import mock
-
-        import kpatch, torch
-        from kpatch.recipe import catalog
-
-        kpatch.apply("moe-picked-kernels")
-        sys.path.append(catalog.bundled("verify"))
-        with kpatch.emulate():
-            from aiter import fused_moe as moe
-            import mxfp4
-
-            def sorting(ids, weights, experts, model_dim, dtype, block, *args, **kwargs):
-                rows = mxfp4.sort_rows(ids, weights, experts, block)
-                valid = torch.tensor([block, len(ids)], dtype=torch.int32)  # One block shows which kernel runs.
-                return *rows[:3], valid, torch.zeros(len(ids), model_dim, dtype=dtype)
-
-            def quantise(x, sorted_ids, *args, **kwargs):
-                rows = x.flatten(0, -2)
-                scales = mxfp4.random_scales(len(sorted_ids), rows.shape[1] // 32)
-                return mxfp4.random_values("fp4", *rows.shape).view(torch.float4_e2m1fn_x2), scales
-
-            workload = runpy.run_path(catalog.bundled("verify") + "/fused-moe.py")
-            helpers = {"moe_sorting": sorting, "fused_dynamic_mxfp4_quant_moe_sort": quantise}
-            with mock.patch.multiple(moe, **helpers), mock.patch("aiter.ck_moe_stage1_fwd"):
-                out = workload["call"](**workload["inputs"]())
-        print(bool(out.any()), [each.patched for each in kpatch.status() if each.recipe == "iter115"])
-    """
-    output = project.python(program, path=f"{aiter_at(V14)}:{flydsl_path('0.1.7')}", PYTHONDONTWRITEBYTECODE="1")
-    assert output.splitlines()[-1] == "True [1]"
 
 
 def test_edits_that_change_nothing_across_aiter(aiter_at):

@@ -66,6 +66,7 @@ def _cuda_members(arch: str) -> dict[str, Any]:
     }
     return {
         **{name: _always(answer) for name, answer in answers.items()},
+        "default_generators": (torch.default_generator,),
         "manual_seed": _seed,
         "manual_seed_all": _seed,
         "get_rng_state": lambda device=None: torch.get_rng_state(),
