@@ -29,14 +29,12 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"kpatch {kpatch.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
 
-    def command(name: str, module: str, summary: str, has_json: bool = True) -> Any:
+    def command(name: str, module: str, summary: str, has_json: bool = True, has_source: bool = True) -> Any:
         sub = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".")
         sub.set_defaults(module=module, json=False)
-        sub.add_argument(
-            "--source",
-            metavar="DIR",
-            help="a checkout to use instead of the installed package: the folder that holds it",
-        )
+        if has_source:
+            source_help = "a checkout to use instead of the installed package: the folder that holds it"
+            sub.add_argument("--source", metavar="DIR", help=source_help)
         if has_json:
             sub.add_argument("--json", action="store_true", help="print one JSON object")
         return sub.add_argument
@@ -48,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
     add("recipe", metavar="RECIPE", help=recipe_help)
 
     add = command("check", "states", "tell whether recipes apply, without importing their target")
-    add("recipes", metavar="RECIPE", nargs="*", help=f"{recipe_help}; by default, all")
+    add("recipes", metavar="RECIPE", nargs="*", help=f"{recipe_help}, or a folder of them; by default, all")
     add("--repo", metavar="GIT", help="a git repository to read the target from")
     add("--rev", metavar="REV", nargs="+", action="extend", help="its revisions, or ranges A..B; by default, HEAD")
 
@@ -79,6 +77,16 @@ def _parser() -> argparse.ArgumentParser:
         help="names that may look undefined after the change",
     )
     add("--force", action="store_true", help="overwrite the file if it exists")
+    commands.choices["record"].epilog = "After `--`, a test or script to store for `verify`."
+    commands.choices["record"].set_defaults(program=[])
+
+    add = command("rebase", "record", "carry a recipe to another revision", has_source=False)
+    add("recipe", metavar="RECIPE", help=recipe_help)
+    add("--repo", metavar="GIT", required=True, help="a git repository of the target")
+    add("--from", metavar="REV", dest="start", help="a revision that it applies to; by default, the recorded one")
+    add("--to", metavar="REV", required=True, help="the revision to carry it to, newer or older")
+    add("-o", "--output", metavar="RECIPE", help="write the result here, and leave the recipe as it is")
+    add("--force", action="store_true", help="overwrite that file if it exists")
 
     add = command("run", "run", "run a command patched, emulated or both", has_json=False)
     add("-p", "--patch", metavar="RECIPE", action="append", default=[], help=f"{recipe_help}; may be repeated")
@@ -92,12 +100,26 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(words: list[str]) -> argparse.Namespace:
+    """argparse cannot tell a list of values from a command that follows it, so `--` is dealt with here."""
+    if "--" not in words or words[0] == "run":
+        return _parser().parse_args(words)
+    mark = words.index("--")
+    options = _parser().parse_args(words[:mark])
+    if "program" not in options:
+        raise UsageError(f"`{options.command}` takes no command after --")
+    options.program = words[mark + 1 :]
+    if not options.program:
+        raise UsageError("the command after -- is missing")
+    return options
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)  # Syntax trees are many objects, and none of them garbage.
     words = list(sys.argv[1:] if argv is None else argv)
     wants_json = "--json" in words and words[:1] != ["run"]
     try:
-        options = _parser().parse_args(words)
+        options = _parse(words)
         status: int = getattr(importlib.import_module(f"kpatch.cli.{options.module}"), f"{options.command}_command")(
             options
         )

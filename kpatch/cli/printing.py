@@ -6,33 +6,42 @@ import itertools
 import json
 import shutil
 import textwrap
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 from kpatch.errors import printable
 
 _GAP = "  "
+_NARROWEST_WRAPPED = 14
 
 
 def show(text: str = "") -> None:
     print(printable(text))
 
 
-def print_json(recipes: list[dict[str, Any]], **more: Any) -> None:
+def print_json(recipes: Sequence[Mapping[str, object]], **more: object) -> None:
     print(json.dumps({"recipes": recipes, **more}, indent=2))
 
 
 def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
-    """The first row is the heading. The widest columns wrap until the table fits the terminal."""
+    """The first row is the heading."""
     cells = [[printable(" ".join(cell.split())) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    room = shutil.get_terminal_size((120, 24)).columns - len(indent) - len(_GAP) * (len(widths) - 1)
-    while sum(widths) > room and max(widths) > 14:
-        widths[widths.index(max(widths))] -= max(1, (sum(widths) - room) // (2 * len(widths)))
+    widths = _column_widths(cells, indent)
     for row in cells:
         wrapped = [textwrap.wrap(cell, max(width, 1), break_on_hyphens=False) for cell, width in zip(row, widths)]
-        for line in itertools.zip_longest(*wrapped, fillvalue=""):
-            print((indent + _GAP.join(part.ljust(width) for part, width in zip(line, widths))).rstrip())
+        for parts in itertools.zip_longest(*wrapped, fillvalue=""):
+            line = _GAP.join(part.ljust(width) for part, width in zip(parts, widths))
+            print((indent + line).rstrip())
+
+
+def _column_widths(cells: Sequence[Sequence[str]], indent: str) -> list[int]:
+    """The widest columns are narrowed until the table fits the terminal."""
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    room = shutil.get_terminal_size((120, 24)).columns - len(indent) - len(_GAP) * (len(widths) - 1)
+    while sum(widths) > room and max(widths) > _NARROWEST_WRAPPED:
+        widest = widths.index(max(widths))
+        excess = sum(widths) - room
+        widths[widest] -= max(1, excess // (2 * len(widths)))
+    return widths
 
 
 def print_labelled(label: str, text: str, indent: str = "") -> None:

@@ -2,45 +2,63 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
+import os
 from argparse import Namespace
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from kpatch.cli.printing import print_json, print_labelled, print_table, show
 from kpatch.errors import RecipeError, UsageError
-from kpatch.plan.plan import STATES, plan_with_includes, worst
+from kpatch.plan.plan import plan_with_includes, worst
 from kpatch.recipe import catalog
 from kpatch.sources.folders import Sources, sources_for
 
 
-def _entry(path: str, sources: Sources, run_code: bool) -> dict[str, Any]:
+@dataclass(frozen=True)
+class Standing:
+    """The state of a recipe, with all that it includes, against one tree of sources."""
+
+    name: str
+    state: str
+    reason: str
+    summary: str
+    path: str
+
+
+@dataclass(frozen=True)
+class Checked:
+    """The recipes at one revision."""
+
+    revision: str
+    commit: str
+    subject: str
+    standings: Sequence[Standing]
+    is_news: bool = True
+    """False inside a range, for a commit at which no state changes."""
+
+
+def _standing(path: str, sources: Sources, run_code: bool) -> Standing:
     plans = plan_with_includes([path], sources, run_code)
-    return {
-        "name": plans[-1].name,
-        "state": worst(plans).state,
-        "reason": worst(plans).reason,
-        "summary": plans[-1].summary,
-        "path": path,
-    }
+    state = worst(plans).state
+    reasons = [plan.reason for plan in plans if plan.state == state and plan.reason]
+    return Standing(plans[-1].name, state, "\n".join(reasons), plans[-1].summary, path)
 
 
 def list_command(options: Namespace) -> int:
     """One invalid recipe does not hide the others."""
-    sources, entries = sources_for(options.source), []
+    sources = sources_for(options.source)
+    standings = []
     for name, path in sorted(catalog.recipes_in(catalog.search_path()).items()):
         try:
-            entries.append(_entry(path, sources, run_code=False))
+            standings.append(_standing(path, sources, run_code=False))
         except RecipeError as error:
-            entries.append(
-                {"name": name, "state": "invalid", "reason": str(error), "summary": str(error), "path": path}
-            )
+            standings.append(Standing(name, "invalid", reason=str(error), summary=str(error), path=path))
     if options.json:
-        print_json(entries)
+        print_json([dataclasses.asdict(standing) for standing in standings])
     else:
-        print_table(
-            [("recipe", "state", "summary"), *((each["name"], each["state"], each["summary"]) for each in entries)]
-        )
+        print_table([("recipe", "state", "summary"), *((each.name, each.state, each.summary) for each in standings)])
     return 0
 
 
@@ -49,58 +67,100 @@ def check_command(options: Namespace) -> int:
         raise UsageError("give either --source or --repo")
     if options.rev and not (options.repo or options.source):
         raise UsageError("--rev needs --repo")
-    paths = list(dict.fromkeys(map(catalog.locate, options.recipes))) or sorted(
-        catalog.recipes_in(catalog.search_path()).values(), key=catalog.name_of
-    )
-    entries = [
-        {**_entry(path, sources, run_code=True), **where} for sources, where in _trees(options) for path in paths
-    ]
+    paths = _recipe_paths(options.recipes)
+    if options.repo or options.rev:
+        states = _check_history(paths, options)
+        is_missing = states == {"absent"}  # A target that only old revisions lack is an answer.
+    else:
+        states = _check_sources(paths, options)
+        is_missing = "absent" in states
+    if "drifted" in states:
+        return 1
+    return 3 if is_missing and options.recipes else 0
+
+
+def _recipe_paths(given: Sequence[str]) -> list[str]:
+    if not given:
+        return sorted(catalog.recipes_in(catalog.search_path()).values(), key=catalog.name_of)
+    paths: list[str] = []
+    for recipe in given:
+        in_folder = catalog.recipes_in([recipe])
+        if in_folder:
+            paths += in_folder.values()
+        elif os.path.isdir(recipe) and recipe not in catalog.recipes_in(catalog.search_path()):
+            raise UsageError(f"the folder {recipe} holds no .toml file")
+        else:
+            paths.append(catalog.locate(recipe))
+    return list(dict.fromkeys(paths))
+
+
+def _check_sources(paths: Sequence[str], options: Namespace) -> set[str]:
+    sources = sources_for(options.source)
+    standings = [_standing(path, sources, run_code=True) for path in paths]
     if options.json:
+        print_json([dataclasses.asdict(standing) for standing in standings])
+    else:
+        print_table([("recipe", "state"), *((each.name, each.state) for each in standings)])
+        _print_reasons([(each.state, each) for each in standings], explain_absence=len(paths) == 1)
+    return {standing.state for standing in standings}
+
+
+def _check_history(paths: Sequence[str], options: Namespace) -> set[str]:
+    history = _read_history(paths, options.repo or options.source, options.rev or ["HEAD"])
+    if options.json:
+        entries = []
+        for checked in history:
+            place = {"revision": checked.revision, "commit": checked.commit, "subject": checked.subject}
+            entries += [{**dataclasses.asdict(standing), **place} for standing in checked.standings]
         print_json(entries)
     else:
-        _print_check(entries, len(paths))
-    states = {each["state"] for each in entries}
-    # A target that is missing from old revisions is an answer; one that is missing from what is installed is none.
-    is_missing = "absent" in states and options.recipes and (states == {"absent"} or "revision" not in entries[0])
-    return 1 if "drifted" in states else 3 if is_missing else 0
+        _print_history(history, has_range=any(".." in given for given in options.rev or ()))
+    return {standing.state for checked in history for standing in checked.standings}
 
 
-def _trees(options: Namespace) -> Iterator[tuple[Sources, dict[str, str]]]:
-    if not (options.repo or options.rev):
-        yield sources_for(options.source), {}
-        return
+def _read_history(paths: Sequence[str], folder: str, revisions: Sequence[str]) -> list[Checked]:
     from kpatch.sources.git import Repository, Revision
 
-    with Repository(options.repo or options.source) as repository:
-        for label, commit in [each for given in options.rev or ["HEAD"] for each in repository.revisions(given)]:
-            yield Revision(repository, commit), {"revision": label, "commit": commit}
+    history = []
+    with Repository(folder) as repository:
+        for given in revisions:
+            previous = None
+            for label, commit in repository.revisions(given):
+                standings = [_standing(path, Revision(repository, commit), run_code=True) for path in paths]
+                states = [standing.state for standing in standings]
+                message = repository.content(commit).decode(errors="replace").partition("\n\n")[2]
+                history.append(Checked(label, commit, message.partition("\n")[0], standings, states != previous))
+                previous = states
+    return history
 
 
-def _print_check(entries: list[dict[str, Any]], recipes: int) -> None:
-    rows = [entries[start : start + recipes] for start in range(0, len(entries), recipes)]
-    if "revision" not in entries[0]:
-        print_table([("recipe", "state"), *((each["name"], each["state"]) for each in entries)])
-    elif recipes <= len(rows):
-        print_table(
-            [
-                ("revision", *(each["name"] for each in rows[0])),
-                *((row[0]["revision"], *(each["state"] for each in row)) for row in rows),
-            ]
-        )
-    else:
-        print_table(
-            [
-                ("recipe", *(row[0]["revision"] for row in rows)),
-                *((column[0]["name"], *(each["state"] for each in column)) for column in zip(*rows)),
-            ]
-        )
-    reasons: dict[str, list[str]] = {}
-    for each in sorted(entries, key=lambda each: STATES.index(each["state"])):
-        if each["state"] == "drifted" or (each["state"] == "absent" and recipes == 1):
-            reasons.setdefault(each["reason"], []).append(each.get("revision", each["state"]))
-    for reason, places in reasons.items():
+def _print_history(history: Sequence[Checked], has_range: bool) -> None:
+    news = [checked for checked in history if checked.is_news]
+    rows = [["revision", *(standing.name for standing in news[0].standings)]]
+    rows += [[checked.revision, *(standing.state for standing in checked.standings)] for checked in news]
+    if has_range:
+        for row, subject in zip(rows, ["subject", *(checked.subject for checked in news)]):
+            row.append(subject)
+    elif len(rows[0]) > len(rows):  # More recipes than revisions read better as rows.
+        rows = [list(column) for column in zip(*rows)]
+        rows[0][0] = "recipe"
+    print_table(rows)
+    if len(news) < len(history):
+        show(f"no state changes at the other {len(history) - len(news)} commits")
+    labelled = [(checked.revision, standing) for checked in news for standing in checked.standings]
+    _print_reasons(labelled, explain_absence=len(news[0].standings) == 1)
+
+
+def _print_reasons(labelled: Sequence[tuple[str, Standing]], explain_absence: bool) -> None:
+    """Each reason once, under the first of the labels that have it."""
+    labels: dict[str, list[str]] = {}
+    for label, standing in labelled:
+        if standing.state == "drifted" or (standing.state == "absent" and explain_absence):
+            labels.setdefault(standing.reason, []).append(label)
+    for reason, own in labels.items():
+        first, *others = dict.fromkeys(own)
         show()
-        print_labelled(places[0] if len(set(places)) == 1 else f"{places[0]} and {len(places) - 1} more", reason)
+        print_labelled(f"{first} and {len(others)} more" if others else first, reason)
 
 
 def schema_command(options: Namespace) -> int:

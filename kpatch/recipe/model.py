@@ -129,6 +129,7 @@ class Recipe:
     include: tuple[str, ...] = key("Other recipes to apply with this one, by name or path.", ())
     patches: tuple[Patch, ...] = key("Changes to Python modules.", (), name="patch")
     tables: tuple[Table, ...] = key("Changes to aiter's tuned tables.", (), name="table")
+    json_files: tuple[JsonFile, ...] = key("Changes to JSON files of a package.", (), name="json")
     moe_rules: tuple[MoeRule, ...] = key("Dispatch rules for aiter's fused MoE.", (), name="moe")
     settings: tuple[Setting, ...] = key("Environment variables.", (), name="env")
     check: Check | tuple[Check, ...] | None = key("How `verify` tests the recipe.", None)

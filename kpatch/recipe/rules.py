@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from kpatch.recipe.check import validate_checks
 from kpatch.recipe.keys import require
-from kpatch.recipe.model import Alternative, Edit, Evidence, Patch, Recipe, Table
+from kpatch.recipe.model import Alternative, Edit, Evidence, JsonFile, Patch, Recipe, Table
 from kpatch.recipe.moe import validate_moe_rule
 
 MAX_EDITS = 2000
@@ -33,14 +33,18 @@ def function_of(part: Patch | Alternative, patch: Patch) -> str | None:
 
 
 def check_rules(recipe: Recipe, where: str) -> None:
-    parts = (recipe.include, recipe.patches, recipe.tables, recipe.moe_rules, recipe.settings)
-    require(any(parts), where, "it changes nothing; add a [[patch]], [[table]], [[moe]], [[env]] or `include`")
+    parts = (recipe.include, recipe.patches, recipe.tables, recipe.json_files, recipe.moe_rules, recipe.settings)
+    require(
+        any(parts), where, "it changes nothing; add a [[patch]], [[table]], [[json]], [[moe]], [[env]] or `include`"
+    )
     edits = sum(len(part.edits) for patch in recipe.patches for part, _ in variants(patch, where))
     require(edits <= MAX_EDITS, where, f"it has {edits} edits, and the limit is {MAX_EDITS}")
     for patch, place in numbered(recipe.patches, where, "patch"):
         _check_patch(patch, place)
     for table, place in numbered(recipe.tables, where, "table"):
         _check_table(table, place)
+    for section, place in numbered(recipe.json_files, where, "json"):
+        _check_json(section, place)
     for rule, place in numbered(recipe.moe_rules, where, "moe"):
         validate_moe_rule(rule, place)
     for setting, place in numbered(recipe.settings, where, "env"):
@@ -111,3 +115,14 @@ def _check_table(table: Table, where: str) -> None:
     require((table.where is None) == (not table.changes), where, "`where` and `set` go together")
     changes = (table.rows, table.file, table.nearest, table.changes)
     require(any(changes), where, "it needs `rows`, `file`, `nearest`, or `where` with `set`")
+
+
+def _check_json(section: JsonFile, where: str) -> None:
+    package, *inside = section.path.split("/")
+    is_in_package = package.isidentifier() and inside and not {"", ".", ".."} & set(inside)
+    is_path = is_in_package and section.path.isprintable() and section.path.lower().endswith(".json")
+    require(is_path, where, f"{section.path!r} is not a path such as 'pkg/configs/gemm.json'")
+    has_settings = section.changes is not None or section.file is not None
+    require(has_settings or section.removals, where, "it needs `set`, `file` or `remove`")
+    require(all(section.removals), where, "each item of `remove` is a list of keys, and cannot be empty")
+    require(not (section.create and section.removals), where, "a new file has nothing to `remove`")

@@ -1,101 +1,71 @@
-"""The files that a checkout's edits, a commit or a diff change, each as it is before and after."""
+"""The files that a checkout's edits or a commit change, each as it is before and after."""
 
 from __future__ import annotations
 
 import os
-import re
-import tempfile
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from kpatch.errors import UsageError
 from kpatch.sources.folders import Checkout, Sources
-from kpatch.sources.git import Repository, Revision, git
+from kpatch.sources.git import Repository, Revision
+
+_NAMES_ONLY = ("diff", "--name-only", "--no-renames", "--no-relative", "-z")
+_UNTRACKED = ("ls-files", "--others", "--exclude-standard", "--full-name", "-z")
 
 
-class Changes(NamedTuple):
+@dataclass(frozen=True)
+class Changes:
     base: Checkout
     """The tree before."""
     files: dict[str, bytes | None]
     """What each changed file becomes, by its path from the source's root; None if it is deleted."""
+    revision: str | None = None
+    """The commit that `base` is, if it is one."""
+    notes: Sequence[str] = ()
 
-    def before(self, name: str) -> bytes | None:
-        return _content(self.base, os.path.normpath(os.path.join(self.base.root, name)))
+
+def content_in(source: Checkout, name: str) -> bytes | None:
+    """A file by its path from the source's root; None if there is none."""
+    return _content(source, os.path.normpath(os.path.join(source.root, name)))
 
 
 def _content(sources: Sources, path: str) -> bytes | None:
     return sources.read(path) if sources.is_file(path) else None
 
 
+def revision_in(repository: Repository, name: str) -> Revision:
+    """A commit, seen from the folder of the repository that the user named."""
+    return Revision(repository, repository.commit(name), _prefix(repository))
+
+
+def changed_names(repository: Repository, *revisions: str) -> list[str]:
+    """The files that differ between two commits, or between one and the working tree."""
+    return _names(repository, *_NAMES_ONLY, *revisions, "--")
+
+
+def _prefix(repository: Repository) -> str:
+    return repository.run("rev-parse", "--show-prefix").strip().rstrip("/")
+
+
 def _names(repository: Repository, *command: str) -> list[str]:
     """git names files from the repository's top, which may lie above the source's root."""
-    prefix = repository.run("rev-parse", "--show-prefix").strip()
-    return [os.path.relpath(name, prefix or ".") for name in repository.run(*command).split("\0") if name]
-
-
-def _revision(repository: Repository, name: str) -> Revision:
-    return Revision(
-        repository, repository.commit(name), repository.run("rev-parse", "--show-prefix").strip().rstrip("/")
-    )
+    root = _prefix(repository) or os.curdir
+    return [os.path.relpath(name, root) for name in repository.run(*command).split("\0") if name]
 
 
 def uncommitted(repository: Repository) -> Changes:
-    names = _names(repository, "diff", "--name-only", "--no-renames", "--no-relative", "-z", "HEAD", "--")
-    names += _names(repository, "ls-files", "--others", "--exclude-standard", "--full-name", "-z")
-    return Changes(
-        _revision(repository, "HEAD"),
-        {name: _content(Sources(), os.path.join(repository.path, name)) for name in names},
-    )
+    base = revision_in(repository, "HEAD")
+    names = changed_names(repository, base.commit) + _names(repository, *_UNTRACKED)
+    files = {name: _content(Sources(), os.path.join(repository.path, name)) for name in names}
+    notes = []
+    for name in _names(repository, *_UNTRACKED, "--ignored", "--directory"):
+        if "/" in name and name.endswith((".py", ".json", ".csv")):
+            notes.append(f"{name} is left out: git ignores it; `git add --force` brings it in")
+    return Changes(base, files, base.commit, notes)
 
 
 def of_commit(repository: Repository, name: str) -> Changes:
-    after = Changes(_revision(repository, name), {})
-    before = _revision(repository, f"{name}^")
-    names = _names(
-        repository,
-        "diff",
-        "--name-only",
-        "--no-renames",
-        "--no-relative",
-        "-z",
-        before.commit,
-        repository.commit(name),
-        "--",
-    )
-    return Changes(before, {name: after.before(name) for name in names})
-
-
-def of_diff(diff: str, base: Checkout) -> Changes:
-    """The diff is applied to copies, so the source is never written to."""
-    # A pasted diff loses its last line end and gains trailing blanks, which git would take for part of a file's name.
-    diff = re.sub(r"(?m)^((?:---|\+\+\+|diff --git) \S.*?) +(?=\r?$)", r"\1", diff.removesuffix("\n") + "\n")
-    failures = []
-    for depth in ("-p1", "-p0"):
-        with tempfile.TemporaryDirectory(prefix="kpatch-") as folder:
-            git(folder, "init", "--quiet")  # Otherwise a repository around the temporary folder would take over.
-
-            def apply(*options: str, depth: str = depth, folder: str = folder) -> str:
-                return git(
-                    folder, "apply", depth, "--ignore-whitespace", "--whitespace=nowarn", *options, given=diff.encode()
-                )
-
-            try:
-                # Reversed, the listing has the old names of renamed files.
-                names = [
-                    line.split("\t", 2)[2]
-                    for way in ((), ("-R",))
-                    for line in apply("--numstat", "-z", *way).split("\0")
-                    if line
-                ]
-                if any(os.path.isabs(name) or os.pardir in name.split("/") for name in names):
-                    raise UsageError("the diff names a file outside the source")
-                for name in names:
-                    if (content := Changes(base, {}).before(name)) is not None:
-                        os.makedirs(os.path.dirname(os.path.join(folder, name)), exist_ok=True)
-                        with open(os.path.join(folder, name), "wb") as file:
-                            file.write(content)
-                apply()
-            except UsageError as error:
-                failures.append(str(error).replace(f" in {folder}", ""))
-                continue
-            return Changes(base, {name: _content(Sources(), os.path.join(folder, name)) for name in names})
-    raise UsageError(f"the diff does not apply to {base.root}: {failures[0]}")
+    after = revision_in(repository, name)
+    base = revision_in(repository, f"{name}^")
+    names = changed_names(repository, base.commit, after.commit)
+    return Changes(base, {name: content_in(after, name) for name in names}, base.commit)

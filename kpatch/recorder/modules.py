@@ -15,7 +15,7 @@ from kpatch.recorder.hunks import GRAINS, Hunk, find_hunks
 from kpatch.recorder.searches import Searcher
 from kpatch.rewrite import difference
 from kpatch.rewrite.resolver import Resolver
-from kpatch.rewrite.source import Source, decode, parse, read_source
+from kpatch.rewrite.source import Source, decode, encoding_of, parse, read_source
 from kpatch.rewrite.splice import apply_splices
 from kpatch.rewrite.tree import Node, root_of
 
@@ -55,6 +55,11 @@ def read_module(content: bytes, path: str) -> Source:
         return read_source(decode(content), path)
     except (SyntaxError, UnicodeDecodeError) as error:
         raise UsageError(f"{path} is not valid Python: {error}") from None
+
+
+def as_file(text: str) -> bytes:
+    """A module's text in the encoding that it declares."""
+    return text.encode(encoding_of(text.encode()))
 
 
 def is_same_code(one: str, other: str) -> bool:

@@ -4,83 +4,147 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from kpatch.errors import UsageError
-from kpatch.libraries.aiter import tables
 from kpatch.plan.planner import make_plan
 from kpatch.recipe import writer
 from kpatch.recipe.check import Check
-from kpatch.recipe.model import Patch, Recipe, Table
-from kpatch.recorder.changes import Changes
+from kpatch.recipe.model import JsonFile, Patch, Recipe, Table
+from kpatch.recorder import layout
+from kpatch.recorder.changes import Changes, content_in
+from kpatch.recorder.data_files import record_json, record_table
 from kpatch.recorder.modules import read_module, record_module, with_guard
 from kpatch.rewrite.source import unix_lines
 from kpatch.sources.witness import Witness
 
-_NOT_THE_LIBRARY = re.compile(r"(\.\./)*(\.github|docs?|tests?|op_tests|examples?)/.*|.*\.(md|rst)|(.*/)?\.gitignore")
+
+@dataclass(frozen=True)
+class Request:
+    """What the user wants of the recipe."""
+
+    output: str
+    summary: str
+    when: str | None = None
+    check: Check | None = None
+    only: Sequence[str] = ()
+    """Files and folders of the source. A file that is named here is recorded even if it looks like a test."""
+    unchecked: Sequence[str] = ()
 
 
-class Recording(NamedTuple):
+@dataclass(frozen=True)
+class Recording:
     text: str
     """Empty if there is nothing to record."""
     notes: list[str]
 
 
-def record(
-    changes: Changes,
-    output: str,
-    summary: str,
-    when: str | None = None,
-    workload: str | None = None,
-    unchecked: Sequence[str] = (),
-) -> Recording:
+def record(changes: Changes, request: Request) -> Recording:
     """Nothing is written. The recipe has been replayed, and has passed all that `check` checks."""
-    patches: list[Patch] = []
-    rows: list[Table] = []
-    notes, refused = [], []
-    for name, after in sorted(changes.files.items()):
-        before, module = changes.before(name), _module_name(name)
-        is_table = name.startswith("aiter/configs/") and name.endswith(".csv")
-        is_code = name.endswith((".py", ".md", ".rst", ".txt", ".yml", ".yaml", ".sh", ".gitignore"))
-        if before == after:
-            continue
-        if (_NOT_THE_LIBRARY.fullmatch(name) and is_code) or (is_table and "untuned" in name):
-            notes.append(f"{name} is left out: the library does not use it when it runs")
-        elif after is None or not (module or is_table):
-            refused.append(
-                f"{name}: " + ("a recipe cannot delete a file" if after is None else "neither Python nor a tuned table")
-            )
-        elif is_table:
-            table = tables.record(name, before or b"", after, Witness(changes.base))
-            rows += filter(None, [table])
-            notes += [f"{name}: no row's values changed"] * (table is None)
-        elif before is None:
-            text = unix_lines(read_module(after, name).text)
-            patches.append(Patch(module, create=text, package=name.endswith("/__init__.py")))
-        else:
-            own = record_module(module, name, before, after, by_function=bool(when))
-            own = with_guard(own, when) if when else own
-            patches += own
-            notes += [f"{name}: only comments or layout changed"] * (not own)
-    if refused:
+    recorder = _Recorder(changes, request)
+    for name in recorder.wanted_names():
+        recorder.add(name)
+    if recorder.refusals:
         advice = "nothing was written; name the files to record with --only"
-        raise UsageError("\n  ".join(["a recipe cannot hold these changes:", *refused, advice]))
-    if not (patches or rows):
-        return Recording("", notes)
-    if when and not any(patch.when for patch in patches):
-        raise UsageError("--when needs an edit inside a function")
-    patches = [dataclasses.replace(patch, unchecked=tuple(unchecked)) for patch in patches]
-    text = writer.dumps(
-        Recipe(summary, patches=tuple(patches), tables=tuple(rows), check=Check(workload) if workload else None)
-    )
-    plan = make_plan(os.path.abspath(output), text.encode(), Witness(changes.base), run_code=False)
+        raise UsageError("\n  ".join(["a recipe cannot hold these changes:", *recorder.refusals, advice]))
+    recipe = recorder.recipe()
+    if recipe is None:
+        return Recording("", recorder.notes)
+    text = writer.dumps(recipe)
+    plan = make_plan(os.path.abspath(request.output), text.encode(), Witness(changes.base), run_code=False)
     if plan.state not in ("applies", "not-needed"):
         raise UsageError(f"{plan.reason}\n  nothing was written")
-    return Recording(text, notes)
+    return Recording(text, recorder.notes)
 
 
-def _module_name(path: str) -> str:
-    name = path.removesuffix(".py").removesuffix("/__init__")
-    return name.replace("/", ".") if path.endswith(".py") and re.fullmatch(r"[\w/-]+", name) else ""
+class _Recorder:
+    """Each changed file ends in the recipe, in a note or in a refusal."""
+
+    def __init__(self, changes: Changes, request: Request) -> None:
+        self._changes = changes
+        self._request = request
+        self._only = [os.path.normpath(path) for path in request.only]
+        self._patches: list[Patch] = []
+        self._tables: list[Table] = []
+        self._json_files: list[JsonFile] = []
+        self.notes = list(changes.notes)
+        self.refusals: list[str] = []
+
+    def wanted_names(self) -> list[str]:
+        names = sorted(name for name in self._changes.files if "__pycache__" not in name.split("/"))
+        if not self._only:
+            return names
+        for path in self._only:
+            if not any(_is_inside(name, path) for name in names):
+                raise UsageError(f"--only {path}: nothing there has changed; give a path from the source's root")
+        wanted = [name for name in names if any(_is_inside(name, path) for path in self._only)]
+        self.notes += [f"{name} is left out: --only does not name it" for name in names if name not in wanted]
+        return wanted
+
+    def add(self, name: str) -> None:
+        before, after = content_in(self._changes.base, name), self._changes.files[name]
+        path = layout.package_path(name, self._changes.base)
+        reason = None if name in self._only else layout.reason_to_leave_out(name, after or before or b"")
+        if reason:
+            self.notes.append(f"{name} is left out: {reason}")
+        elif before is None and after is None:
+            self.refusals.append(f"{name}: it is a submodule or a link, not a file")
+        elif before == after:
+            self.notes.append(f"{name}: its content is the same")
+        elif after is None:
+            self.refusals.append(f"{name}: a recipe cannot delete a file")
+        elif module := layout.module_name(path):
+            self._add_module(name, module, before, after)
+        elif path.startswith("aiter/configs/") and path.endswith(".csv"):
+            self._add_table(name, before, after)
+        elif path.endswith(".json") and "/" in path and not path.startswith(os.pardir):
+            self._add_json(name, path, before, after)
+        else:
+            self.refusals.append(f"{name}: it is no Python module, tuned table or JSON file of a package")
+
+    def _add_module(self, name: str, module: str, before: bytes | None, after: bytes) -> None:
+        if before is None:
+            text = unix_lines(read_module(after, name).text)
+            self._patches.append(Patch(module, create=text, package=name.endswith("/__init__.py")))
+            return
+        when = self._request.when
+        patches = record_module(module, name, before, after, by_function=when is not None)
+        if not patches:
+            self.notes.append(f"{name}: only comments or layout changed")
+        self._patches += patches if when is None else with_guard(patches, when)
+
+    def _add_table(self, name: str, before: bytes | None, after: bytes) -> None:
+        if "untuned" in name:
+            self.notes.append(f"{name} is left out: only the tuner reads it")
+        elif table := record_table(name, before or b"", after, Witness(self._changes.base)):
+            self._tables.append(table)
+        else:
+            self.notes.append(f"{name}: no row's values changed")
+
+    def _add_json(self, name: str, path: str, before: bytes | None, after: bytes) -> None:
+        if section := record_json(path, before, after):
+            self._json_files.append(section)
+        else:
+            self.notes.append(f"{name}: only its layout or the order of its keys changed")
+
+    def recipe(self) -> Recipe | None:
+        request = self._request
+        if not (self._patches or self._tables or self._json_files):
+            return None
+        if request.when is not None and not any(patch.when for patch in self._patches):
+            raise UsageError("--when needs an edit inside a function")
+        if request.when is not None and (self._tables or self._json_files):
+            self.notes.append("--when does not confine the changes to tables and JSON files")
+        return Recipe(
+            summary=request.summary,
+            revision=self._changes.revision,
+            patches=tuple(dataclasses.replace(patch, unchecked=tuple(request.unchecked)) for patch in self._patches),
+            tables=tuple(self._tables),
+            json_files=tuple(self._json_files),
+            check=request.check,
+        )
+
+
+def _is_inside(name: str, path: str) -> bool:
+    return path == os.curdir or name == path or name.startswith(f"{path}/")

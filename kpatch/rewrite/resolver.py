@@ -45,6 +45,12 @@ class Generation:
     """False for an alternative that only tells when upstream has the change."""
 
 
+@dataclasses.dataclass(frozen=True)
+class Fit:
+    generation: Generation
+    change: Change
+
+
 def generations_of(patch: Patch, where: str) -> list[Generation]:
     shared_edits = [PlacedEdit(*each) for each in numbered(patch.edits, where, "edit")]
     if not patch.alternatives:
@@ -123,15 +129,20 @@ class Resolver:
         """The change, or None if upstream has it. Raises DriftError or AbsentError."""
         if patch.create is not None:
             return self._create(patch, where)
+        fit = self.fit(patch, where)
+        return fit.change if fit else None
+
+    def fit(self, patch: Patch, where: str) -> Fit | None:
+        """As `resolve`, for a patch of a module that exists, and with the generation that is chosen."""
         generations = generations_of(patch, where)
         if self._is_upstream(patch, generations):
             return None
-        fitting: list[Change] = []
+        fitting: list[Fit] = []
         failures: list[DriftError | AbsentError] = []
         for generation in generations:
             if generation.has_edits:
                 try:
-                    fitting.append(self.resolve_generation(generation, where))
+                    fitting.append(Fit(generation, self._resolve_generation(generation, where)))
                 except (DriftError, AbsentError) as error:
                     failures.append(error)
         if not fitting:
@@ -141,7 +152,8 @@ class Resolver:
         # Alternatives can differ in just the names that their new code uses.
         return min(fitting, key=self._count_faults)
 
-    def _count_faults(self, change: Change) -> float:
+    def _count_faults(self, fit: Fit) -> float:
+        change = fit.change
         source = self.root(change.module, change.label).source
         try:
             text = apply_splices(source.text, change.splices)
@@ -187,7 +199,7 @@ class Resolver:
                 return False
         return True
 
-    def resolve_generation(self, generation: Generation, where: str) -> Change:
+    def _resolve_generation(self, generation: Generation, where: str) -> Change:
         """Raises DriftError or AbsentError."""
         patch = generation.patch
         root = self.root(patch.module, generation.where)

@@ -15,6 +15,9 @@ from kpatch.process.modules import attributes_of
 
 _SEARCHED_SUFFIXES = (".py", ".cu", ".cpp", ".h", ".hpp", ".cuh")
 
+LAYOUTS = ("src", "python")
+"""A checkout may keep its packages in one of these folders."""
+
 # aiter puts these folders, given relative to the one that holds it, on sys.path while it is imported.
 _ADDED_BY_AITER = {"csrc": ("aiter_meta/csrc", "csrc")}
 
@@ -134,8 +137,8 @@ class Checkout(Sources):
     @property
     def search_path(self) -> list[str]:
         """What to put on `sys.path` to import from it."""
-        src = os.path.join(self.root, "src")
-        return [self.root, src] if self._is_folder(src) else [self.root]
+        layouts = [os.path.join(self.root, layout) for layout in LAYOUTS]
+        return [self.root, *filter(self._is_folder, layouts)]
 
     def has(self, package: str) -> bool:
         return bool(self._folders(package) or self._top_level_file(package))

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kpatch.recorder.merge import heads, imports, names
+from kpatch.recorder.merge.alignment import ALIKE
 from kpatch.recorder.merge.outline import IMPORTS, Piece
-from kpatch.recorder.merge.pairing import Pairing
+from kpatch.recorder.merge.pairing import Pairing, likeness
 from kpatch.recorder.merge.placing import Gap, Stretch, are_declarations, gap_for, slot_in
 
 _DISPENSABLE = (*IMPORTS, "Docstring", "Pass")
@@ -55,6 +56,9 @@ class Transfer:
         """Transfer the difference between two versions of a piece."""
         if old.fingerprint == patched.fingerprint:
             return
+        target = self._to_target.counterpart(old)
+        if target and target.fingerprint == patched.fingerprint:
+            return
         if old.words != patched.words:
             self._change_head(old, patched)
         old_start = patched_start = 0
@@ -80,7 +84,7 @@ class Transfer:
             self.conflicts.append(Conflict(Reason.GONE, target.place, target, [], [], [target]))
         result = Piece(target.kind, target.source, target.line)
         result.children = children
-        result.head, result.rows, result.above = model.head, model.rows, target.above
+        result.head, result.rows, result.above = model.head, model.rows, model.above
         return result
 
     def _conflict(self, reason: Reason, old: Stretch, patched: Sequence[Piece], target: Sequence[Piece]) -> None:
@@ -109,6 +113,11 @@ class Transfer:
     def _replace(self, old: Stretch, added: Stretch) -> None:
         if not old.pieces and not added.pieces:
             return
+        if wrappers := self._similar_wrappers(old, added):
+            home = wrappers[-1].parent
+            if not (home and _holds(home.children, added.pieces)):
+                self._conflict(Reason.OWN_VERSION, old, added.pieces, wrappers)
+            return
         present, lost = [], []
         for piece in old.pieces:
             target = self._to_target.counterpart(piece)
@@ -134,6 +143,16 @@ class Transfer:
             self._insert(old, added, gap)
         elif not all(piece.kind == "Docstring" for piece in added.pieces):
             self._conflict(Reason.NO_PLACE, old, added.pieces, [])
+
+    def _similar_wrappers(self, old: Stretch, added: Stretch) -> list[Piece]:
+        """Blocks like the patch's new ones, into which the target has moved the same statements."""
+        wrappers: dict[Piece, None] = {}
+        for target in filter(None, map(self._to_target.counterpart, old.pieces)):
+            for holder in target.lineage():
+                is_new = not self._to_target.origin(holder)
+                if is_new and any(likeness(piece, holder) >= ALIKE for piece in added.pieces):
+                    wrappers[holder] = None
+        return list(wrappers)
 
     def _remove(self, old: Piece, target: Piece) -> bool:
         if old.kind in IMPORTS:

@@ -7,11 +7,14 @@ import builtins
 import copy
 import symtable
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from kpatch.recorder.merge.names import name_of_alias
-from kpatch.recorder.merge.outline import Piece
+from kpatch.recorder.merge.names import locals_of, name_of_alias
+from kpatch.recorder.merge.outline import Piece, read_outline
+
+Read = Callable[[str], str | None]
+"""Gives a module's text by its path."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,30 @@ def unconditional_imports(module: Piece) -> Iterator[Imported]:
         if scope is module or scope.name:
             for piece in scope.children:
                 yield from imported_by(piece)
+
+
+def is_provided(imported: Imported, package: str, read: Read) -> bool:
+    """Whether an import from a package would succeed. What comes from another package is taken to be there."""
+    if imported.origin.partition(".")[0] != package or _module_text(imported.origin, read) is not None:
+        return True
+    text = _module_text(imported.module, read)
+    if text is None:
+        return False
+    bound = locals_of(read_outline(text, imported.module))
+    return not bound.isdisjoint((imported.name, "*", "__getattr__")) or imported.name == "*"
+
+
+def _module_text(module: str, read: Read) -> str | None:
+    stem = module.replace(".", "/")
+    text = read(f"{stem}.py")
+    return read(f"{stem}/__init__.py") if text is None else text
+
+
+def missing_imports(path: str, text_before: str, read: Read) -> list[Imported]:
+    """What a module now imports from its own package in vain."""
+    known = {each for piece in read_outline(text_before, path).walk() for each in imported_by(piece)}
+    added = [each for each in unconditional_imports(read_outline(read(path) or "", path)) if each not in known]
+    return [each for each in added if not is_provided(each, path.partition("/")[0], read)]
 
 
 def missing_globals(text: str) -> set[str]:

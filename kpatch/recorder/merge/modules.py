@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from kpatch.recorder.merge import imports, names, renames
+from kpatch.recorder.merge import renames
 from kpatch.recorder.merge.blocks import Conflict, Reason, Transfer
-from kpatch.recorder.merge.imports import Imported
-from kpatch.recorder.merge.outline import IMPORTS, Piece, read_outline, text_of
+from kpatch.recorder.merge.outline import Piece, read_outline, text_of
 from kpatch.recorder.merge.pairing import Pair, Pairing
 from kpatch.recorder.merge.renames import Rename
+from kpatch.recorder.merge.supplies import Supplier, is_only_supplied
 
 _HOMES_TRIED = 3
 _TELLING_LINE = 12
@@ -37,9 +37,12 @@ class Merge:
     renames: Sequence[Rename] = ()
 
 
-def merge_module(path: str, patched_text: str, revisions: Revisions) -> Merge:
-    """Raises SyntaxError if one of the versions is not valid Python."""
-    versions = _Versions(path, patched_text, revisions)
+def merge_module(path: str, patched_text: str, revisions: Revisions, local_imports: bool = False) -> Merge:
+    """Raises SyntaxError if one of the versions is not valid Python.
+
+    With `local_imports`, an import that the new code needs goes into its function, and not to the module's top.
+    """
+    versions = _Versions(path, patched_text, revisions, local_imports)
     result = versions.merge()
     if result.conflicts and versions.add_other_homes(result.conflicts):
         wider = versions.merge()
@@ -49,7 +52,8 @@ def merge_module(path: str, patched_text: str, revisions: Revisions) -> Merge:
 
 
 class _Versions:
-    def __init__(self, path: str, patched_text: str, revisions: Revisions) -> None:
+    def __init__(self, path: str, patched_text: str, revisions: Revisions, local_imports: bool) -> None:
+        self._local_imports = local_imports
         self._path = path
         self._revisions = revisions
         self._patched = read_outline(patched_text, path)
@@ -88,7 +92,8 @@ class _Versions:
             old = read_outline(renames.renamed_text(old, found), self._path)
             patched = read_outline(renames.renamed_text(patched, found), self._path)
             to_target = _pairing_with_moves([(old, target), *others])
-        transfer = Transfer(Pairing([(old, patched)]), to_target)
+        to_patched = Pairing([(old, patched)])
+        transfer = Transfer(to_patched, to_target)
         transfer.carry(old, patched)
         results = {module: transfer.merged(module) for _, module in self._modules}
         if transfer.conflicts:
@@ -96,37 +101,12 @@ class _Versions:
             if merged is None:
                 return Merge(conflicts=transfer.conflicts)
             results = {target: merged}
-        texts = {}
-        for module, merged in results.items():
-            if merged.fingerprint != module.fingerprint:
-                texts[module.source.name] = self._with_needed_imports(merged, module, patched)
-        return Merge(texts, renames=found)
-
-    def _with_needed_imports(self, merged: Piece, target: Piece, patched: Piece) -> str:
-        """The new code may rely on an import that the target lacks, and the target on one that the patch removes."""
-        text = text_of(merged.children)
-        missing = imports.missing_globals(text)
-        if missing:
-            missing -= imports.missing_globals(target.source.text)
-        needed: dict[str, Imported] = {}
-        for module in (target, patched):
-            for imported in imports.unconditional_imports(module):
-                if imported.variable in missing and (module is target or self._target_has(imported)):
-                    needed.setdefault(imported.variable, imported)
-        if not needed:
-            return text
-        position = _end_of_imports(merged)
-        added = "".join(f"{imported.statement}\n" for imported in needed.values())
-        return text_of(merged.children[:position]) + added + text_of(merged.children[position:])
-
-    def _target_has(self, imported: Imported) -> bool:
-        """What comes from another package is taken to be there."""
-        if imported.origin.partition(".")[0] != self._path.partition("/")[0]:
-            return True
-        if _module_text(imported.origin, self._revisions.target_text) is not None:
-            return True
-        text = _module_text(imported.module, self._revisions.target_text)
-        return text is not None and imported.name in names.locals_of(read_outline(text, imported.module))
+        changed = {module: merged for module, merged in results.items() if merged.fingerprint != module.fingerprint}
+        additions = [piece for piece in patched.children if not to_patched.origin(piece)]
+        if len(changed) > 1 and target in changed and is_only_supplied(target, changed[target], additions):
+            del changed[target]  # The code has moved, and what the patch adds for its sake goes with it.
+        supplier = Supplier(patched, additions, self._revisions.target_text, self._local_imports)
+        return Merge({module.source.name: supplier.complete(module, changed[module]) for module in changed}, (), found)
 
 
 def _merge_in_reverse(old: Piece, patched: Piece, target: Piece, conflicts: Sequence[Conflict]) -> Piece | None:
@@ -139,12 +119,6 @@ def _merge_in_reverse(old: Piece, patched: Piece, target: Piece, conflicts: Sequ
     return None if transfer.conflicts else merged
 
 
-def _module_text(module: str, read: Callable[[str], str | None]) -> str | None:
-    stem = module.replace(".", "/")
-    text = read(f"{stem}.py")
-    return read(f"{stem}/__init__.py") if text is None else text
-
-
 def _pairing_with_moves(modules: Sequence[Pair]) -> Pairing:
     pairing = Pairing(modules)
     pairing.follow_moves()
@@ -153,10 +127,3 @@ def _pairing_with_moves(modules: Sequence[Pair]) -> Pairing:
 
 def _telling_lines(text: str) -> set[str]:
     return {line for line in map(str.strip, text.splitlines()) if len(line) >= _TELLING_LINE}
-
-
-def _end_of_imports(module: Piece) -> int:
-    for index, piece in enumerate(module.children):
-        if piece.kind not in (*IMPORTS, "Docstring"):
-            return index
-    return len(module.children)

@@ -1,0 +1,77 @@
+"""JSON documents: reading, merging, comparing and writing them."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+Json: TypeAlias = "dict[str, Json] | list[Json] | str | int | float | bool | None"
+KeyPath = tuple[str, ...]
+
+
+def parse_json(content: bytes | str) -> Json:
+    """Raises ValueError."""
+    try:
+        return json.loads(content)
+    except RecursionError:
+        raise ValueError("it nests too deeply") from None
+
+
+def is_same(one: Json, other: Json) -> bool:
+    """Unlike `==`, it tells 1 from 1.0 and from true."""
+    return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
+
+
+def merged(base: Json, settings: Json) -> Json:
+    """Objects merge key by key, at any depth. Any other value replaces what was there."""
+    if not isinstance(base, dict) or not isinstance(settings, dict):
+        return settings
+    # Some readers take the first key that fits, so a new key goes before the next old one that follows it.
+    new_keys_before: dict[str, list[str]] = {}
+    pending: list[str] = []
+    for key in settings:
+        if key in base:
+            new_keys_before[key], pending = pending, []
+        else:
+            pending.append(key)
+    order = []
+    for key in base:
+        order += [*new_keys_before.get(key, ()), key]
+    return {key: merged(base.get(key), settings[key]) if key in settings else base[key] for key in order + pending}
+
+
+def without(document: Json, path: Sequence[str]) -> Json:
+    """The document less one key, if it has that."""
+    key, *below = path
+    if not isinstance(document, dict) or key not in document:
+        return document
+    if below:
+        return {**document, key: without(document[key], below)}
+    return {name: value for name, value in document.items() if name != key}
+
+
+def leaves(document: Json, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Json]]:
+    """Each value that is no object, with the keys that lead to it."""
+    if not isinstance(document, dict):
+        yield path, document
+        return
+    for key, value in document.items():
+        yield from leaves(value, (*path, key))
+
+
+def spelt(path: KeyPath) -> str:
+    return ".".join(path) or "the whole file"
+
+
+def written_like(document: Json, model: bytes) -> bytes:
+    """With the indentation and line ends of another file, so that a diff of the two is small."""
+    text = model.decode("utf-8-sig", errors="replace")
+    indented = re.search(r"\n([ \t]+)\S", text)
+    result = json.dumps(document, indent=indented[1] if indented else 2, ensure_ascii=model.isascii())
+    if not text or text.endswith("\n"):
+        result += "\n"
+    if "\r\n" in text:
+        result = result.replace("\n", "\r\n")
+    return result.encode(errors="backslashreplace")

@@ -1,0 +1,150 @@
+"""`[[table]]`: points aiter at one private file that holds its table with the recipes' rows.
+
+aiter never gets a list of files: on a duplicate key it would rewrite them.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from kpatch import cache
+from kpatch.changes.interface import Activation, Active, Change, Context, DataFile, Read
+from kpatch.errors import ConflictError, KpatchError, RecipeError
+from kpatch.libraries.aiter.tuned.reloading import reload, require_reloadable
+from kpatch.libraries.aiter.tuned.stock import MOE_TABLE, StockTable, locate
+from kpatch.sources.folders import Sources
+
+if TYPE_CHECKING:
+    from kpatch.libraries.aiter.tuned.sheet import Row
+    from kpatch.recipe.model import Recipe, Table
+
+
+@dataclass(frozen=True)
+class TableRows(Change):
+    label: str
+    table: StockTable
+    key_columns: tuple[str, ...]
+    rows: tuple[Row, ...]
+    """Each has all of the table's columns."""
+    replaced: tuple[Row, ...]
+    """The stock rows that they displace."""
+
+    @property
+    def target(self) -> str:
+        return f"{self.table.name}.csv"
+
+    def key(self, row: Row) -> tuple[str, ...]:
+        return tuple(row[name] for name in self.key_columns)
+
+    def describe(self) -> list[str]:
+        lines = [f"in a copy of {self.target}: {','.join(self.rows[0])}"]
+        lines += ["-" + ",".join(row.values()) for row in self.replaced]
+        lines += ["+" + ",".join(row.values()) for row in self.rows]
+        return lines
+
+    @classmethod
+    def files(cls, changes: Sequence[TableRows], read: Read) -> list[DataFile]:
+        for group in _by_table(changes).values():
+            _distinct_rows(group)
+        return []  # The merged table lies outside the package.
+
+    @classmethod
+    def activate(cls, before: Sequence[Active[TableRows]], after: Sequence[Active[TableRows]]) -> Activation:
+        old = _by_table(active.change for active in before)
+        new = _by_table(active.change for active in after)
+        affected = [group[0] for name, group in {**old, **new}.items() if old.get(name) != new.get(name)]
+        for change in affected:
+            require_reloadable(change.table, change.label)
+
+        def commit() -> None:
+            for change in affected:
+                reload(change.table)
+
+        return Activation({group[0].table.variable: _merged_file(group) for group in new.values()}, commit)
+
+
+def resolve(recipe: Recipe, context: Context) -> list[Change]:
+    from kpatch.changes.moe import MoeChange
+    from kpatch.libraries.aiter.moe.resolve import resolve_rows
+    from kpatch.libraries.aiter.tuned.reachable import require_reachable
+    from kpatch.libraries.aiter.tuned.rows import Draft, GivenRow, rows_in_file
+    from kpatch.recipe.rules import numbered
+
+    def resolve_section(section: Table, where: str) -> list[Change] | None:
+        table = locate(section.name, context.sources, where)
+        sheet = table.sheet(context.sources.read)
+        common = section.common or {}
+        given = [GivenRow(*each) for each in numbered(section.rows, where, "row")]
+        if section.file is not None:
+            file = context.read_beside(section.file)
+            from_file = list(rows_in_file(file.content, file.path, sheet, f"{where}, {section.file}"))
+            if not from_file:
+                raise RecipeError(f"{where}, {section.file}: it has no rows")
+            given += from_file
+
+        draft = Draft(sheet)
+        for row in given:
+            draft.add(GivenRow({**common, **row.cells}, row.where))
+        for shape, place in numbered(section.nearest, where, "nearest"):
+            draft.add_nearest(GivenRow({**common, **shape}, place))
+        if section.where is not None and section.changes:
+            draft.update(section.where, GivenRow(section.changes, where))
+        for place, new_row in draft.new_rows().items():
+            require_reachable(new_row, table.name, sheet, context.sources, place)
+
+        rows = TableRows(where, table, tuple(sheet.keys), tuple(draft.changed_rows()), tuple(draft.replaced_rows()))
+        if not rows.rows:
+            return None
+        if table.name == MOE_TABLE:  # aiter may pass over such a row without a word.
+            return [rows, MoeChange(where, resolve_rows(where, rows.rows, rows.replaced, context.sources))]
+        return [rows]
+
+    return [change for found in context.resolve_each(recipe.tables, "table", resolve_section) for change in found]
+
+
+def _by_table(changes: Iterable[TableRows]) -> dict[str, list[TableRows]]:
+    groups: dict[str, list[TableRows]] = {}
+    for change in changes:
+        groups.setdefault(change.table.name, []).append(change)
+    return groups
+
+
+def _distinct_rows(group: Sequence[TableRows]) -> list[Row]:
+    rows: dict[tuple[str, ...], Row] = {}
+    labels: dict[tuple[str, ...], str] = {}
+    for change in group:
+        for row in change.rows:
+            key = change.key(row)
+            if rows.setdefault(key, row) != row:
+                shape = " ".join(f"{name}={row[name]}" for name in change.key_columns if row[name].isdigit())
+                raise ConflictError(
+                    f"two tables set the row {shape} of {change.table.name} differently:\n"
+                    f"  {labels[key]}\n  {change.label}"
+                )
+            labels.setdefault(key, change.label)
+    return list(rows.values())
+
+
+def _merged_file(group: Sequence[TableRows]) -> str:
+    table, rows = group[-1].table, _distinct_rows(group)
+
+    def merge() -> bytes:
+        sheet = table.sheet(Sources().read)
+        return sheet.merged(map(sheet.completed, rows))
+
+    content = cache.cached(("table", table, rows, cache.code_version("libraries/aiter/tuned")), merge)
+    stamp = cache.digest(content)
+    for make_folder in (cache.private_folder, cache.temporary_folder):
+        try:
+            path = os.path.join(make_folder(f"table-{stamp}"), f"{table.name}.csv")
+            if Sources().stamp(path) != stamp:
+                cache.write_atomically(path, content)
+            return path
+        except OSError as error:
+            reason = error.strerror
+    raise KpatchError(
+        f"{group[0].label}: cannot write the merged table: {reason}; set KPATCH_CACHE_DIR to a writable folder"
+    )

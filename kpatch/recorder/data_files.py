@@ -1,0 +1,107 @@
+"""Records an edit to one of aiter's tuned tables, or to a JSON file."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+
+from kpatch.changes.json_values import Json, KeyPath, is_same, leaves, parse_json
+from kpatch.errors import UsageError
+from kpatch.libraries.aiter.tuned import stock
+from kpatch.libraries.aiter.tuned.rows import rows_in_file, typed
+from kpatch.libraries.aiter.tuned.sheet import Key, Row, Sheet, UnknownColumn
+from kpatch.recipe import keys
+from kpatch.recipe.model import JsonFile, Table
+from kpatch.sources.witness import Witness
+
+_MOST_INLINE_VALUES = 6
+
+
+def record_table(name: str, before: bytes, after: bytes, sources: Witness) -> Table | None:
+    """The rows that an edit of a CSV adds or changes. The file may be one model's part of a table."""
+    stem = os.path.basename(name).removesuffix(".csv")
+    table = max((known for known in stock.table_names(sources, name) if known in stem), key=len, default=stem)
+    sheet = stock.locate(table, sources, name).sheet(sources.read)
+    try:
+        old, new = _rows_in(before, name, sheet), _rows_in(after, name, sheet)
+    except UnknownColumn as error:
+        raise UsageError(f"{error}\n  a recipe cannot add a column") from None
+    gone = [row for key, row in old.items() if key not in new]
+    if gone:
+        example = sheet.shape_of(sheet.completed(gone[0]))
+        raise UsageError(f"{name}: a recipe cannot delete rows, and {len(gone)} are gone, such as {example}")
+    rows: list[keys.Row] = []
+    for key, row in new.items():
+        if row != old.get(key):
+            rows.append({column: sheet.value(row, column) for column in row})
+    if not rows:
+        return None
+    common = _common_cells(rows)
+    own_cells = [{column: value for column, value in row.items() if column not in common} for row in rows]
+    return Table(table, common or None, tuple(own_cells))
+
+
+def _rows_in(content: bytes, name: str, sheet: Sheet) -> dict[Key, Row]:
+    rows: dict[Key, Row] = {}
+    for given in rows_in_file(content, name, sheet, name) if content.strip() else ():
+        row = typed(sheet, given)
+        rows.setdefault(sheet.key(sheet.completed(row)), row)
+    return rows
+
+
+def _common_cells(rows: list[keys.Row]) -> keys.Row:
+    if len(rows) == 1:
+        return {}
+    return {column: value for column, value in rows[0].items() if all(row.get(column) == value for row in rows)}
+
+
+def record_json(path: str, before: bytes | None, after: bytes) -> JsonFile | None:
+    new = _read_json(after, path)
+    if before is None:
+        return JsonFile(path, _for_toml(new), create=True)
+    old = _read_json(before, path)
+    if is_same(old, new):
+        return None
+    settings = _settings(old, new)
+    return JsonFile(path, _for_toml(settings) if settings != {} else None, removals=tuple(_removals(old, new, ())))
+
+
+def _read_json(content: bytes, path: str) -> Json:
+    try:
+        return parse_json(content)
+    except ValueError as error:
+        raise UsageError(f"{path} is not valid JSON: {error}") from None
+
+
+def _settings(old: Json, new: Json) -> Json:
+    if not isinstance(old, dict) or not isinstance(new, dict):
+        return new
+    settings: dict[str, Json] = {}
+    follows_new_key = False
+    for key, value in new.items():
+        if key not in old:
+            settings[key] = value
+        elif follows_new_key or not is_same(old[key], value):  # An unchanged key is named to place the new one.
+            settings[key] = _settings(old[key], value)
+        follows_new_key = key not in old
+    return settings
+
+
+def _removals(old: Json, new: Json, path: KeyPath) -> Iterator[KeyPath]:
+    if not isinstance(old, dict) or not isinstance(new, dict):
+        return
+    for key, value in old.items():
+        if key not in new or isinstance(value, dict) != isinstance(new[key], dict):
+            yield (*path, key)
+        else:
+            yield from _removals(value, new[key], (*path, key))
+
+
+def _for_toml(settings: Json) -> dict[str, Json] | str:
+    """A few plain values read best as a table. TOML has no null, and a long table would be one long line."""
+    values = [value for _, value in leaves(settings)]
+    are_plain = all(isinstance(value, (str, int, float)) for value in values)
+    if isinstance(settings, dict) and are_plain and len(values) <= _MOST_INLINE_VALUES:
+        return settings
+    return json.dumps(settings, indent=2) + "\n"

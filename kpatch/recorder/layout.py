@@ -1,0 +1,43 @@
+"""Which files of a checkout belong to the library, and under what names Python knows them."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from kpatch.sources.folders import LAYOUTS, Checkout
+
+_TOP_FOLDERS_BESIDE_THE_LIBRARY = (".github", "doc", "docs", "example", "examples", "benchmarks", "scripts")
+_TEST_FOLDERS = ("test", "tests", "op_tests")
+_NEVER_IMPORTED = re.compile(r".*\.(md|rst)|\.git(ignore|attributes)|conftest\.py")
+_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
+_TEST_DEFINITION = re.compile(rb"(?m)^(def test_|class Test|class \w+\(.*TestCase)")
+
+
+def package_path(name: str, source: Checkout) -> str:
+    """A file's path from the folder that holds its top package, which may be `src/`."""
+    top, _, rest = name.partition("/")
+    if top in LAYOUTS and rest and not source.is_file(os.path.join(source.root, top, "__init__.py")):
+        return rest
+    return name
+
+
+def module_name(path: str) -> str | None:
+    """None for a file that Python cannot import."""
+    stem = path.removesuffix(".py").removesuffix("/__init__")
+    if not path.endswith(".py") or not re.fullmatch(r"[\w/-]+", stem):
+        return None
+    return stem.replace("/", ".")
+
+
+def reason_to_leave_out(name: str, content: bytes) -> str | None:
+    """Why a file is no part of the library at run time, or None if it may be."""
+    *folders, file = (part for part in name.split("/") if part != os.pardir)
+    # A package's own `test_common.py` may well be imported by the rest of it.
+    is_test_file = _TEST_FILE.fullmatch(file) and _TEST_DEFINITION.search(content)
+    if is_test_file or any(folder in _TEST_FOLDERS for folder in folders):
+        return "it belongs to the tests"
+    top = folders[0] if folders else file
+    if top in (*_TOP_FOLDERS_BESIDE_THE_LIBRARY, "setup.py") or _NEVER_IMPORTED.fullmatch(file):
+        return "the library does not use it when it runs"
+    return None

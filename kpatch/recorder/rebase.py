@@ -1,0 +1,249 @@
+"""Carries a recipe to another revision, and keeps it working on those that it suits already."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from kpatch.errors import AbsentError, DriftError, UsageError
+from kpatch.plan.plan import Plan
+from kpatch.plan.planner import make_plan
+from kpatch.recipe import catalog, reader
+from kpatch.recipe.model import Patch, Recipe
+from kpatch.recipe.rules import numbered
+from kpatch.recorder import changes
+from kpatch.recorder.carrying import Carried, applied_to, carry, resolver_for
+from kpatch.recorder.merge.imports import missing_imports
+from kpatch.recorder.modules import is_same_code
+from kpatch.recorder.recipe_text import RecipeText
+from kpatch.recorder.versions import Versions
+from kpatch.rewrite.source import unix_lines
+from kpatch.sources.git import Repository
+from kpatch.sources.witness import Witness
+
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_FINE = ("applies", "not-needed")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What has become of one patch."""
+
+    where: str
+    result: Literal["carried", "absorbed", "unchanged"]
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Rebased:
+    content: bytes
+    """The recipe, which may be as it was."""
+    state: str
+    """At the new revision."""
+    outcomes: Sequence[Outcome] = ()
+
+
+class _Revision:
+    def __init__(self, repository: Repository, given: str) -> None:
+        self.tree = changes.revision_in(repository, given)
+        self.commit = self.tree.commit
+        self.resolver = resolver_for(self.tree)
+        tags = repository.run("tag", "--points-at", self.commit).split()
+        self.name = given if given in tags else next(iter(tags), self.commit[:10])
+        """Unlike a branch, it will still mean this commit later."""
+
+    def plan(self, path: str, content: bytes) -> Plan:
+        return make_plan(path, content, Witness(self.tree), run_code=True)
+
+    def result_of(self, patch: Patch) -> str | None:
+        """The patched text; empty if the patch is not needed, and None if it does not fit."""
+        try:
+            applied = applied_to(self.resolver, patch, "")
+        except (DriftError, AbsentError):
+            return None
+        return applied.text if applied else ""
+
+
+def rebase(path: str, repository: Repository, start: str | None, goal: str) -> Rebased:
+    """Nothing is written. Raises a DriftError that shows every conflict."""
+    content = catalog.read(path)
+    return _Rebase(path, content, repository, start, goal).run()
+
+
+class _Rebase:
+    def __init__(self, path: str, content: bytes, repository: Repository, start: str | None, goal: str) -> None:
+        self._path = path
+        self._content = content
+        self._repository = repository
+        self._revision = functools.cache(functools.partial(_Revision, repository))
+        self._start = self._revision(start) if start else None
+        self._target = self._revision(goal)
+        self._recipe = reader.parse(content, path)
+        self._where = f"recipe {catalog.name_of(path)!r}"
+        self._text = RecipeText(unix_lines(catalog.text_of(content, path)))
+        self._expected: dict[int, Carried] = {}
+
+    def run(self) -> Rebased:
+        plan = self._target.plan(self._path, self._content)
+        if plan.state in _FINE:
+            return Rebased(self._content, plan.state)
+        if plan.state == "absent":
+            raise AbsentError(plan.reason)
+        outcomes, conflicts = [], []
+        for index, (patch, where) in enumerate(numbered(self._recipe.patches, self._where, "patch")):
+            try:
+                outcomes.append(self._rebase_patch(index, patch, where))
+            except DriftError as error:
+                conflicts.append(f"{where} conflicts with {self._target.name}\n{_indented(str(error))}")
+        if conflicts:
+            raise DriftError("\n".join(conflicts))
+        content = self._saved_like_the_original(str(self._text))
+        plan = self._target.plan(self._path, content)
+        if plan.state not in _FINE:
+            raise DriftError(f"{self._where} would not fit {self._target.name} even after the merge\n{plan.reason}")
+        rebased = reader.parse(content, self._path)
+        self._require_expected_results(rebased)
+        self._require_imports(rebased)
+        return Rebased(content, plan.state, outcomes)
+
+    def _rebase_patch(self, index: int, patch: Patch, where: str) -> Outcome:
+        if not _has_edits(patch):
+            return Outcome(where, "unchanged")
+        as_it_is = self._target.result_of(patch)
+        if as_it_is == "":
+            return Outcome(where, "unchanged")
+        try:
+            start, carried = self._carry_from_any_start(patch, where)
+        except (DriftError, UsageError):
+            if as_it_is is None:
+                raise
+            return Outcome(where, "unchanged")
+        if as_it_is and any(is_same_code(text, as_it_is) for text in carried.texts.values()):
+            return Outcome(where, "unchanged")
+        self._add(index, patch, start, carried)
+        return Outcome(where, "carried" if carried.texts else "absorbed", carried.notes)
+
+    def _starts(self, patch: Patch) -> Iterator[_Revision]:
+        """The latest that the patch was carried to comes first."""
+        if self._start:
+            yield self._start
+        known = [self._recipe.revision, *(alternative.revision for alternative in patch.alternatives)]
+        for revision in dict.fromkeys(filter(None, reversed(known))):
+            try:
+                yield self._revision(revision)
+            except UsageError:
+                continue  # A shallow clone may still have one of the others.
+
+    def _carry_from_any_start(self, patch: Patch, where: str) -> tuple[_Revision, Carried]:
+        starts = [self._start] if self._start else list(self._starts(patch))
+        if not starts:
+            missing = f"{self._repository.path} lacks {self._recipe.revision}, which it was written for"
+            reason = missing if self._recipe.revision else "it does not say which revision it was written for"
+            raise UsageError(f"{self._where}: {reason}; name one that it applies to with --from")
+        conflicts, misfits = [], []
+        for start in starts:
+            try:
+                applied = applied_to(start.resolver, patch, where)
+            except (DriftError, AbsentError) as error:
+                misfits.append(f"it does not apply to {start.name}:\n{error}")
+                continue
+            if applied is None:
+                misfits.append(f"it is not needed at {start.name}")
+                continue
+            try:
+                return start, carry(patch, applied, self._versions(start))
+            except DriftError as error:
+                conflicts.append(error)
+        if conflicts:
+            raise conflicts[0]
+        raise UsageError(f"{where}: {misfits[0]}\n  name a revision that it applies to with --from")
+
+    def _versions(self, start: _Revision) -> Versions:
+        names = functools.partial(changes.changed_names, self._repository, start.commit, self._target.commit)
+        return Versions(start.tree, self._target.tree, names)
+
+    def _add(self, index: int, patch: Patch, start: _Revision, carried: Carried) -> None:
+        alternative = dataclasses.replace(carried.alternative, name=self._target.name, revision=self._target.commit)
+        if not patch.alternatives:
+            self._text.make_edits_an_alternative(index, start.name, start.commit)
+        elif patch.edits and alternative.edits:
+            if own := self._beside_shared_edits(patch, start, carried):
+                alternative = dataclasses.replace(alternative, edits=own.alternative.edits)
+            else:
+                self._text.hand_edits_to_alternatives(index)
+        self._text.add_alternative(index, alternative)
+        self._expected[index] = carried
+
+    def _beside_shared_edits(self, patch: Patch, start: _Revision, whole: Carried) -> Carried | None:
+        """An alternative that needs no copy of the patch's own edits, if those still fit."""
+        try:
+            applied = applied_to(start.resolver, dataclasses.replace(patch, edits=()), "")
+            own = carry(patch, applied, self._versions(start)) if applied else None
+        except (DriftError, AbsentError):
+            return None
+        if own is None or not own.texts:
+            return None
+        alternative = dataclasses.replace(whole.alternative, edits=own.alternative.edits)
+        result = self._target.result_of(dataclasses.replace(patch, alternatives=(alternative,)))
+        return own if result and _is_as_merged(result, whole) else None
+
+    def _saved_like_the_original(self, text: str) -> bytes:
+        if b"\r\n" in self._content:
+            text = text.replace("\n", "\r\n")
+        return text.encode("utf-8-sig" if self._content.startswith(_BYTE_ORDER_MARK) else "utf-8")
+
+    def _require_expected_results(self, rebased: Recipe) -> None:
+        """Each revision must still choose the alternative that is meant for it."""
+        for index, carried in self._expected.items():
+            before, after = self._recipe.patches[index], rebased.patches[index]
+            misled = []
+            result = self._target.result_of(after)
+            if result is None or not _is_as_merged(result, carried):
+                misled.append(self._target.name)
+            for start in self._starts(before):
+                if start.commit != self._target.commit and start.result_of(before) not in (
+                    None,
+                    start.result_of(after),
+                ):
+                    misled.append(start.name)
+            if misled:
+                raise DriftError(
+                    f"{self._where}, patch {index + 1}: the merge is clean, but at {misled[0]} another alternative "
+                    "would be chosen than the one for it; narrow down the edits of the existing ones"
+                )
+
+    def _require_imports(self, rebased: Recipe) -> None:
+        """A name that new code imports from the library may have moved as well."""
+        texts: dict[str, list[str]] = {}
+        for patch in rebased.patches:
+            if patch.create is not None:
+                stem = patch.module.replace(".", "/")
+                texts[f"{stem}/__init__.py" if patch.package else f"{stem}.py"] = [patch.create]
+            elif _has_edits(patch) and (applied := applied_to(self._target.resolver, patch, "")):
+                texts.setdefault(applied.path, []).append(applied.text)
+        target_text = self._versions(self._target).target_text
+
+        def read(path: str) -> str | None:
+            """Several patches of one module each give a text, and between them they bind all its names."""
+            return "\n".join(texts[path]) if path in texts else target_text(path)
+
+        for path in texts:
+            for imported in missing_imports(path, target_text(path) or "", read):
+                raise DriftError(f"{path}: the recipe needs `{imported.statement}`, which {self._target.name} lacks")
+
+
+def _has_edits(patch: Patch) -> bool:
+    return bool(patch.edits or patch.alternatives)
+
+
+def _is_as_merged(result: str, carried: Carried) -> bool:
+    if not carried.texts:
+        return result == ""
+    return any(is_same_code(text, result) for text in carried.texts.values())
+
+
+def _indented(text: str) -> str:
+    return "\n".join(f"  {line}" for line in text.splitlines())
