@@ -8,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 
-from kpatch.errors import log
+from kpatch.emulator.findings import UNPROVEN
+from kpatch.errors import KpatchError, UnsupportedError, log
 from kpatch.process import environment
 
 _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2)
@@ -17,7 +18,7 @@ _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, sign
 def run_emulated(command: list[str], variables: dict[str, str], arch: str) -> int:
     from kpatch.libraries.emulation import collect_findings, require_packages
 
-    require_packages("numba")
+    require_packages("llvmlite")
     with tempfile.TemporaryDirectory(prefix="kpatch-") as folder:
         process = subprocess.Popen(command, env={**variables, environment.EMULATE: f"{arch}:{folder}"})
         for number in _FORWARDED:
@@ -26,13 +27,27 @@ def run_emulated(command: list[str], variables: dict[str, str], arch: str) -> in
         findings = collect_findings(folder)
     for finding in findings:
         log(str(finding))
-    faults = sum(finding.kind != "unproven" for finding in findings)
-    log(f"{faults or 'no'} finding{'s' * (faults != 1)}")
+    unproven = sum(finding.kind == UNPROVEN for finding in findings)
+    faults = len(findings) - unproven
+    log(_summary(faults, unproven))
     if status < 0:
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         os.kill(os.getpid(), -status)
-    return status or (1 if faults else 3 if findings else 0)
+    if status:
+        return status
+    if faults:
+        return KpatchError.exit_code
+    return UnsupportedError.exit_code if unproven else 0
+
+
+def _summary(faults: int, unproven: int) -> str:
+    parts = []
+    if faults:
+        parts.append("1 finding" if faults == 1 else f"{faults} findings")
+    if unproven:
+        parts.append(f"{unproven} unproven: the checks cannot tell whether there is a race")
+    return ", and ".join(parts) or "no findings"
 
 
 def _forward(process: subprocess.Popen[bytes], number: int) -> None:

@@ -2,42 +2,29 @@
 
 from __future__ import annotations
 
-import ctypes
 import mmap
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from kpatch.emulator.native import state
-from kpatch.errors import UnsupportedError
+from kpatch.emulator.memory import Array, Tensor
+from kpatch.emulator.native import races, state
 
-Array = np.ndarray[Any, Any]
-_MAPPED_FROM_BYTES = 1 << 20
-
-
-class Tensor(NamedTuple):
-    """Memory that a kernel may use: a tensor from its first byte to its last, or an LDS allocation."""
-
-    name: str
-    address: int
-    size: int
-
-    def view(self) -> Array:
-        return (
-            np.ctypeslib.as_array((ctypes.c_uint8 * self.size).from_address(self.address))
-            if self.size
-            else np.empty(0, np.uint8)
-        )
+NOWHERE_SLOT, DISPATCH_SLOT, IMPLICIT_SLOT, CONSTANTS_SLOT, FIRST_TENSOR_SLOT = range(5)
+_MAPPED_FROM_BYTES = 1 << 16
+_HUGE_PAGES_FROM_BYTES = 2 << 20
+_MAP_NORESERVE = 0x4000
 
 
-def aligned_zeros(size: int) -> Array:
+def zeros(size: int, is_dense: bool = False) -> Array:
     """Bytes on a cache line's boundary. Of a large block, only the pages that are touched cost memory."""
-    if size >= _MAPPED_FROM_BYTES:
-        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | getattr(mmap, "MAP_NORESERVE", 0x4000)
-        return np.frombuffer(mmap.mmap(-1, size, flags), np.uint8)
-    raw = np.zeros(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size]
+    if size < _MAPPED_FROM_BYTES:
+        raw = np.zeros(size + 64, np.uint8)
+        return raw[-raw.ctypes.data % 64 :][:size]
+    mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+    if is_dense:
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(mapping, np.uint8)
 
 
 def virtual_address(slot: int) -> int:
@@ -45,42 +32,65 @@ def virtual_address(slot: int) -> int:
 
 
 def slot_of(address: int) -> int:
-    return address + (1 << state.GLOBAL_SLOT_SHIFT - 1) >> state.GLOBAL_SLOT_SHIFT
+    return (address + (1 << (state.GLOBAL_SLOT_SHIFT - 1))) >> state.GLOBAL_SLOT_SHIFT
+
+
+class Region:
+    """A stretch of memory that can change, with what the checks keep about it."""
+
+    def __init__(
+        self, memory: Tensor, checks_races: bool, keeps_backup: bool = False, is_sampled: bool = False
+    ) -> None:
+        self.memory = memory
+        is_dense = memory.size >= _HUGE_PAGES_FROM_BYTES and not is_sampled
+        # The spare room keeps planes from falling into the same sets of the CPU's cache.
+        plane_bytes = 8 * (memory.size + (4 << races.COARSEST_SHIFT)) // 64 * 64 + 64
+        self._stamps = zeros(races.PLANES * plane_bytes if checks_races else 0, is_dense)
+        self._pages = zeros((memory.size >> state.PAGE_SHIFT) + 1)
+        self._backup = zeros(memory.size if keeps_backup else 0, is_dense)
+        self.record = np.zeros(1, state.Region.layout())
+        backup = self._backup.ctypes.data if keeps_backup else 0
+        stamps, pages = self._stamps.ctypes.data, self._pages.ctypes.data
+        self.record[0] = memory.address, memory.size, stamps, plane_bytes, 0, races.COARSEST_SHIFT, pages, backup
+
+    def written(self) -> list[range]:
+        """The offsets of the pages that were written."""
+        edges = np.flatnonzero(np.diff(self._pages, prepend=0, append=0)).tolist()
+        offsets = [min(page << state.PAGE_SHIFT, self.memory.size) for page in edges]
+        return [range(start, stop) for start, stop in zip(offsets[::2], offsets[1::2])]
+
+    def swap_with_backup(self) -> None:
+        """Undoes what was written; a second call redoes it."""
+        view = self.memory.view()
+        for offsets in self.written():
+            part = slice(offsets.start, offsets.stop)
+            view[part], self._backup[part] = self._backup[part], view[part].copy()
 
 
 class Table:
-    """BUFFER records by slot. Tensors that overlap share a shadow, and are all written if one is."""
+    """Buffer records by slot, followed by those of the tensors that a kernel knows by their real address."""
 
-    def __init__(self, tensors: Sequence[Tensor], written: Collection[int], with_shadows: bool) -> None:
-        if len(tensors) > state.SLOTS:
-            raise UnsupportedError(f"a launch has more than {state.SLOTS - 1} tensors")
-        self.records = np.zeros(state.SLOTS, state.BUFFER)
-        self.written: list[Tensor] = []
-        """The stretches of memory that can change."""
-        self._kept: list[Array] = []
-        for slots, region in _regions(tensors):
-            is_written = any(slot in written for slot in slots)
-            shadow = self._shadow(region) if is_written and with_shadows else 0
-            self.written += [region] * is_written
-            for slot in slots:
-                self.records[slot] = tensors[slot].address, tensors[slot].size, is_written, shadow
+    def __init__(self, tensors: Sequence[Tensor], slot_shift: int, foreign: Sequence[Tensor] = ()) -> None:
+        self.tensors = dict(enumerate(tensors)) | dict(enumerate(foreign, start=state.SLOTS))
+        self.foreign_count = len(foreign)
+        self.records = np.zeros(state.SLOTS + len(foreign), state.Buffer.layout())
+        self.regions: list[Region] = []
+        for slot, tensor in self.tensors.items():
+            start = slot << slot_shift if slot < state.SLOTS else tensor.address
+            self.records[slot] = start, tensor.address, tensor.size, 0, slot
 
-    def _shadow(self, region: Tensor) -> int:
-        plane_bytes = 8 * (region.size + (4 << state.COARSEST_SHIFT)) + 64
-        stamps = aligned_zeros(state.PLANES * plane_bytes)
-        record = np.array(
-            [(region.address, region.size, stamps.ctypes.data, plane_bytes, state.COARSEST_SHIFT, 0, 0)], state.SHADOW
-        )
-        self._kept += [stamps, record]
-        return record.ctypes.data
+    def attach(self, region: Region, slots: Collection[int]) -> None:
+        self.regions.append(region)
+        self.records["region"][list(slots)] = region.record.ctypes.data
 
-
-def _regions(tensors: Sequence[Tensor]) -> list[tuple[list[int], Tensor]]:
-    regions: list[tuple[list[int], Tensor]] = []
-    for slot, tensor in sorted(enumerate(tensors), key=lambda each: each[1].address):
-        if regions and tensor.address < (last := regions[-1][1]).address + last.size:
-            size = max(last.size, tensor.address + tensor.size - last.address)
-            regions[-1] = [*regions[-1][0], slot], last._replace(size=size)
-        else:
-            regions.append(([slot], tensor))
-    return regions
+    def stretches(self) -> list[tuple[Tensor, set[int]]]:
+        """The tensors, with those that overlap taken together, and their slots."""
+        found: list[tuple[Tensor, set[int]]] = []
+        for slot, tensor in sorted(self.tensors.items(), key=lambda item: item[1].address):
+            if found and tensor.address < found[-1][0].address + found[-1][0].size:
+                last, slots = found.pop()
+                size = max(last.size, tensor.address + tensor.size - last.address)
+                found.append((last._replace(size=size), slots | {slot}))
+            elif tensor.size:
+                found.append((tensor, {slot}))
+        return found

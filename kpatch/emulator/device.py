@@ -1,45 +1,33 @@
-"""The emulated GPU: runs a launcher, and the kernels that it launches, on the host's memory."""
+"""The emulated GPU: runs kernels on the host's memory."""
 
 from __future__ import annotations
 
 import dataclasses
-import itertools
+import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 import numpy as np
 
-from kpatch.emulator import findings, ir, scheduler
-from kpatch.emulator.buffers import Table, Tensor, slot_of, virtual_address
-from kpatch.emulator.findings import Finding
+from kpatch.emulator import scheduler
+from kpatch.emulator.buffers import Region, Table
+from kpatch.emulator.collecting import UNWRITTEN_LDS, collect
+from kpatch.emulator.findings import Finding, collapse
+from kpatch.emulator.kernel import KernelLaunch
+from kpatch.emulator.memory import Array
 from kpatch.emulator.native import state
-from kpatch.emulator.program import Program
-from kpatch.emulator.worker import Launch, Worker
-from kpatch.errors import KpatchError, UsageError
+from kpatch.emulator.outcome import EVERYTHING, Outcome, Portion
+from kpatch.emulator.worker import Job, Worker
+from kpatch.errors import UsageError
 
 DEFAULT_STEP_LIMIT = 200_000_000
-LDS_BYTES = {"gfx942": 64 << 10, "gfx950": 160 << 10}
 _SECOND_POISON = 0x00  # Every bit differs from the first, and as an index or a flag it takes the other branch.
-
-
-class Pointer(NamedTuple):
-    tensor: Tensor
-    offset: int = 0
-
-
-Argument = Pointer | Sequence[int]
-"""A pointer, or the bits of each scalar of a value."""
-
-
-class LaunchError(KpatchError):
-    """The hardware would refuse this launch."""
 
 
 def _setting(name: str, default: int) -> int:
     text = os.environ.get(name, "").strip() or str(default)
-    if not text.isdigit() or not 0 < int(text) < 1 << 62:
+    if not text.isdecimal() or not 0 < int(text[:20]) < 1 << 62:
         raise UsageError(f"{name} must be a positive whole number, not {text!r}")
     return int(text)
 
@@ -52,91 +40,84 @@ class Device:
         self.progress: Callable[[str, int, int], object] = lambda kernel, done, total: None
         self.findings: list[Finding] = []
         self.on_findings: Callable[[], object] = lambda: None
-        self.waits: list[list[str]] = []
-        """For each kernel that has run: its waits, fences, barriers and transfers into LDS, in order."""
-        self._programs: dict[ir.Function, Program] = {}
         self._lock = threading.RLock()
 
-    def call(self, module: ir.Module, launcher: str, arguments: Sequence[Argument]) -> None:
-        """Run a host function. Its own arithmetic is emulated too, as a workgroup of one thread."""
-        tensors = [Tensor("an address in no tensor", 0, 0)]
-        tensors += dict.fromkeys(each.tensor for each in arguments if isinstance(each, Pointer))
-        bits = [
-            [virtual_address(tensors.index(each.tensor)) + each.offset] if isinstance(each, Pointer) else each
-            for each in arguments
-        ]
+    def run(self, launch: KernelLaunch, portion: Portion = EVERYTHING) -> Outcome:
+        launch.check_limits()
+        kernel, program = launch.kernel, launch.kernel.program
+        job = Job(program, launch.grid, launch.block, launch.dynamic_lds, launch.seen.dwords, self.step_limit)
+        wait_states = kernel.wait_states(job.threads <= state.LANES) if self.checks_races else None
+        job = dataclasses.replace(job, wait_states=wait_states, sample=_sample(job, portion))
+        table = _table(launch, job)
+        block_runs = np.zeros_like(program.block_runs)
+        found: list[Finding] = []
         with self._lock:
-            program = self._program(module, launcher)
-            host = Launch(program, (1, 1, 1), (1, 1, 1), 0, bits, False, self.step_limit)
-            worker = Worker(host, Table(tensors, (), False), host.preset_registers())
-            worker.assign(0, 1)
-            worker.take_turn()
-            while (status := worker.run()) not in (state.FINISHED, state.ENDLESS):
-                if status == state.LAUNCHING:
-                    self._run(self._decode_launch(module, program, worker), tensors, module.arch)
-            self._note(findings.collect(host, [worker], tensors))
+            if job.workgroups_to_run:
+                workers = self._run(job, table)
+                block_runs = np.sum([worker.block_runs for worker in workers], axis=0)
+                program.block_runs += block_runs
+                found = collect(job, workers, table)
+            if any(each.kind == UNWRITTEN_LDS for each in found) and not self._depends_on_lds(launch, job, table):
+                found = [each for each in found if each.kind != UNWRITTEN_LDS]
+            if found:
+                self.findings = collapse([*self.findings, *found])
+                self.on_findings()
+        blocks_run = tuple(np.flatnonzero(block_runs).tolist())
+        lines, lines_run = program.lines_in(range(len(block_runs))), program.lines_in(blocks_run)
+        return Outcome(job.workgroups_to_run, job.workgroups, lines, lines_run, _written(table), tuple(found))
 
-    def _program(self, module: ir.Module, name: str) -> Program:
-        function = module.functions[name]
-        if function not in self._programs:
-            self._programs[function] = Program(module, function, self.checks_races)
-        return self._programs[function]
+    def _run(self, job: Job, table: Table) -> list[Worker]:
+        return scheduler.run(job, table, self.threads, functools.partial(self.progress, job.program.name))
 
-    def _decode_launch(self, module: ir.Module, host: Program, worker: Worker) -> Launch:
-        name = host.facts.launches[worker.last_inputs(host, 0)[1]].string("kernel").rpartition("@")[2]
-        widths = [
-            [-(-ir.bits_of(scalar) // 32) for scalar in each.type.scalars]
-            for each in module.functions[name].blocks[0].arguments
-        ]
-        dwords = iter(worker.last_inputs(host, 7 + sum(map(sum, widths)))[0])
-        grid, block, (lds,) = (tuple(itertools.islice(dwords, count)) for count in (3, 3, 1))
-        arguments = [[sum(next(dwords) << 32 * index for index in range(count)) for count in each] for each in widths]
-        return Launch(self._program(module, name), grid, block, lds, arguments, self.checks_races, self.step_limit)
-
-    def _run(self, launch: Launch, tensors: list[Tensor], arch: str) -> None:
-        name, program = launch.program.function.name, launch.program
-        _check_limits(launch, arch)
-        if not any(each is program.facts.waits for each in self.waits):
-            self.waits.append(program.facts.waits)
-        if not launch.workgroups:
-            return
-        numbers = range(len(launch.arguments)) if program.written_arguments is None else program.written_arguments
-        written = {slot_of(bits) for number in numbers for bits in launch.arguments[number]} - {0}
-
-        def run(launch: Launch, table: Table) -> list[Finding]:
-            workers = scheduler.run(launch, table, self.threads, lambda done, total: self.progress(name, done, total))
-            return findings.collect(launch, workers, tensors)
-
-        table = Table(tensors, written, launch.checks_races)
-        views = [region.view() for region in table.written]
-        before = [view.copy() for view in views] if launch.checks_races and program.facts.allocations else []
-        found = run(launch, table)
-        # Reading LDS that nothing wrote is common and harmless, unless a run with other contents ends differently.
-        if any(each.kind == "unwritten-lds" for each in found):
-            after = [view.copy() for view in views]
-            for view, content in zip(views, before):
-                view[:] = content
-            run(dataclasses.replace(launch, poison=_SECOND_POISON, checks_races=False), Table(tensors, written, False))
-            if all(map(np.array_equal, views, after)):
-                found = [each for each in found if each.kind != "unwritten-lds"]
-            for view, content in zip(views, after):
-                view[:] = content
-        self._note(found)
-
-    def _note(self, found: list[Finding]) -> None:
-        if found:
-            self.findings = findings.collapse([*self.findings, *found])
-            self.on_findings()
+    def _depends_on_lds(self, launch: KernelLaunch, job: Job, first: Table) -> bool:
+        """Reading LDS that nothing wrote is common and harmless, unless a run with other contents ends differently."""
+        results = _contents(first)
+        for region in first.regions:
+            region.swap_with_backup()
+        other_job = dataclasses.replace(job, poison=_SECOND_POISON, wait_states=None)
+        second = _table(launch, other_job, keeps_backup=True)
+        self._run(other_job, second)
+        if _written(second) == _written(first) and all(map(np.array_equal, results, _contents(second))):
+            return False
+        for region in (*second.regions, *first.regions):
+            region.swap_with_backup()
+        return True
 
 
-def _check_limits(launch: Launch, arch: str) -> None:
-    name = launch.program.function.name
-    if not 0 < launch.threads <= state.MAX_WAVES * state.LANES:
-        raise LaunchError(
-            f"{name} is launched with {launch.threads} threads in a workgroup; the hardware takes 1 to 1024"
-        )
-    if launch.workgroups >= 1 << 31:
-        raise LaunchError(f"{name} is launched with the grid {launch.grid}, which is too large")
-    lds = launch.dynamic_lds + sum(size for _, size, is_private in launch.program.facts.allocations if not is_private)
-    if lds > LDS_BYTES[arch]:
-        raise LaunchError(f"{name} needs {lds} bytes of LDS, and {arch} has {LDS_BYTES[arch]}")
+def _sample(job: Job, portion: Portion) -> Array | None:
+    """Workgroups that wait for each other cannot be sampled."""
+    wanted = portion.workgroups
+    if wanted is None or wanted >= job.workgroups or (wanted and job.program.code.polls):
+        return None
+    return np.linspace(0, job.workgroups - 1, wanted).round().astype(np.int64)
+
+
+def _table(launch: KernelLaunch, job: Job, keeps_backup: bool = False) -> Table:
+    table = Table(launch.tensors_by_slot(), state.GLOBAL_SLOT_SHIFT, launch.foreign_tensors)
+    checks_races = job.wait_states is not None
+    keeps_backup |= checks_races and job.program.code.uses_lds
+    for memory, slots in table.stretches():
+        if any(table.tensors[slot] in launch.written_tensors for slot in slots):
+            table.attach(Region(memory, checks_races, keeps_backup, is_sampled=job.sample is not None), slots)
+    return table
+
+
+def _contents(table: Table) -> list[Array]:
+    contents = []
+    for region in table.regions:
+        view = region.memory.view()
+        contents += [view[offsets.start : offsets.stop].copy() for offsets in region.written()]
+    return contents
+
+
+def _written(table: Table) -> dict[int, tuple[range, ...]]:
+    """By the address of each tensor, and counted from there."""
+    written: dict[int, tuple[range, ...]] = {}
+    for region in table.regions:
+        pages = region.written()
+        for tensor in sorted(table.tensors.values(), key=lambda each: each.size):
+            shift = tensor.address - region.memory.address
+            if 0 <= shift < region.memory.size:
+                clipped = (range(max(each.start - shift, 0), min(each.stop - shift, tensor.size)) for each in pages)
+                written[tensor.address] = tuple(filter(None, clipped))
+    return written

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from kpatch.emulator.findings import Finding
+
+# A line in these files says nothing about the kernel.
+_PLUMBING = re.compile(
+    r"(?<!/ops)/(flydsl/(expr|compiler|_mlir)|triton/(language|experimental))/"
+    r"|/(buffer_ops|vector|contextlib|demo/hardware)\.py$"
+)
 
 
 class Line(NamedTuple):
@@ -16,6 +24,18 @@ class Line(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.file}:{self.number}"
+
+
+def describe(lines: Sequence[Line]) -> str:
+    """The innermost line outside the kernel language itself and, in a helper, the line that called it."""
+    own = [line for line in lines if not _PLUMBING.search(line.file)] or lines
+    if not own:
+        return "an unknown line"
+    folder = os.path.dirname(own[0].file)
+    for caller in own[1:]:
+        if caller.file != own[0].file and os.path.dirname(caller.file) == folder:
+            return f"{own[0]}, called from {os.path.basename(str(caller))}"
+    return str(own[0])
 
 
 @dataclass(frozen=True)

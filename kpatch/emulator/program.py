@@ -1,134 +1,111 @@
-"""A translated function with real registers, encoded for the executor."""
+"""A function in the form that the executor runs."""
 
 from __future__ import annotations
 
-import heapq
-import itertools
-from collections import defaultdict
-from typing import Any
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from kpatch.emulator import ir
+from kpatch.emulator import fusing, registers
+from kpatch.emulator.ir.module import Module
+from kpatch.emulator.ir.types import bits_of
+from kpatch.emulator.memory import Array
+from kpatch.emulator.modes import Modes
 from kpatch.emulator.native import loader
-from kpatch.emulator.native.state import FIRST_REGISTER, REGISTER_BYTES
-from kpatch.emulator.translate.builder import Builder, Instruction, constant
-from kpatch.emulator.translate.function import masked_move, translate
+from kpatch.emulator.native.loader import Routine
+from kpatch.emulator.native.state import LANES, REGISTER_BYTES
+from kpatch.emulator.outcome import Line
+from kpatch.emulator.translate.code import Given, Instruction
+from kpatch.emulator.translate.function import translate
 
-Blocks = list[list[Instruction]]
-Loops = list[tuple[int, int]]
+_RUNS_BEFORE_FUSING = 2000
+"""Compiling a block takes as long as running it some ten thousand times, but is done once and then cached."""
 
 
 class Program:
-    def __init__(self, module: ir.Module, function: ir.Function, checks_races: bool) -> None:
-        builder, layout = translate(module, function, checks_races)
-        self.function, self.facts = function, builder.facts
-        self.written_arguments = _written_arguments(builder)
-        """The arguments that a stored-to address may come from; None if it could be any."""
-        blocks = _keep_loop_results(builder, _without_dead_code(builder.blocks), layout.loops)
-        self.preset = list(builder.preset)
-        """What the first registers hold."""
-        slots = _allocate(blocks, layout.loops, list(builder.preset.values()))
-        self.register_count = max(slots.values()) + 1
-        rows = [[_encode(instruction, slots) for instruction in block] for block in blocks]
-        self.code = np.array([word for block in rows for row in block for word in row], np.int64)
-        sizes = (8 * sum(map(len, block)) for block in rows[:-1])
-        self.block_addresses = np.array(list(itertools.accumulate(sizes, initial=self.code.ctypes.data)), np.int64)
+    def __init__(self, module: Module, name: str, modes: Modes) -> None:
+        function = module.function(name)
+        self.name, self.lines_of = name, module.lines_of
+        self.argument_widths = [bits_of(scalar) for each in function.parameters for scalar in each.type.scalars]
+        self.code = translate(module, function, modes)
+        self._sources = registers.sources_of(self.code)
+        registers.remove_dead_code(self.code)
+        registers.keep_loop_results(self.code)
+        self._blocks = registers.with_branches(self.code)
+        self._slots = registers.allocate(self.code, self._blocks)
+        self.register_count = max(self._slots.values()) + 1
+        self.block_runs = np.zeros(len(self._blocks), np.int64)
+        """Over all launches so far."""
+        self.block_addresses = np.zeros(len(self._blocks), np.int64)
+        self._rows: list[Array] = []
+        self._fused: set[int] = set()
+        self.lines_in = functools.lru_cache(maxsize=16)(self._lines_in)
+        for number, block in enumerate(self._blocks):
+            self._install(number, block)
 
-
-def _encode(instruction: Instruction, slots: dict[int, int]) -> list[int]:
-    fields = [FIRST_REGISTER + REGISTER_BYTES * slots[each] for each in (*instruction.outputs, *instruction.inputs)]
-    fields += [loader.address_of(each) if isinstance(each, tuple) else each for each in instruction.immediates]
-    return [loader.address_of(instruction.routine), 8 * (2 + len(fields)), *fields]
-
-
-def _sources(blocks: Blocks, only_pure: bool) -> dict[int, list[int]]:
-    sources: dict[Any, list[Any]] = defaultdict(list)
-    for instruction in itertools.chain.from_iterable(blocks):
-        for output in instruction.outputs if instruction.is_pure or not only_pure else ():
-            sources[output] += instruction.inputs
-    return sources
-
-
-def _feeding(registers: list[int], sources: dict[int, list[int]]) -> set[int]:
-    found, pending = set(registers), list(registers)
-    while pending:
-        new = set(sources.get(pending.pop(), ())) - found
-        found |= new
-        pending += new
-    return found
-
-
-def _written_arguments(builder: Builder) -> set[int] | None:
-    arguments = {
-        register: int(key.split()[1]) for key, register in builder.preset.items() if str(key).startswith("argument")
-    }
-    sources = _sources(builder.blocks, only_pure=True)
-    feeding = _feeding(builder.facts.written_through, sources)
-    users = defaultdict(list)
-    for output in feeding:
-        for source in sources.get(output, ()):
-            users[source].append(output)
-    derived = _feeding(list(arguments), users)
-    high_halves = builder.facts.written_through[1::2]
-    return {arguments[each] for each in feeding & arguments.keys()} if derived.issuperset(high_halves) else None
-
-
-def _without_dead_code(blocks: Blocks) -> Blocks:
-    needed = [
-        each for block in blocks for instruction in block if not instruction.is_pure for each in instruction.inputs
-    ]
-    live = _feeding(needed, _sources(blocks, only_pure=False))
-    return [[each for each in block if not each.is_pure or live.intersection(each.outputs)] for block in blocks]
-
-
-def _keep_loop_results(builder: Builder, blocks: Blocks, loops: Loops) -> Blocks:
-    """Instructions write all lanes, also those that have left the loop. What those need later is copied aside."""
-    last_use = {
-        each: number for number, block in enumerate(blocks) for instruction in block for each in instruction.inputs
-    }
-    (always,) = builder.registers(constant(1))
-    copies: dict[int, tuple[int, int]] = {}
-    result: Blocks = []
-    for number, block in enumerate(blocks):
-        loop_end = min((last for first, last in loops if first <= number <= last), default=len(blocks))
-        result.append([])
+    def _install(self, number: int, block: list[Instruction]) -> None:
+        """Old rows stay, because a wave may be running them."""
+        words = []
         for instruction in block:
-            if copies:
-                instruction.inputs = [
-                    copies[each][0] if each in copies and number > copies[each][1] else each
-                    for each in instruction.inputs
-                ]
-            result[-1].append(instruction)
-            for output in () if instruction.is_masked else instruction.outputs:
-                if last_use.get(output, 0) > loop_end:
-                    copies[output] = builder.fresh()[0].register, loop_end
-                    result[-1].append(masked_move(copies[output][0], output, always, 1))
-    return result
+            words.append(loader.address_of(instruction.routine))
+            for register in (*instruction.outputs, *instruction.inputs):
+                words.append(REGISTER_BYTES * (1 + self._slots[register]))
+            for immediate in instruction.immediates:
+                words.append(loader.address_of(immediate) if isinstance(immediate, Routine) else immediate)
+        self._rows.append(np.array(words, np.int64))
+        self.block_addresses[number] = self._rows[-1].ctypes.data
 
+    def speed_up(self, expected_runs: Array) -> None:
+        """Fuses the blocks that run often. That changes no result."""
+        for number in np.flatnonzero(self.block_runs + expected_runs >= _RUNS_BEFORE_FUSING).tolist():
+            if number not in self._fused:
+                self._fused.add(number)
+                self._install(number, fusing.fused(self._blocks[number], self._constants, self._uses))
 
-def _allocate(blocks: Blocks, loops: Loops, preset: list[int]) -> dict[int, int]:
-    """Linear scan. Reusing registers keeps a wave within the CPU's cache."""
-    first: dict[int, int] = {}
-    last: dict[int, int] = {}
-    for position, instruction in enumerate(itertools.chain.from_iterable(blocks)):
-        for each in (*instruction.inputs, *instruction.outputs):
-            first.setdefault(each, position)
-            last[each] = position
-    starts = list(itertools.accumulate(map(len, blocks), initial=0))
-    for begin, end in ((starts[low], starts[high + 1] - 1) for low, high in loops):
-        for each in first:
-            if (begin <= first[each] <= end) != (begin <= last[each] <= end):  # It must outlast every round.
-                first[each], last[each] = min(first[each], begin), max(last[each], end)
-    slots = {register: slot for slot, register in enumerate(preset)}
-    count = len(slots)
-    free: list[int] = []
-    in_use: list[tuple[int, int]] = []
-    for each in sorted(first.keys() - slots.keys(), key=lambda each: (first[each], each)):
-        while (
-            in_use and in_use[0][0] < first[each]
-        ):  # An output never shares with an input, or the loop would not vectorise.
-            free.append(heapq.heappop(in_use)[1])
-        slots[each], count = (free.pop(), count) if free else (count, count + 1)
-        heapq.heappush(in_use, (last[each], slots[each]))
-    return slots
+    @functools.cached_property
+    def _constants(self) -> dict[int, int]:
+        return {register: preset for preset, register in self.code.presets.items() if isinstance(preset, int)}
+
+    @functools.cached_property
+    def _uses(self) -> Counter[int]:
+        return Counter(register for block in self._blocks for each in block for register in each.inputs)
+
+    @functools.cached_property
+    def constant_presets(self) -> Array:
+        """By slot and lane. What the launch gives is left 0."""
+        values = np.zeros((len(self.code.presets), LANES), np.uint32)
+        for slot, preset in enumerate(self.code.presets):
+            if not isinstance(preset, Given):
+                values[slot] = preset
+        return values
+
+    @functools.cached_property
+    def given_slots(self) -> dict[Given, int]:
+        return {preset: slot for slot, preset in enumerate(self.code.presets) if isinstance(preset, Given)}
+
+    @functools.cached_property
+    def read_through(self) -> set[frozenset[int]]:
+        """For each read from a tensor, the dwords of the arguments from which its address is computed."""
+        return self._arguments_behind(self.code.read_through)
+
+    @functools.cached_property
+    def written_through(self) -> set[frozenset[int]]:
+        return self._arguments_behind(self.code.written_through)
+
+    def _arguments_behind(self, addresses: Collection[int]) -> set[frozenset[int]]:
+        users = defaultdict(list)
+        for register in registers.reachable(addresses, self._sources):
+            for source in self._sources.get(register, ()):
+                users[source].append(register)
+        found: dict[int, set[int]] = {register: set() for register in addresses}
+        for preset, register in self.code.presets.items():
+            if isinstance(preset, Given) and preset.what == "argument":
+                for derived in registers.reachable([register], users) & found.keys():
+                    found[derived].add(preset.index)
+        return set(map(frozenset, found.values()))
+
+    def _lines_in(self, blocks: Iterable[int]) -> frozenset[Line]:
+        locations = {location for number in blocks for location in self.code.blocks[number].locations}
+        return frozenset(line for location in locations for line in self.lines_of(location))

@@ -13,30 +13,32 @@ from collections.abc import Callable
 
 from kpatch.emulator.buffers import Table
 from kpatch.emulator.native import state
-from kpatch.emulator.worker import Launch, Worker
+from kpatch.emulator.worker import Job, Worker
 
 _BATCH_SECONDS = 0.004
+_SECONDS_WORTH_A_THREAD = 0.002
+_SECONDS_WORTH_FUSING = 0.01
 _RESIDENT_WORKGROUPS = 4096
 
 Progress = Callable[[int, int], object]
+"""Is told how many workgroups are done, and of how many."""
 
 
-def run(launch: Launch, tensors: Table, threads: int, progress: Progress) -> list[Worker]:
-    """Returns the workers, for their findings."""
-    preset = launch.preset_registers()
-    make_worker = lambda: Worker(launch, tensors, preset)  # noqa: E731
-    if launch.program.facts.polls:
-        return _run_interleaved(launch, make_worker)
-    return _Batches(launch, make_worker, progress).run(min(threads, launch.workgroups))
+def run(job: Job, tensors: Table, threads: int, progress: Progress) -> list[Worker]:
+    """Returns the workers, for what they have seen."""
+    if job.program.code.polls:
+        return _run_interleaved(job, tensors)
+    return _Batches(job, tensors, progress).run(threads)
 
 
 class _Batches:
-    def __init__(self, launch: Launch, make_worker: Callable[[], Worker], progress: Progress) -> None:
-        self._count, self._make_worker, self._progress = launch.workgroups, make_worker, progress
+    def __init__(self, job: Job, tensors: Table, progress: Progress) -> None:
+        self._job, self._tensors, self._progress = job, tensors, progress
+        self._count = job.workgroups_to_run
         self._changed = threading.Condition()
         self._assigned = self._committed = 0
         self._is_stopped = False
-        self._workers = [make_worker()]
+        self._workers = [Worker(job, tensors)]
 
     def run(self, threads: int) -> list[Worker]:
         helpers: list[threading.Thread] = []
@@ -44,9 +46,12 @@ class _Batches:
 
         def between_batches() -> None:
             self._progress(self._committed, self._count)
-            # A short launch is over before a thread would have started.
-            while len(self._workers) < threads and time.perf_counter() - started > _BATCH_SECONDS:
-                self._workers.append(self._make_worker())
+            seconds = time.perf_counter() - started
+            if seconds > _SECONDS_WORTH_FUSING:
+                self._job.program.speed_up(self._workers[0].block_runs * (self._count / self._committed))
+            is_worth_more = seconds > _SECONDS_WORTH_A_THREAD / 2 and self._assigned + 1 < self._count
+            while is_worth_more and len(self._workers) < threads:
+                self._workers.append(Worker(self._job, self._tensors))
                 helpers.append(threading.Thread(target=self._work, args=(self._workers[-1], lambda: None)))
                 helpers[-1].start()
 
@@ -67,51 +72,63 @@ class _Batches:
 
     def _work(self, worker: Worker, between_batches: Callable[[], None]) -> None:
         size = 1
-        while True:
+        while not self._is_stopped:
             with self._changed:
-                first, end = self._assigned, min(self._assigned + size, self._count)
-                self._assigned = end
-            if first == end or self._is_stopped:
+                batch = range(self._assigned, min(self._assigned + size, self._count))
+                self._assigned = batch.stop
+            if not batch:
                 return
-            worker.assign(first, end)
-            started = time.perf_counter()
+            fullness = self._run_batch(worker, batch)
+            if fullness < 0.5:
+                size *= 2
+            elif fullness > 1.5:
+                size = max(1, size // 2)
+            if not self._is_stopped:
+                between_batches()
+
+    def _run_batch(self, worker: Worker, batch: range) -> float:
+        """Returns how large the batch was, as a share of the best size."""
+        worker.assign(batch.start, batch.stop)
+        started = time.thread_time()
+        status = worker.run()
+        log_share = worker.log_share
+        with self._changed:
+            self._changed.wait_for(lambda: self._committed == batch.start or self._is_stopped)
+        if self._is_stopped:
+            return 1
+        worker.take_turn()
+        while status not in (state.FINISHED, state.ABORTED):
             status = worker.run()
-            fullness = max((time.perf_counter() - started) / _BATCH_SECONDS, 2 * worker.log_share)
-            with self._changed:
-                self._changed.wait_for(lambda first=first: self._committed == first or self._is_stopped)  # type: ignore[misc]
-            if self._is_stopped:
-                return
-            worker.take_turn()
-            while status not in (state.FINISHED, state.ENDLESS):
-                status = worker.run()
-                fullness = max(fullness, (time.perf_counter() - started) / _BATCH_SECONDS)
-            if status == state.ENDLESS:
-                return self._stop()
-            with self._changed:
-                self._committed = end
-                self._changed.notify_all()
-            size = size * 2 if fullness < 0.5 else max(1, size // 2) if fullness > 1.5 else size
-            between_batches()
+        if status == state.ABORTED:
+            self._stop()
+        with self._changed:
+            self._committed = batch.stop
+            self._changed.notify_all()
+        return max((time.thread_time() - started) / _BATCH_SECONDS, 1.5 * log_share)
 
 
-def _run_interleaved(launch: Launch, make_worker: Callable[[], Worker]) -> list[Worker]:
+def _run_interleaved(job: Job, tensors: Table) -> list[Worker]:
     """For a kernel that spin-waits. A workgroup that waits stays resident, and later ones run meanwhile."""
     workers: list[Worker] = []
     idle: list[Worker] = []
     waiting: deque[Worker] = deque()
     upcoming = 0
-    while waiting or upcoming < launch.workgroups:
-        if upcoming < launch.workgroups and len(waiting) < _RESIDENT_WORKGROUPS:
+    while waiting or upcoming < job.workgroups_to_run:
+        if upcoming < job.workgroups_to_run and len(waiting) < _RESIDENT_WORKGROUPS:
             if not idle:
-                workers.append(make_worker())
-            waiting.appendleft(idle.pop() if idle else workers[-1])
+                workers.append(Worker(job, tensors))
+                idle.append(workers[-1])
+            waiting.appendleft(idle.pop())
             waiting[0].assign(upcoming, upcoming + 1)
             waiting[0].take_turn()
             upcoming += 1
         for _ in range(min(2, len(waiting))):  # The newest, and the one that has waited longest
             worker = waiting.popleft()
             status = worker.run()
-            if status == state.ENDLESS:
+            if status == state.ABORTED:
                 return workers
-            (idle if status == state.FINISHED else waiting).append(worker)
+            if status == state.FINISHED:
+                idle.append(worker)
+            else:
+                waiting.append(worker)
     return workers

@@ -5,34 +5,46 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from kpatch.emulator.buffers import Array, Table, Tensor, aligned_zeros
-from kpatch.emulator.native import executor, loader, matrix, memory, races, state
-from kpatch.emulator.native.state import LANES
+from kpatch.emulator.buffers import Region, Table, zeros
+from kpatch.emulator.ir.types import round_up
+from kpatch.emulator.memory import Array, Tensor
+from kpatch.emulator.native import executor, intervals, loader, memory, races, state
+from kpatch.emulator.native.loader import routine
+from kpatch.emulator.native.state import LANES, REGISTER_BYTES
 from kpatch.emulator.program import Program
 
-_LOG_BYTES = 4 << 20
+_LOG_BYTES = 1 << 20
+_TRACE_BYTES = 8 << 20
+_NO_WAITS = np.zeros(1, state.WaitState.layout())
 
 
 @dataclass(frozen=True)
-class Launch:
+class Job:
+    """A launch as the workers run it."""
+
     program: Program
     grid: tuple[int, ...]
     block: tuple[int, ...]
     dynamic_lds: int
-    arguments: Sequence[Sequence[int]]
-    """The bits of each scalar of each argument."""
-    checks_races: bool
+    argument_dwords: Sequence[int]
     step_limit: int
+    wait_states: Array | None = None
+    """None if races are not checked."""
+    sample: Array | None = None
+    """The workgroups to run, if not all."""
     poison: int = 0xFF
     """What LDS holds when a workgroup starts. As a float of any width, this is a NaN."""
 
     @property
     def workgroups(self) -> int:
         return math.prod(self.grid)
+
+    @property
+    def workgroups_to_run(self) -> int:
+        return self.workgroups if self.sample is None else len(self.sample)
 
     @property
     def threads(self) -> int:
@@ -42,117 +54,131 @@ class Launch:
     def epoch_bits(self) -> int:
         return state.CLOCK_BITS - (self.workgroups + 1).bit_length()
 
-    def allocations(self) -> list[tuple[str, int]]:
-        return [
-            (name, size * self.threads if is_private else size or self.dynamic_lds)
-            for name, size, is_private in self.program.facts.allocations
-        ]
-
-    def preset_registers(self) -> Array:
-        """By wave, register and lane."""
-        index = np.arange(-(-self.threads // LANES) * LANES).reshape(-1, LANES)
-        x, y, _ = self.block
-        named: dict[str, Any] = {
-            "thread index": index,
-            "thread 0": index % x,
-            "thread 1": index // x % y,
-            "thread 2": index // (x * y),
-        }
-        for axis in range(3):
-            named |= {f"workgroup {axis}": 0, f"block {axis}": self.block[axis], f"grid {axis}": self.grid[axis]}
-        registers = np.empty((len(index), len(self.program.preset), LANES), np.uint32)
-        for slot, key in enumerate(self.program.preset):
-            if isinstance(key, str) and key not in named:
-                number, scalar, dword = map(int, key.split()[1:])
-                registers[:, slot] = self.arguments[number][scalar] >> 32 * dword & 0xFFFFFFFF
-            else:
-                registers[:, slot] = named.get(key, key)
-        return registers
-
 
 class Worker:
-    def __init__(self, launch: Launch, tensors: Table, preset: Array) -> None:
-        program = launch.program
-        self._run = loader.function_of((executor.run_workgroups,))
-        self._kept: list[Any] = [tensors]
-        self._record = np.zeros(1, state.WORKER)
+    def __init__(self, job: Job, tensors: Table) -> None:
+        program = job.program
+        self._run = loader.function_of(routine(executor.run_workgroups))
+        self._kept: list[object] = [job, tensors]
+        self._record = np.zeros(1, state.Worker.layout())
         self._address = self._record.ctypes.data
-        self.findings = np.zeros((len(program.facts.sites) + 1, state.FINDING_KINDS), state.FINDING)
-        self.waves = self._make_waves(launch, preset)
-        sizes = [-(-size // 64) * 64 + 64 for _, size in launch.allocations()]
-        lds = self._allocate(sum(sizes))
-        self.allocations = [
-            Tensor(name, lds + sum(sizes[:slot]), size) for slot, (name, size) in enumerate(launch.allocations())
-        ]
-        table = Table(self.allocations, range(len(sizes)), launch.checks_races)
-        self._kept.append(table)
+        self.block_runs = np.zeros(len(program.block_addresses), np.int64)
+        self.findings = np.zeros((len(program.code.sites), state.FINDING_KINDS), state.Finding.layout())
+        self.waves = self._make_waves(job)
+        self.allocations = self._make_lds(job)
         self._set(
-            program=program.code.ctypes.data,
             blocks=program.block_addresses.ctypes.data,
             block_count=len(program.block_addresses),
+            block_runs=self.block_runs.ctypes.data,
             waves=self.waves.ctypes.data,
             wave_bytes=self.waves.strides[0],
             wave_count=len(self.waves),
-            grid_x=launch.grid[0],
-            grid_y=launch.grid[1],
-            epoch_bits=launch.epoch_bits,
-            step_limit=launch.step_limit,
+            wait_states=(_NO_WAITS if job.wait_states is None else job.wait_states).ctypes.data,
+            sample=0 if job.sample is None else job.sample.ctypes.data,
+            grid_x=job.grid[0],
+            grid_y=job.grid[1],
+            epoch_bits=job.epoch_bits,
+            step_limit=job.step_limit,
             tensors=tensors.records.ctypes.data,
-            allocations=table.records.ctypes.data,
-            lds=lds,
-            lds_bytes=sum(sizes),
-            poison=launch.poison,
-            access=self._allocate(state.ACCESS.itemsize),
+            foreign_count=tensors.foreign_count,
+            allocations=self.allocations.records.ctypes.data,
+            scratch=self._allocate(memory.SCRATCH_BYTES),
             findings=self.findings.ctypes.data,
-            panels=self._allocate(matrix.PANELS * matrix.PANEL_BYTES),
-            check=loader.address_of((races.check,)) if launch.checks_races else 0,
-            check_barrier=loader.address_of((races.pass_barrier,)) if launch.checks_races else 0,
-            log=self._allocate(_LOG_BYTES + state.ACCESS.itemsize),
+            log=self._allocate(_LOG_BYTES + 2 * state.MAX_ACCESS_LENGTH),
             log_limit=_LOG_BYTES,
         )
+        if job.wait_states is not None:
+            self._set(
+                check_read=loader.address_of(routine(races.check_tensor, state.READ)),
+                check_write=loader.address_of(routine(races.check_tensor, state.WRITE)),
+                check_atomic=loader.address_of(routine(races.check_tensor, state.ATOMIC)),
+            )
+        loader.function_of(routine(executor.run_prologue))(self._address, 0)
 
     def _allocate(self, size: int) -> int:
-        self._kept.append(aligned_zeros(size))
-        return self._kept[-1].ctypes.data
+        block = zeros(size)
+        self._kept.append(block)
+        return block.ctypes.data
 
     def _set(self, **fields: int) -> None:
         for name, value in fields.items():
             self._record[name] = value
 
-    def _make_waves(self, launch: Launch, preset: Array) -> Array:
-        """By wave, register and lane. The place of the first register holds the WAVE record."""
-        count, rows = len(preset), 1 + launch.program.register_count
-        waves = aligned_zeros(count * rows * state.REGISTER_BYTES).view(np.uint32).reshape(count, rows, LANES)
-        waves[:, 1 : 1 + preset.shape[1]] = preset
-        for index in range(count):
-            record = waves[index, 0].view(np.uint8)[: state.WAVE.itemsize].view(state.WAVE)
-            lanes = min(LANES, launch.threads - index * LANES)
-            record["all_lanes"] = -1 if lanes == LANES else (1 << lanes) - 1
-            record["index"], record["worker"], record["lanes"] = index, self._address, LANES
-            record["waiting"] = self._allocate(8 * (len(launch.program.block_addresses) + 1))
-            record["transfers"] = self._allocate(state.MAX_IN_FLIGHT * state.TRANSFER_BYTES)
+    def _make_waves(self, job: Job) -> Array:
+        """By wave, register and lane. The place of the first register holds the Wave record."""
+        program, count = job.program, round_up(job.threads, LANES) // LANES
+        size = count * (1 + program.register_count) * REGISTER_BYTES
+        waves = zeros(size).view(np.uint32).reshape(count, -1, LANES)
+        waves[:, 1 : 1 + len(program.constant_presets)] = program.constant_presets
+        index = np.arange(count * LANES).reshape(count, LANES)
+        for given, slot in program.given_slots.items():
+            if given.what == "argument":
+                waves[:, 1 + slot] = job.argument_dwords[given.index]
+            elif given.what == "thread":
+                waves[:, 1 + slot] = index // math.prod(job.block[: given.index]) % job.block[given.index]
+            elif given.what == "thread index":
+                waves[:, 1 + slot] = index
+            elif given.what != "workgroup":
+                waves[:, 1 + slot] = (job.grid if given.what == "grid" else job.block)[given.index]
+        records = waves[:, 0, : state.Wave.bytes() // 4].view(state.Wave.layout())[:, 0]
+        records["all_lanes"] = -1
+        if job.threads % LANES:
+            records["all_lanes"][-1] = (1 << (job.threads % LANES)) - 1
+        records["worker"] = self._address
+        records["stamp"] = np.arange(count) << state.WAVE_SHIFT
+        for name, words in (("waiting", len(program.block_addresses) + 1), ("marks", state.MAX_IN_FLIGHT)):
+            records[name] = self._allocate(8 * words * count) + 8 * words * np.arange(count)
         return waves
 
+    def _make_lds(self, job: Job) -> Table:
+        """Private arrays lie there too, but outside the region that is checked for races."""
+        wanted = job.program.code.allocations
+        sizes = [each.size * job.threads if each.is_private else each.size or job.dynamic_lds for each in wanted]
+        total = sum(round_up(size, 64) for size in sizes)
+        start = end = self._allocate(total)
+        tensors = []
+        for allocation, size in zip(wanted, sizes):
+            tensors.append(Tensor(allocation.name if allocation.is_private else f"LDS {allocation.name}", end, size))
+            end += round_up(size, 64)
+        table = Table(tensors, state.LDS_SLOT_SHIFT)
+        self._set(lds_start=start, lds_bytes=total, poison=job.poison)
+        if job.program.code.uses_lds:
+            self._set(
+                trace=self._allocate(_TRACE_BYTES + 2 * state.MAX_ACCESS_LENGTH),
+                trace_limit=_TRACE_BYTES,
+                overlapping_sites=self._allocate(len(job.program.code.sites)),
+            )
+        if job.wait_states is not None and total:
+            region = Region(Tensor("LDS", start, total), checks_races=True)
+            table.attach(region, [slot for slot, each in enumerate(wanted) if not each.is_private])
+            bitmap_bytes = total // 8 + 8
+            self._set(
+                lds=region.record.ctypes.data,
+                settle=loader.address_of(routine(intervals.settle)),
+                memo=self._allocate(intervals.MEMO_ENTRIES * intervals.Memo.bytes()),
+                bitmaps=self._allocate(intervals.BITMAPS * bitmap_bytes),
+                bitmaps_used=1,
+                bitmap_bytes=bitmap_bytes,
+            )
+        return table
+
     def assign(self, first: int, end: int) -> None:
-        self._set(workgroup=first, end=end, has_turn=0)
+        self._set(position=first, end=end, has_turn=0)
 
     def run(self) -> int:
         return self._run(self._address, 0)
 
     def take_turn(self) -> None:
-        loader.function_of((memory.take_turn,))(self._address, 0)
-
-    @property
-    def workgroup(self) -> int:
-        return int(self._record["workgroup"][0])
+        loader.function_of(routine(memory.take_turn))(self._address, 0)
 
     @property
     def log_share(self) -> float:
         """How full the log is."""
         return int(self._record["log_used"][0]) / _LOG_BYTES
 
-    def last_inputs(self, program: Program, count: int) -> tuple[list[int], int]:
-        """Lane 0 of the registers of the `launch` instruction that just ran, and its immediate."""
-        end = (int(self.waves[0, 0].view(np.int64)[0]) - program.code.ctypes.data) // 8
-        rows = program.code[end - 1 - count : end - 1] // state.REGISTER_BYTES
-        return self.waves[0, rows, 0].tolist(), int(program.code[end - 1])
+    def launch_operands(self) -> list[int]:
+        """Lane 0 of the registers of the launch instruction that has just run."""
+        end = int(self.waves[0, 0].view(np.int64)[state.Wave.names.index("pc")])
+        (count,) = Tensor("", end - 8, 8).view().view(np.int64).tolist()
+        offsets = Tensor("", end - 8 * (count + 1), 8 * count).view().view(np.int64)
+        return self.waves[0, offsets // REGISTER_BYTES, 0].tolist()

@@ -17,16 +17,16 @@ from typing import TYPE_CHECKING, Any
 
 from kpatch import cache
 from kpatch.emulator.cards import CARDS
+from kpatch.emulator.findings import UNPROVEN, Finding, collapse
 from kpatch.errors import KpatchError, UnsupportedError, UsageError, log, suggestion
 from kpatch.libraries.aiter import merging, without_rocm
+from kpatch.libraries.runner import Runner
 from kpatch.libraries.variables import temporarily
 from kpatch.process import after_import
 from kpatch.process.environment import EMULATE
 
 if TYPE_CHECKING:
     from kpatch.emulator.device import Device
-    from kpatch.emulator.findings import Finding
-    from kpatch.libraries.flydsl.seam import Seam
 
 FLYDSL = "flydsl.compiler.jit_function"
 
@@ -45,31 +45,32 @@ class Emulation:
         if arch not in CARDS:
             raise UsageError(f"the emulator has no {arch!r}{suggestion(arch, CARDS)}")
         self.arch, self._races, self._threads = arch, races, threads
-        self.seam: Seam | None = None
+        self._device: Device | None = None
         self.on_device: Callable[[Device], object] = lambda device: None
-        """Called when the first kernel library is imported."""
+        """Called before the first kernel runs."""
 
-    @functools.cached_property
+    @property
     def device(self) -> Device:
-        require_packages("numba")
-        from kpatch.emulator.device import Device
+        if self._device is None:
+            require_packages("llvmlite")
+            from kpatch.emulator.device import Device
 
-        device = Device(self._races, self._threads)
-        self.on_device(device)
-        return device
+            self._device = Device(self._races, self._threads)
+            self.on_device(self._device)
+        return self._device
 
     def _all_findings(self) -> list[Finding]:
-        return self.device.findings if self.seam else []
+        return self._device.findings if self._device else []
 
     @property
     def findings(self) -> list[Finding]:
         """The faults so far."""
-        return [each for each in self._all_findings() if each.kind != "unproven"]
+        return [each for each in self._all_findings() if each.kind != UNPROVEN]
 
     @property
     def unproven(self) -> list[Finding]:
         """Accesses of which the checks cannot tell whether they race."""
-        return [each for each in self._all_findings() if each.kind == "unproven"]
+        return [each for each in self._all_findings() if each.kind == UNPROVEN]
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -77,16 +78,14 @@ class Emulation:
         with contextlib.ExitStack() as stack:
             # FlyDSL reads the first two, and aiter the next two, before they would ask the hardware.
             variables = {"ARCH": self.arch, "FLYDSL_GPU_ARCH": self.arch, "GPU_ARCHS": self.arch, "CU_NUM": str(units)}
-            stack.enter_context(temporarily(**variables, TRITON_INTERPRET="1"))
+            stack.enter_context(temporarily(**variables, TRITON_INTERPRET="0"))
             stack.enter_context(without_rocm.installed(self.arch, units))
-            libraries = {"torch": self._torch, FLYDSL: self._flydsl, "triton": self._triton}
-            for module, take_over in {**libraries, merging.CORE: lambda _: merging.make_private()}.items():
-                callback = functools.partial(take_over, stack)
-                after_import.when_imported(module, callback)
-                stack.callback(after_import.cancel, module, callback)
+            _when_imported(stack, merging.CORE, merging.make_private)
+            _when_imported(stack, "torch", functools.partial(self._disguise_torch, stack))
+            _take_over_libraries(stack, Runner(self.arch, lambda: self.device))
             yield
 
-    def _torch(self, stack: contextlib.ExitStack) -> None:
+    def _disguise_torch(self, stack: contextlib.ExitStack) -> None:
         from kpatch.emulator.host.torch_cuda import disguise_cpu
         from kpatch.libraries import benchmark_loops, profiler
 
@@ -94,19 +93,34 @@ class Emulation:
         stack.enter_context(profiler.installed())
         stack.enter_context(benchmark_loops.shortened())
 
-    def _flydsl(self, stack: contextlib.ExitStack) -> None:
-        from kpatch.emulator.host.tensors import Registry
-        from kpatch.libraries.flydsl.seam import Seam
 
-        tensors = Registry()
-        self.seam = Seam(self.device, tensors, self.arch)
-        stack.enter_context(tensors.installed())
-        stack.enter_context(self.seam.installed())
+@contextlib.contextmanager
+def watch_gpu() -> Iterator[None]:
+    """Shows the launches on a real GPU to the watchers."""
+    with contextlib.ExitStack() as stack:
+        _take_over_libraries(stack, Runner())
+        yield
 
-    def _triton(self, stack: contextlib.ExitStack) -> None:
-        from kpatch.libraries.triton.seam import pretend_driver
 
-        stack.enter_context(pretend_driver(self.arch))
+def _when_imported(stack: contextlib.ExitStack, module: str, callback: Callable[[], object]) -> None:
+    after_import.when_imported(module, callback)
+    stack.callback(after_import.cancel, module, callback)
+
+
+def _take_over_libraries(stack: contextlib.ExitStack, runner: Runner) -> None:
+    def take_over_flydsl() -> None:
+        from kpatch.libraries.flydsl import seam
+
+        stack.enter_context(seam.installed(runner))
+
+    def take_over_triton() -> None:
+        from kpatch.libraries.triton import seam
+
+        stack.enter_context(seam.installed(runner))
+
+    _when_imported(stack, "torch", lambda: stack.enter_context(runner.tensors.installed()))
+    _when_imported(stack, FLYDSL, take_over_flydsl)
+    _when_imported(stack, "triton", take_over_triton)
 
 
 @contextlib.contextmanager
@@ -121,9 +135,11 @@ def emulate(
     emulation = Emulation(arch, races, threads)
     with emulation.installed():
         yield emulation
-    for each in emulation.unproven if check else ():
+    if not check:
+        return
+    for each in emulation.unproven:
         log(str(each))
-    if check and emulation.findings:
+    if emulation.findings:
         raise SanitizerError("\n".join(map(str, emulation.findings)))
 
 
@@ -150,8 +166,4 @@ def collect_findings(folder: str) -> list[Finding]:
     for name in sorted(name for name in os.listdir(folder) if name.endswith(".findings")):
         with open(os.path.join(folder, name), "rb") as file:
             found += pickle.load(file)
-    if not found:
-        return []
-    from kpatch.emulator.findings import collapse
-
     return collapse(found)

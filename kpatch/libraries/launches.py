@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from kpatch.emulator.machine_code import MachineCode
 from kpatch.emulator.outcome import Outcome, Portion
@@ -33,6 +33,8 @@ class Memory:
     address: int
     size: int
     may_write: bool
+    tensor: Any = None
+    """A flat torch tensor over it."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ class Launch:
 
 class Watcher(Protocol):
     def before(self, launch: Launch) -> Portion:
-        """Says how much of the launch to run. A GPU runs all of it."""
+        """Says how much of the launch to run. The smallest portion of all watchers counts, and a GPU runs all."""
 
     def after(self, launch: Launch, outcome: Outcome | None) -> None:
         """A GPU gives no outcome."""

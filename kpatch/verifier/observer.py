@@ -1,4 +1,5 @@
 """Watches, inside a side's process, which patched code runs and which kernels are launched."""
+# mypy: ignore-errors
 
 from __future__ import annotations
 

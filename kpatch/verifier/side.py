@@ -1,4 +1,5 @@
 """One side of a comparison, in a process of its own: the workload with the recipe, or without it."""
+# mypy: ignore-errors
 
 from __future__ import annotations
 

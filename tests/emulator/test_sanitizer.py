@@ -89,8 +89,9 @@ def unwritten_lds(is_faulty, thread, lds, own):
 
 @flyc.jit
 def skipped_barrier(is_faulty, thread, lds, own):
-    if thread < (64 if is_faulty else 128):
+    if thread < (32 if is_faulty else 64):  # A whole wave may end without it.
         fx.gpu.barrier()
+    hw.store(thread, own)
 
 
 @flyc.jit

@@ -11,13 +11,17 @@ from unittest import mock
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from kpatch.emulator.buffers import Tensor
-from kpatch.emulator.device import Pointer
+from kpatch.emulator.memory import Pointer, Tensor
+
+_LOWEST_ADDRESS = 1 << 20
+_LAUNCHES_BETWEEN_SWEEPS = 64
 
 
 class _Span(NamedTuple):
     size: int
+    dtype: Any
     storage: Any
+    """A weak reference."""
     launch: int
 
 
@@ -27,7 +31,7 @@ class Registry:
     def __init__(self) -> None:
         self._spans: dict[int, _Span] = {}
         self._launch = 0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
@@ -48,7 +52,8 @@ class Registry:
         if not address:
             return
         last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride()))
-        span = _Span((last + 1) * tensor.element_size(), StorageWeakRef(tensor.untyped_storage()), self._launch)
+        size = (last + 1) * tensor.element_size()
+        span = _Span(size, tensor.dtype, StorageWeakRef(tensor.untyped_storage()), self._launch)
         with self._lock:
             known = self._spans.get(address)
             # Two views with one address cannot be told apart in a launch, so the longer one counts.
@@ -56,19 +61,40 @@ class Registry:
                 self._spans[address] = span
 
     def resolve(self, address: int, name: str) -> Pointer | None:
-        """The live tensor that starts at an address or, after arithmetic on the host, holds it."""
+        """The live tensor that starts at an address or, after arithmetic on the host, the largest that holds it."""
+        if address < _LOWEST_ADDRESS:
+            return None
+        span = self._spans.get(address)
+        if span and not span.storage.expired():
+            return Pointer(Tensor(name, address, span.size))
+        holders = [each for each in self.live_tensors() if each.address < address < each.address + each.size]
+        if not holders:
+            return None
+        return Pointer(holders[-1]._replace(name=name), address - holders[-1].address)
+
+    def live_tensors(self) -> list[Tensor]:
+        """The smallest first."""
+        self._forget_dead()
         with self._lock:
-            starts = [address] if address in self._spans else []
-            starts += sorted(
-                (start for start, span in self._spans.items() if start < address < start + span.size),
-                key=lambda start: -self._spans[start].size,
-            )
-            for start in starts:
-                if not self._spans[start].storage.expired():
-                    return Pointer(Tensor(name, start, self._spans[start].size), address - start)
-        return None
+            tensors = [Tensor("a tensor known by its address", start, span.size) for start, span in self._spans.items()]
+        return sorted(tensors, key=lambda each: each.size)
+
+    def flat_view(self, tensor: Tensor) -> Any:
+        """A torch tensor over the same memory, or None if that has been freed."""
+        span = self._spans.get(tensor.address)
+        storage = span and torch.UntypedStorage._new_with_weak_ptr(span.storage.cdata)
+        if span is None or storage is None:
+            return None
+        with torch._C.DisableTorchFunction():
+            start = tensor.address - storage.data_ptr()
+            everything = torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+            return everything[start : start + tensor.size].view(span.dtype)
 
     def next_launch(self) -> None:
+        self._launch += 1
+        if self._launch % _LAUNCHES_BETWEEN_SWEEPS == 0:
+            self._forget_dead()
+
+    def _forget_dead(self) -> None:
         with self._lock:
-            self._launch += 1
             self._spans = {address: span for address, span in self._spans.items() if not span.storage.expired()}

@@ -2,175 +2,183 @@
 
 from __future__ import annotations
 
-from kpatch.emulator.native.primitives import call, count_ones, fill_bytes, i64, u32
+from kpatch.emulator.native.control import (
+    Variable,
+    as_long_as,
+    call,
+    count_up,
+    fill_bytes,
+    leave,
+    load,
+    store,
+    when,
+)
+from kpatch.emulator.native.staging import Value, as_conditions, as_mask, choose, like, lowest_bit, smaller
 from kpatch.emulator.native.state import (
+    ABORTED,
     AT_BARRIER,
-    CONTINUE,
-    ENDLESS,
     FINISHED,
-    FIRST_REGISTER,
-    LANES,
-    LAUNCHING,
     NEVER_ENDS,
     POLLING,
+    REGISTER,
+    REGISTER_BYTES,
+    RUNNING,
     SKIPPED_BARRIER,
     YIELDING,
-    field,
-    register,
-    report,
-    stamp_of,
-    wave_at,
-    worker_at,
+    Worker,
 )
+from kpatch.emulator.native.step import Step
 
 _POLLS_BEFORE_YIELDING = 32
 
 
-def lowest_lane(mask: int) -> int:
-    return count_ones((mask & -mask) - 1)
+def run_prologue(address: Value, unused: Value) -> None:
+    """Computes, once for each wave, what is the same in every workgroup."""
+    worker = Worker(address)
+    for index in count_up(0, worker.wave_count):
+        wave, code = worker.wave(index), load(worker.blocks)
+        wave.active = wave.all_lanes
+        call(load(code), code, wave.address)
 
 
-def _start_workgroup(worker: int) -> None:
-    state = worker_at(worker)
-    state.is_started, state.steps = 1, 0
-    state.clock = (state.workgroup + 1) << state.epoch_bits
-    fill_bytes(state.lds, state.poison, state.lds_bytes)
-    row = state.workgroup // state.grid_x
-    x, y, z = state.workgroup % state.grid_x, row % state.grid_y, row // state.grid_y
-    for index in range(state.wave_count):
-        address = state.waves + index * state.wave_bytes
-        wave = wave_at(address)
-        wave.pc, wave.active, wave.status, wave.transfer_count = state.program, wave.all_lanes, CONTINUE, 0
-        coordinates = u32(address + FIRST_REGISTER)
-        for lane in range(LANES):
-            coordinates[lane], coordinates[LANES + lane], coordinates[2 * LANES + lane] = x, y, z
-
-
-def _run_wave(address: int) -> int:
-    wave = wave_at(address)
-    status = CONTINUE
-    while status == CONTINUE:
-        op = wave.pc
-        wave.pc = op + i64(op)[1]
-        status = call(i64(op)[0], op, address)
-    return status
-
-
-def _release_barrier(worker: int) -> bool:
-    """False if no wave waits at one. Like the hardware, this does not wait for a wave that has finished."""
-    state = worker_at(worker)
-    waiting = finished = 0
-    for index in range(state.wave_count - 1, -1, -1):
-        address = state.waves + index * state.wave_bytes
-        if wave_at(address).status == AT_BARRIER:
-            waiting, wave_at(address).status = address, CONTINUE
-        else:
-            finished = address
-    if waiting and finished:
-        report(worker, SKIPPED_BARRIER, stamp_of(finished, wave_at(waiting).site), 0, 0, 0)
-    state.clock += 1
-    if waiting and state.check_barrier:
-        call(state.check_barrier, 0, worker)
-    return waiting != 0
-
-
-def run_workgroups(worker: int, unused: int) -> int:
-    """Runs up to `end`. After any status but FINISHED and ENDLESS, another call goes on where this one stopped."""
-    state = worker_at(worker)
-    idle_rounds = 0
-    while state.workgroup < state.end:
-        if not state.is_started:
+def run_workgroups(address: Value, unused: Value) -> None:
+    """Runs up to `end`. After any status but FINISHED and ABORTED, another call goes on where this one stopped."""
+    worker = Worker(address)
+    idle_rounds = Variable(0)
+    with as_long_as(lambda: worker.position < worker.end):
+        with when(worker.is_started == 0):
             _start_workgroup(worker)
-        is_polling = is_unfinished = False
-        for index in range(state.wave_count):
-            address = state.waves + index * state.wave_bytes
-            if wave_at(address).status == CONTINUE:
-                status = _run_wave(address)
-                if status in (POLLING, YIELDING):
-                    is_polling, is_unfinished = is_polling or status == POLLING, True
-                elif status in (AT_BARRIER, FINISHED):
-                    wave_at(address).status = status
-                else:
-                    return status
-        idle_rounds = idle_rounds + is_polling if is_unfinished else 0
-        if idle_rounds > _POLLS_BEFORE_YIELDING:
-            return POLLING
-        if not is_unfinished and not _release_barrier(worker):
-            state.workgroup += 1
-            state.is_started = 0
-    return FINISHED
+        statuses = _run_waves(worker)
+        is_polling = (statuses & (1 << POLLING)) != 0
+        idle_rounds.set(choose(is_polling, idle_rounds.get() + 1, 0))
+        with when(idle_rounds.get() > _POLLS_BEFORE_YIELDING):
+            leave(POLLING)
+        with when((statuses & (1 << POLLING | 1 << YIELDING)) == 0):
+            _end_interval(worker)
+    leave(FINISHED)
 
 
-def lanes_where(condition: int, active: int) -> int:
-    mask, values = 0, u32(condition)
-    for lane in range(LANES):
-        mask |= (values[lane] != 0) << lane
-    return mask & active
+def _start_workgroup(worker: Worker) -> None:
+    number = Variable(worker.position)
+    with when(worker.sample != 0):
+        number.set(load(worker.sample + 8 * worker.position))
+    workgroup = number.get()
+    worker.is_started, worker.steps = 1, 0
+    worker.clock = (workgroup + 1) << worker.epoch_bits
+    worker.written = worker.bitmaps  # The first of the pool is empty.
+    fill_bytes(worker.lds_start, worker.poison, worker.lds_bytes)
+    row = workgroup // worker.grid_x
+    coordinates = workgroup % worker.grid_x, row % worker.grid_y, row // worker.grid_y
+    for index in count_up(0, worker.wave_count):
+        wave = worker.wave(index)
+        wave.pc, wave.active, wave.status = load(worker.blocks + 8), wave.all_lanes, RUNNING
+        wave.transfers = wave.transfers_landed = wave.stores = wave.stores_landed = wave.mark_count = 0
+        wave.wait_state = worker.wait_states
+        store(wave.waiting + 8 * worker.block_count, 0)
+        for axis, coordinate in enumerate(coordinates):
+            store(wave.address + REGISTER_BYTES * (1 + axis), like(coordinate, REGISTER))
 
 
-def branch(op: int, address: int) -> int:
-    """condition; block if true, block if false, this block, its cost, site.
-
-    Lanes part ways by waiting at different blocks. The earliest block that has any runs next, so they meet again.
-    """
-    wave, state = wave_at(address), worker_at(wave_at(address).worker)
-    waiting = i64(wave.waiting)
-    taken = lanes_where(register(op, address, 0), wave.active)
-    waiting[field(op, 1)] |= taken
-    waiting[field(op, 2)] |= wave.active & ~taken
-    state.steps += field(op, 4)
-    if state.steps > state.step_limit and field(op, 1) <= field(op, 3):
-        report(wave.worker, NEVER_ENDS, stamp_of(address, field(op, 5)) | lowest_lane(wave.active), 0, 0, 0)
-        return ENDLESS
-    for block in range(min(field(op, 1), field(op, 2), field(op, 3) + 1), state.block_count):
-        if waiting[block]:
-            wave.pc, wave.active, waiting[block] = i64(state.blocks)[block], waiting[block], 0
-            return CONTINUE
-    return FINISHED
+def _run_waves(worker: Worker) -> Value:
+    """Gives each wave one turn. Returns a bit for each status with which one stopped."""
+    statuses = Variable(0)
+    for index in count_up(0, worker.wave_count):
+        wave = worker.wave(index)
+        with when(wave.status == RUNNING):
+            status = call(load(wave.pc), wave.pc, wave.address)
+            with when(status > POLLING):
+                leave(status)
+            with when(status < YIELDING):
+                wave.status = status
+            statuses.set(statuses.get() | (1 << status))
+    return statuses.get()
 
 
-def move_where(op: int, address: int) -> int:
-    """output; value, condition; the condition's wanted value. Other lanes, and inactive ones, keep theirs."""
-    output, value, condition = (
-        u32(register(op, address, 0)),
-        u32(register(op, address, 1)),
-        u32(register(op, address, 2)),
-    )
-    active, wanted = wave_at(address).active, field(op, 3)
-    for lane in range(wave_at(address).lanes):
-        is_moved = (active >> lane & 1) & (condition[lane] == wanted)
-        new, old = value[lane], output[lane]
-        output[lane] = new if is_moved else old
-    return CONTINUE
+def _end_interval(worker: Worker) -> None:
+    """Every wave is at a barrier or has ended. Like the hardware, a barrier does not wait for those that have."""
+    with when(worker.settle != 0):
+        call(worker.settle, worker.address, 1)
+    worker.clock += 1
+    released = Variable(0)
+    for index in count_up(0, worker.wave_count):
+        wave = worker.wave(index)
+        with when(wave.status == AT_BARRIER):
+            wave.status = RUNNING
+            released.set(1)
+    with when(released.get() == 0):
+        worker.position += 1
+        worker.is_started = 0
 
 
-def barrier(op: int, address: int) -> int:
-    """a condition that is the same in all lanes; site"""
-    wave = wave_at(address)
-    if not u32(register(op, address, 0))[lowest_lane(wave.active)]:
-        return CONTINUE
-    wave.site = field(op, 1)
-    if wave.active != wave.all_lanes:
-        report(
-            wave.worker,
-            SKIPPED_BARRIER,
-            stamp_of(address, wave.site) | lowest_lane(wave.all_lanes & ~wave.active),
-            0,
-            0,
-            0,
-        )
-    return AT_BARRIER
+def branch(row: Value, wave_address: Value) -> None:
+    """Lanes part ways by waiting at different blocks. The earliest block that has any runs next, so they meet again."""
+    step = Step(row, wave_address)
+    wave, worker = step.wave, step.worker
+    condition = step.register()
+    if_true, if_false, this_block, cost = (step.immediate() for _ in range(4))
+    stamp = step.site_stamp()
+    active, waiting = wave.active, wave.waiting
+    taken = as_mask(condition.get() != 0) & active
+    for block, lanes in ((if_true, taken), (if_false, active & ~taken)):
+        store(waiting + 8 * block, load(waiting + 8 * block) | lanes)
+    runs = worker.block_runs + 8 * this_block
+    store(runs, load(runs) + 1)
+    worker.steps += cost
+    with when((worker.steps > worker.step_limit) & (if_true <= this_block)):
+        worker.report(NEVER_ENDS, worker.dated(stamp) | lowest_bit(active))
+        leave(ABORTED)
+    for block in count_up(smaller(smaller(if_true, if_false), this_block + 1), worker.block_count):
+        lanes = load(waiting + 8 * block)
+        with when(lanes != 0):
+            wave.active = lanes
+            store(waiting + 8 * block, 0)
+            step.go_to(load(worker.blocks + 8 * block))
+    leave(FINISHED)
 
 
-def let_others_catch_up(op: int, address: int) -> int:
-    return YIELDING
+def move_where(row: Value, wave_address: Value, count: int) -> None:
+    """Copies registers in the active lanes in which a condition has the wanted value."""
+    step = Step(row, wave_address)
+    targets, sources = step.registers(count), step.registers(count)
+    condition, wanted = step.register(), step.immediate()
+    lanes = as_mask(condition.get() == wanted) & step.wave.active
+    with when(lanes == -1):
+        for target, source in zip(targets, sources):
+            target.set(source.get())
+        step.proceed()
+    with when(lanes != 0):
+        for target, source in zip(targets, sources):
+            target.set(choose(as_conditions(lanes), source.get(), target.get()))
+    step.proceed()
 
 
-def poll(op: int, address: int) -> int:
-    """Lets others run, before a load in a loop that may be waiting for their store."""
-    return POLLING
+def barrier(row: Value, wave_address: Value) -> None:
+    """Has an effect only where its condition holds, which is the same in all lanes."""
+    step = Step(row, wave_address)
+    wave, worker = step.wave, step.worker
+    condition, stamp = step.register(), step.site_stamp()
+    with when((as_mask(condition.get() != 0) & wave.active) == 0):
+        step.proceed()
+    ended = load(wave.waiting + 8 * worker.block_count)
+    missing = wave.all_lanes & ~wave.active & ~ended
+    with when(missing != 0):
+        worker.report(SKIPPED_BARRIER, worker.dated(stamp) | lowest_bit(missing))
+    step.pause(AT_BARRIER)
 
 
-def launch(op: int, address: int) -> int:
-    """Hands a launcher's `gpu.launch_func` to Python."""
-    return LAUNCHING
+def abort_if(row: Value, wave_address: Value) -> None:
+    """Ends the launch with a finding if a value is not 0 in some active lane."""
+    step = Step(row, wave_address)
+    condition, kind, stamp = step.register(), step.immediate(), step.site_stamp()
+    lanes = as_mask(condition.get() != 0) & step.wave.active
+    with when(lanes != 0):
+        step.worker.report(kind, step.worker.dated(stamp) | lowest_bit(lanes))
+        leave(ABORTED)
+    step.proceed()
+
+
+def pause(row: Value, wave_address: Value, status: int, word_count: int) -> None:
+    """Returns to the executor, or through it to Python."""
+    step = Step(row, wave_address)
+    step.skip(word_count)
+    step.pause(status)

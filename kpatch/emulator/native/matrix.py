@@ -1,154 +1,153 @@
-"""MFMA. Each operand is unpacked to a panel of float32, one register for each element of a lane.
+"""MFMA, on operands in the form that this CPU multiplies best: float32, pairs of bf16, or for fp4 bytes.
 
-In that layout the values of one k lie side by side for all rows or columns, so no transpose is needed.
-A product of two fp4 operands is exact in bytes and int16, and four times quicker there.
+In a register the values of one k lie side by side for all rows or columns, so no transpose is needed.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
-import numpy as np
+from kpatch.emulator.native import cpu
+from kpatch.emulator.native.control import count_up, load, store
+from kpatch.emulator.native.formats import bits_in, decode
+from kpatch.emulator.native.staging import F32, S32, U8, U32, Value, intrinsic, like
+from kpatch.emulator.native.state import LANES, REGISTER_BYTES
+from kpatch.emulator.native.step import Step
 
-from kpatch.emulator.native.kinds import bits_in, decoder
-from kpatch.emulator.native.primitives import (
-    add_products,
-    f32,
-    load16,
-    multiply_add16,
-    splat16,
-    store16,
-    subtract_pairs,
-    u8,
-    u32,
-    zero_pairs,
-    zeros16,
-)
-from kpatch.emulator.native.state import CONTINUE, LANES, REGISTER_BYTES, field, register, wave_at, worker_at
-
-PANEL_BYTES = 32 * REGISTER_BYTES + 64
-"""The extra cache line keeps panels from falling into the same sets."""
-PANELS = 12
-FP4_BIAS = 12
+_DWORDS, _FLOATS = U32.times(16), F32.times(16)
+_FP4_DOUBLED = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
+_FP4_BIAS = 12
+"""The CPU multiplies unsigned bytes by signed ones, so those of A carry this, and its share is taken off again."""
 
 
-def unpack(kind: str) -> Callable[[int, int], int]:
-    """Eight inputs, of which the last may be padding; the panel and the number of elements."""
-    decode, bits = decoder(kind), bits_in(kind)
-
-    def routine(op: int, wave: int) -> int:
-        panel = worker_at(wave_at(wave).worker).panels + field(op, 8) * PANEL_BYTES
-        for element in range(field(op, 9)):
-            dword, shift = element * bits >> 5, element * bits & 31
-            low, high = u32(register(op, wave, dword)), u32(register(op, wave, min(dword + 1, 7)))
-            output = f32(panel + element * REGISTER_BYTES)
-            for lane in range(wave_at(wave).lanes):
-                code = low[lane] >> np.uint32(shift)
-                if bits == 6:  # The one width that straddles dwords
-                    code |= high[lane] << np.uint32(31 - shift) << np.uint32(1)
-                output[lane] = decode(int(np.int64(code) & (1 << bits) - 1))
-        return CONTINUE
-
-    return routine
+class Form(NamedTuple):
+    per_dword: int
+    add_products: Callable[[Value, Value, Value], Value]
 
 
-def unpack_fp4(op: int, wave: int) -> int:
-    """Four inputs; the panel, and a number to add. Doubled, fp4 values are integers from -12 to 12: a byte each.
-
-    The order of k within a lane changes, for A and B alike.
-    """
-    panel, bias = worker_at(wave_at(wave).worker).panels + field(op, 4) * PANEL_BYTES, np.uint8(field(op, 5))
-    for row in range(8):
-        packed, output = u8(register(op, wave, row >> 1)), u8(panel + row * REGISTER_BYTES)
-        mask, sign = np.uint8(0x70 if row & 1 else 0x07), np.uint8(0x80 if row & 1 else 0x08)
-        for index in range(4 * wave_at(wave).lanes):
-            bits = np.uint8(packed[index] & mask)
-            code = np.uint8((bits | bits >> np.uint8(4)) & np.uint8(7))
-            size = np.uint8(
-                code
-                + np.uint8(code > np.uint8(4))
-                + np.uint8(code > np.uint8(5))
-                + np.uint8(3) * np.uint8(code > np.uint8(6))
-            )
-            output[index] = np.uint8(bias - size) if np.uint8(packed[index] & sign) else np.uint8(bias + size)
-    u32(panel + 8 * REGISTER_BYTES)[0] = bias * 0x01010101
-    return CONTINUE
+SINGLES = Form(1, cpu.add_products)
+PAIRS = Form(2, cpu.add_bf16_products)
+BYTES = Form(4, cpu.add_byte_products)
 
 
-def _float_sums(run: int, runs: int, first_place: int) -> Callable[..., Any]:
-    def sums(op: int, block: int, a_start: int, b_start: int, unused: Any) -> Any:
-        sum0, sum1, sum2, sum3 = zeros16(), zeros16(), zeros16(), zeros16()
-        for each in range(block * runs, (block + 1) * runs):
-            a, b = a_start + field(op, first_place + 2 * each), b_start + field(op, first_place + 2 * each + 1)
-            for step in range(0, run * REGISTER_BYTES, REGISTER_BYTES):
-                values = load16(b + step)
-                sum0 = multiply_add16(splat16(a + step), values, sum0)
-                sum1 = multiply_add16(splat16(a + step + 4), values, sum1)
-                sum2 = multiply_add16(splat16(a + step + 8), values, sum2)
-                sum3 = multiply_add16(splat16(a + step + 12), values, sum3)
-        return sum0, sum1, sum2, sum3
-
-    return sums
+def form_for(left: str, right: str) -> Form:
+    if left == right == "e2m1":
+        return BYTES
+    if left not in ("f16", "f32") and cpu.has("avx512bf16"):  # All other kinds fit bf16 exactly.
+        return PAIRS
+    return SINGLES
 
 
-def _byte_sums(first_place: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """A's bytes must be unsigned, so they carry a bias, whose share is taken off again."""
-
-    def share(op: int, block: int, panels: int, b_start: int) -> Any:
-        bias, total = panels + field(op, first_place) + 8 * REGISTER_BYTES, zero_pairs()
-        for step in range(0, 8 * REGISTER_BYTES, REGISTER_BYTES):
-            total = add_products(total, bias, b_start + field(op, first_place + 2 * block + 1) + step)
-        return total
-
-    def sums(op: int, block: int, a_start: int, b_start: int, excess: Any) -> Any:
-        sum0, sum1, sum2, sum3 = zero_pairs(), zero_pairs(), zero_pairs(), zero_pairs()
-        a, b = a_start + field(op, first_place + 2 * block), b_start + field(op, first_place + 2 * block + 1)
-        for step in range(0, 8 * REGISTER_BYTES, REGISTER_BYTES):
-            sum0, sum1 = add_products(sum0, a + step, b + step), add_products(sum1, a + step + 4, b + step)
-            sum2, sum3 = add_products(sum2, a + step + 8, b + step), add_products(sum3, a + step + 12, b + step)
-        return (
-            subtract_pairs(sum0, excess),
-            subtract_pairs(sum1, excess),
-            subtract_pairs(sum2, excess),
-            subtract_pairs(sum3, excess),
-        )
-
-    return share, sums
+def unpack(row: Value, wave: Value, kind: str, count: int, per_dword: int) -> None:
+    """Turns `count` elements in each lane into singles or pairs."""
+    step, bits = Step(row, wave), bits_in(kind)
+    outputs, inputs = step.registers(count // per_dword), step.registers(count * bits // 32)
+    for start in count_up(0, REGISTER_BYTES, 64):
+        dwords = [load(each.address + start, _DWORDS) for each in inputs]
+        for index, output in enumerate(outputs):
+            singles = [_element(dwords, kind, index * per_dword + each) for each in range(per_dword)]
+            if per_dword == 2:
+                singles = [(singles[0] >> 16) | (singles[1] & 0xFFFF0000)]
+            store(output.address + start, singles[0])
+    step.proceed()
 
 
-def _no_share(op: int, block: int, panels: int, b_start: int) -> int:
-    return 0
+def _element(dwords: list[Value], kind: str, index: int) -> Value:
+    """The bits of its float32."""
+    bits = bits_in(kind)
+    dword, shift = divmod(index * bits, 32)
+    code = dwords[dword] >> shift
+    if shift + bits > 32:
+        code |= dwords[dword + 1] << (32 - shift)
+    return decode(code & ((1 << bits) - 1), kind).to(F32).view(U32)
 
 
-def multiply(size: int, run: int, runs_per_scale: int, scales: int, is_fp4: bool) -> Callable[[int, int], int]:
-    """The outputs of D; the inputs of C, A's scales and B's; then for each run of k, its place in A's and B's panel.
+def unpack_fp4(row: Value, wave: Value, is_left: bool) -> None:
+    """Doubled, fp4 values are integers that fit a byte. The order of k within a lane changes, for A and B alike."""
+    step = Step(row, wave)
+    outputs, inputs = step.registers(8), step.registers(4)
+    table = [value + _FP4_BIAS for value in _FP4_DOUBLED] if is_left else _FP4_DOUBLED
+    for start in range(0, REGISTER_BYTES, 64):
+        for index, source in enumerate(inputs):
+            packed = load(source.address + start, U8.times(64))
+            store(outputs[2 * index].address + start, cpu.look_up(table, packed & 15))
+            store(outputs[2 * index + 1].address + start, cpu.look_up(table, packed >> 4))
+    step.proceed()
+
+
+class Place(NamedTuple):
+    """Where a dword of k lies for all rows or columns."""
+
+    register: int
+    group: int
+    """Of `size` lanes."""
+
+
+class Product(NamedTuple):
+    size: int
+    """The result has so many rows and columns."""
+    form: Form
+    register_count: int
+    """Of each operand."""
+    blocks: tuple[tuple[tuple[Place, Place], ...], ...]
+    """The places in A and B that are multiplied. If there are several blocks, each has its own scales."""
+
+
+def multiply(row: Value, wave: Value, product: Product) -> None:
+    """D = A * B + C. The registers are those of D, C, A and B, and then the scales of A and B, if any.
 
     Row m of D is in register 4 * (m // 4 // groups) + m % 4, in lane group m // 4 % groups.
     """
-    groups, count = LANES // size, size * size // LANES
-    share, sums = _byte_sums(2 * count + 2) if is_fp4 else (_no_share, _float_sums(run, runs_per_scale, 2 * count + 2))
+    step, size = Step(row, wave), product.size
+    groups, result_count = LANES // size, size * size // LANES
+    results, starts = step.skip(result_count), step.skip(result_count)
+    left, right = step.skip(product.register_count), step.skip(product.register_count)
+    is_scaled = len(product.blocks) > 1
+    scales = step.registers(2 if is_scaled else 0)
+    rows_at_once = 16 if cpu.has("avx512f") else 4  # As many sums as the CPU has registers for
 
-    def routine(op: int, wave: int) -> int:
-        panels = worker_at(wave_at(wave).worker).panels
-        for column in range(0, 4 * size, 64):
-            for block in range(scales):
-                excess = share(op, block, panels, panels + column)
-                a_scales = register(op, wave, 2 * count) + block * size * 4
-                b_scales = load16(register(op, wave, 2 * count + 1) + block * size * 4 + column)
-                for quad in range(size // 4):
-                    first, place = quad // groups * 4, quad % groups * size * 4 + column
-                    start = first if block else count + first
-                    rows = sums(op, block, panels + quad * 16, panels + column, excess)
-                    _accumulate(op, wave + place, first, start, rows[0], a_scales + quad * 16, b_scales)
-                    _accumulate(op, wave + place, first + 1, start + 1, rows[1], a_scales + quad * 16 + 4, b_scales)
-                    _accumulate(op, wave + place, first + 2, start + 2, rows[2], a_scales + quad * 16 + 8, b_scales)
-                    _accumulate(op, wave + place, first + 3, start + 3, rows[3], a_scales + quad * 16 + 12, b_scales)
-        return CONTINUE
+    def in_result(words: Value, matrix_row: Value, column: Value) -> Value:
+        quad = matrix_row >> 2
+        register = step.register_at(words + 8 * (4 * (quad // groups) + (matrix_row & 3)))
+        return register.address + 4 * (size * (quad % groups) + column)
 
-    return routine
+    def in_operand(words: Value, place: Place, lane: Value) -> Value:
+        return step.register_at(words + 8 * place.register).address + 4 * (size * place.group + lane)
+
+    for column in count_up(0, size, 16):
+        for first_row in count_up(0, size, rows_at_once):
+            first_row &= size - rows_at_once  # It changes nothing, and tells LLVM which bits are zero.
+            rows = [first_row + each for each in range(rows_at_once)]
+            for number, block in enumerate(product.blocks):
+                operands = [(in_operand(left, a, first_row), in_operand(right, b, column)) for a, b in block]
+                before = [in_result(results if number else starts, each, column) for each in rows]
+                if is_scaled:
+                    sums = _block_sums(product.form, operands, rows_at_once)
+                    row_scales = scales[0].address + 4 * (size * number + first_row)
+                    column_scales = load(scales[1].address + 4 * (size * number + column), _FLOATS)
+                    for index in range(rows_at_once):
+                        scale = column_scales * load(row_scales + 4 * index, F32)
+                        sums[index] = intrinsic("fmuladd", sums[index], scale, load(before[index], _FLOATS))
+                else:
+                    sums = _add_products(product.form, operands, [load(each, _FLOATS) for each in before])
+                for each, total in zip(rows, sums):
+                    store(in_result(results, each, column), total)
+    step.proceed()
 
 
-def _accumulate(op: int, origin: int, output: int, start: int, sums: Any, a_scale: int, b_scales: Any) -> None:
-    scales = multiply_add16(splat16(a_scale), b_scales, zeros16())
-    store16(register(op, origin, output), multiply_add16(sums, scales, load16(register(op, origin, start))))
+def _block_sums(form: Form, operands: list[tuple[Value, Value]], row_count: int) -> list[Value]:
+    if form != BYTES:
+        return _add_products(form, operands, [like(0, _FLOATS)] * row_count)
+    share = like(0, S32.times(16))
+    for _, right in operands:
+        share = form.add_products(share, like(_FP4_BIAS * 0x01010101, _DWORDS), load(right, _DWORDS))
+    return [each.to(F32) for each in _add_products(form, operands, [-share] * row_count)]
+
+
+def _add_products(form: Form, operands: list[tuple[Value, Value]], sums: list[Value]) -> list[Value]:
+    for left, right in operands:
+        columns = load(right, _DWORDS)
+        for index, total in enumerate(sums):
+            sums[index] = form.add_products(total, like(load(left + 4 * index, U32), _DWORDS), columns)
+    return sums

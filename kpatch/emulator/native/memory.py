@@ -1,213 +1,298 @@
-"""Loads, stores and atomics. `locate` fills the worker's ACCESS, and the next instruction carries it out.
+"""Loads, stores, atomics and transfers into LDS.
 
-Only addresses inside a buffer ever reach the ACCESS, so a kernel cannot touch other memory.
+Nearly always all lanes stay inside one buffer, and an instruction is one access. Otherwise it is taken apart, dword
+by dword and buffer by buffer.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
-import numpy as np
-
-from kpatch.emulator.native.executor import lowest_lane
-from kpatch.emulator.native.kinds import bits_in, decoder, encoder
-from kpatch.emulator.native.primitives import call, copy_bytes, fill_bytes, i64, u8, u16, u32
-from kpatch.emulator.native.state import (
-    BUFFER_BYTES,
-    CONTINUE,
-    DATA_OFFSET,
-    GLOBAL_SLOT_SHIFT,
-    HOST_OFFSET,
-    LANES,
-    LDS_SLOT_SHIFT,
-    LENGTH_OFFSET,
-    NEEDS_TURN,
-    OUT_OF_BOUNDS,
-    READ,
-    REGISTER_BYTES,
-    SLOT_OFFSET,
-    SLOTS,
-    access_at,
-    buffer_at,
-    field,
-    register,
-    report,
-    stamp_of,
-    wave_at,
-    worker_at,
+from kpatch.emulator.native import tracing
+from kpatch.emulator.native.control import call, copy_bytes, count_up, either, load, set_bits, store, when
+from kpatch.emulator.native.formats import bits_in
+from kpatch.emulator.native.lanes import Formula
+from kpatch.emulator.native.locating import (
+    LDS,
+    REGISTER_COUNTS,
+    Addresses,
+    Window,
+    as_block,
+    as_rows,
+    block_type,
+    deposit,
+    fetch,
+    in_lanes,
+    piece_type,
 )
+from kpatch.emulator.native.staging import (
+    U8,
+    U32,
+    WORD,
+    Type,
+    Value,
+    as_conditions,
+    as_mask,
+    choose,
+    concatenated,
+    like,
+    lowest_bit,
+    smaller,
+    vector,
+)
+from kpatch.emulator.native.state import (
+    ATOMIC,
+    CHANGES_NOTHING,
+    IS_TRANSFER,
+    LANES,
+    LANES_AGREE,
+    MAX_ACCESS_LENGTH,
+    NEEDS_TURN,
+    PAGE_SHIFT,
+    READ,
+    REGISTER,
+    REGISTER_BYTES,
+    WRITE,
+    Access,
+    Buffer,
+    Region,
+    Worker,
+    site_of,
+)
+from kpatch.emulator.native.step import Register, Step
+
+# The worker's scratch memory holds an access, the rows of one that is taken apart, a block and a register.
+_ROWS, _BLOCK, _ADDRESSES, SCRATCH_BYTES = (MAX_ACCESS_LENGTH * index for index in range(1, 5))
+_DROPPED_BY_LDS = 0x7FFFFFFF
+"""Triton masks off a whole wave's transfer by aiming it here, far past LDS, where the hardware drops it."""
 
 
-def _confine(worker: int, buffers: int, address: int, shift: int, kind: int, stamp: int) -> None:
-    """Give one lane its own buffer, and cut its access down to the dwords that lie inside."""
-    access, lane = worker_at(worker).access, stamp & LANES - 1
-    slot = address + (1 << shift - 1) >> shift & SLOTS - 1
-    buffer, offset, lengths = (
-        buffer_at(buffers + slot * BUFFER_BYTES),
-        address - (slot << shift),
-        u32(access + LENGTH_OFFSET),
-    )
-    i64(access + HOST_OFFSET)[lane], u8(access + SLOT_OFFSET)[lane] = buffer.host + offset, slot
-    room = max(buffer.size - offset, 0) if offset >= 0 and (kind == READ or buffer.is_written != 0) else 0
-    if room < lengths[lane]:
-        report(worker, OUT_OF_BOUNDS, stamp, slot, offset, 0)
-        lengths[lane] = room & ~3
+class _Instruction:
+    """What all memory instructions have: addresses, a bias and a site."""
+
+    def __init__(self, step: Step, space: str, registers: list[Register], is_read: bool) -> None:
+        self.step, self.worker, self.space = step, step.worker, space
+        self.addresses = Addresses(self.worker, space, registers, step.immediate(), is_read)
+        self.stamp, self.active = step.site_stamp(), step.wave.active
+
+    def wait_for_turn(self, condition: Value) -> None:
+        """It starts again from the top when all earlier workgroups are done."""
+        if self.space != LDS:
+            with when(condition & (self.worker.has_turn == 0)):
+                self.step.retry_later(NEEDS_TURN)
+
+    def whole_window(self, size: int) -> tuple[Window, Value]:
+        """The window of the first lane, and whether that is all there is to the instruction."""
+        whole = self.addresses.within_limit(self.active, size)
+        window = self.addresses.window(whole, size)
+        return window, window.lanes == self.addresses.within_limit(self.active, min(size, 4))
+
+    def read(self, size: int) -> Value:
+        window, is_regular = self.whole_window(size)
+        self.wait_for_turn(~is_regular | ((window.buffer.region != 0) & (window.lanes != 0)))
+
+        def regular() -> Value:
+            return either(window.lanes != 0, lambda: self._read_window(window), lambda: like(0, block_type(size)))
+
+        return either(is_regular, regular, lambda: self._read_in_pieces(size))
+
+    def _read_in_pieces(self, size: int) -> Value:
+        rows, count = self.worker.scratch + _ROWS, (size + 3) // 4
+        for index in count_up(0, count):
+            row = Register(rows + index * REGISTER_BYTES)
+            row.set(like(0, REGISTER))
+            for window in self.addresses.windows(self.active, min(size, 4), self.stamp, 4 * index):
+                row.set(row.get() | self._read_window(window).to(U32))
+        return as_block([load(rows + index * REGISTER_BYTES, REGISTER) for index in range(count)], size)
+
+    def _read_window(self, window: Window) -> Value:
+        worker = self.worker
+        if self.space == LDS:
+            access = tracing.next_access(worker)
+            window.record(access, READ, self.stamp)
+            tracing.note_read(access, self.step.wave)
+        else:
+            access = Access(worker.scratch)
+            window.record(access, READ, worker.dated(self.stamp))
+            with when((window.buffer.region != 0) & (worker.check_read != 0)):
+                call(worker.check_read, access.address, worker.address)
+        return in_lanes(window.lanes, fetch(access, window.size))
+
+    def write(self, block: Value, size: int, write_window: Callable[[Window, Value], None]) -> None:
+        window, is_regular = self.whole_window(size)
+        self.wait_for_turn(~is_regular | (self.worker.log_used > self.worker.log_limit))
+        with when(is_regular & (window.lanes != 0)):
+            write_window(window, block)
+        with when(~is_regular):
+            rows = self.worker.scratch + _ROWS
+            for number, dwords in enumerate(as_rows(block, size)):
+                store(rows + number * REGISTER_BYTES, dwords)
+            piece = min(size, 4)
+            for index in count_up(0, (size + 3) // 4):
+                for window in self.addresses.windows(self.active, piece, self.stamp, 4 * index):
+                    write_window(window, as_block([load(rows + index * REGISTER_BYTES, REGISTER)], piece))
+
+    def write_lds(self, window: Window, block: Value, flags: Value | int = 0) -> None:
+        """The trace gets, in place of the data, which bits changed."""
+        worker, size = self.worker, window.size
+        access = tracing.next_access(worker)
+        window.record(access, WRITE, self.stamp, LANES * size)
+        store(worker.scratch + _BLOCK, block)
+        changes = in_lanes(window.lanes, fetch(access, size) ^ block)
+        store(access.data, changes)
+        access.flags = choose(_is_zero(changes), CHANGES_NOTHING, 0) | flags
+        deposit(access, size, worker.scratch + _BLOCK)
+        with when(load(worker.overlapping_sites + site_of(self.stamp), U8) != 0):
+            lost = in_lanes(window.lanes, fetch(access, size) ^ load(worker.scratch + _BLOCK, block.type))
+            access.flags |= choose(_is_zero(lost), LANES_AGREE, 0)
+        tracing.note_write(access, self.step.wave)
+
+    def log(self, window: Window, kind: int, data: Value, perform: Value) -> Access:
+        """Carries out a write to a tensor now, or when the worker's turn has come."""
+        worker = self.worker
+        access = Access(worker.log + worker.log_used)
+        window.record(access, kind, worker.dated(self.stamp), data.type.length * data.type.bits // 8)
+        access.check = worker.check_write if kind == WRITE else worker.check_atomic
+        access.perform = perform
+        store(access.data, data)
+        with when(worker.has_turn == 0):
+            worker.log_used += access.length
+        with when(worker.has_turn != 0):
+            _commit(access, worker)
+        return access
 
 
-def locate(space: str) -> Callable[[int, int], int]:
-    """address low, address high, offset, limit; size, kind, site, whether it needs its turn.
-
-    Offset and limit are those of a buffer resource, which drops each dword past the limit without a finding.
-    """
-    is_lds, is_resource = space == "lds", space == "resource"
-    shift = LDS_SLOT_SHIFT if is_lds else GLOBAL_SLOT_SHIFT
-
-    def address_of(low: Any, high: Any, offsets: Any, lane: int) -> int:
-        if is_lds:
-            return np.int64(np.int32(low[lane]))  # type: ignore[return-value]
-        return ((low[lane] + 0) | (high[lane] + 0) << 32) + (offsets[lane] if is_resource else 0)
-
-    def routine(op: int, wave: int) -> int:
-        worker = wave_at(wave).worker
-        state, active = worker_at(worker), wave_at(wave).active
-        low, high = u32(register(op, wave, 0)), u32(register(op, wave, 1))
-        offsets, limits = u32(register(op, wave, 2)), u32(register(op, wave, 3))
-        size, kind, stamp = field(op, 4), field(op, 5), stamp_of(wave, field(op, 6))
-        buffers = state.allocations if is_lds else state.tensors
-        hosts, lengths = i64(state.access + HOST_OFFSET), u32(state.access + LENGTH_OFFSET)
-        # Nearly always all lanes stay inside the first one's buffer, and this loop, which vectorises, is all there is.
-        slot = address_of(low, high, offsets, lowest_lane(active)) + (1 << shift - 1) >> shift & SLOTS - 1
-        buffer = buffer_at(buffers + slot * BUFFER_BYTES)
-        origin, host, room, strays = slot << shift, buffer.host, buffer.size, 0
-        for lane in range(wave_at(wave).lanes):
-            length = size & -(active >> lane & 1)
-            if is_resource:
-                left = limits[lane] + 0 - offsets[lane]
-                length = length if left >= length else max(left, 0) & ~3
-            offset = address_of(low, high, offsets, lane) - origin
-            hosts[lane], lengths[lane] = host + offset, length
-            strays |= (offset | room - length - offset) & -length
-        is_plain = strays >= 0 and (kind == READ or buffer.is_written != 0)
-        touches_written = buffer.is_written != 0 or not is_plain
-        needs_order = field(op, 7) != 0 or (touches_written and kind == READ) or state.log_used > state.log_limit
-        if needs_order and not is_lds and not state.has_turn:
-            wave_at(wave).pc = op
-            return NEEDS_TURN
-        fill_bytes(state.access + SLOT_OFFSET, slot, LANES)
-        for lane in range(0 if is_plain else LANES):
-            if lengths[lane]:
-                _confine(worker, buffers, hosts[lane] - host + origin, shift, kind, stamp | lane)
-        access = access_at(state.access)
-        access.kind, access.is_lds, access.size, access.stamp = kind, is_lds, size, stamp
-        if not is_lds:
-            wave_at(wave).issued += 1
-        if kind == READ and state.check and touches_written:
-            call(state.check, state.access, worker)
-        return CONTINUE
-
-    return routine
+def _is_zero(block: Value) -> Value:
+    while block.type.length > LANES:
+        half = (block.type.length // LANES + 1) // 2 * LANES
+        block = block.pick(range(half)) | block.pick(range(block.type.length - half, block.type.length))
+    return as_mask(block != 0) == 0
 
 
-def _pointer_for(size: int) -> Any:
-    return u8 if size == 1 else u16 if size == 2 else u32
+def read(row: Value, wave: Value, space: str, size: int) -> None:
+    """An output for each dword. What is dropped or out of bounds reads as 0."""
+    step = Step(row, wave)
+    outputs = step.registers((size + 3) // 4)
+    instruction = _Instruction(step, space, step.registers(REGISTER_COUNTS[space]), is_read=True)
+    for output, dwords in zip(outputs, as_rows(instruction.read(size), size)):
+        output.set(dwords)
+    step.proceed()
 
 
-def read(size: int) -> Callable[[int, int], int]:
-    """An output for each dword. What is not located reads 0."""
-    pointer, rows = _pointer_for(size), (size + 3) // 4
+def write(row: Value, wave: Value, space: str, size: int) -> None:
+    """After the site come the routines that perform a whole store to a tensor, and a piece of one."""
+    step = Step(row, wave)
+    inputs = step.registers((size + 3) // 4)
+    instruction = _Instruction(step, space, step.registers(REGISTER_COUNTS[space]), is_read=False)
+    whole, piece = step.immediate(), step.immediate()
 
-    def routine(op: int, wave: int) -> int:
-        access = worker_at(wave_at(wave).worker).access
-        hosts, lengths = i64(access + HOST_OFFSET), u32(access + LENGTH_OFFSET)
-        last = rows - 1
-        first, second = u32(register(op, wave, 0)), u32(register(op, wave, min(1, last)))
-        third, fourth = u32(register(op, wave, min(2, last))), u32(register(op, wave, min(3, last)))
-        for lane in range(LANES):
-            source = pointer(hosts[lane])
-            if lengths[lane] == size:
-                first[lane], second[lane] = source[0], source[min(1, last)]
-                third[lane], fourth[lane] = source[min(2, last)], source[min(3, last)]
-            else:
-                for row in range(rows):
-                    u32(register(op, wave, row))[lane] = source[row] if lengths[lane] > 4 * row else 0
-        return CONTINUE
+    def write_window(window: Window, block: Value) -> None:
+        if space == LDS:
+            instruction.write_lds(window, block)
+        else:
+            instruction.log(window, WRITE, block, whole if window.size == size else piece)
 
-    return routine
+    instruction.write(as_block([each.get() for each in inputs], size), size, write_window)
+    step.proceed()
 
 
-def _commit(access: int, worker: int) -> None:
-    if worker_at(worker).check:
-        call(worker_at(worker).check, access, worker)
-    call(access_at(access).perform, access, worker)
+def transfer(row: Value, wave: Value, space: str, size: int) -> None:
+    """A load straight into LDS: lane l lands at the first active lane's LDS pointer plus l * size."""
+    step = Step(row, wave)
+    pointer = step.register()
+    source = _Instruction(step, space, step.registers(REGISTER_COUNTS[space]), is_read=True)
+    block = source.read(size)
+    start = load(pointer.address + 4 * lowest_bit(step.wave.active), U32)
+    addresses = Register(step.worker.scratch + _ADDRESSES)
+    addresses.set(vector(range(0, LANES * size, size), U32) + start)
+    target = _Instruction(step, LDS, [addresses], is_read=False)
+    flags = step.immediate() | IS_TRANSFER
+    with when(start != _DROPPED_BY_LDS):
+        target.write(block, size, lambda window, data: target.write_lds(window, data, flags))
+    tracing.count_transfer(step.wave)
+    step.proceed()
 
 
-def write(op: int, wave: int) -> int:
-    """An input for each dword; the routine that performs the write."""
-    worker = wave_at(wave).worker
-    state = worker_at(worker)
-    access = access_at(state.access)
-    rows = (access.size + 3) // 4
-    for row in range(rows):
-        copy_bytes(state.access + DATA_OFFSET + row * REGISTER_BYTES, register(op, wave, row), REGISTER_BYTES)
-    access.perform, access.bytes = field(op, rows), DATA_OFFSET + rows * REGISTER_BYTES
-    if access.is_lds or state.has_turn:
-        _commit(state.access, worker)
-    else:
-        copy_bytes(state.log + state.log_used, state.access, access.bytes)
-        state.log_used += access.bytes
-    return CONTINUE
+def update(row: Value, wave: Value, space: str, size: int, operand_count: int) -> None:
+    """An atomic. After the site come the routine that performs it, and whether its result is used."""
+    step, count = Step(row, wave), (size + 3) // 4
+    outputs, inputs = step.registers(count), step.registers(count * operand_count)
+    instruction = _Instruction(step, space, step.registers(REGISTER_COUNTS[space]), is_read=False)
+    worker, perform, is_used = instruction.worker, step.immediate(), step.immediate() != 0
+    _, is_regular = instruction.whole_window(size)
+    instruction.wait_for_turn(~is_regular | is_used | (worker.log_used > worker.log_limit))
+    for output in outputs:
+        output.set(like(0, REGISTER))
+    for window in instruction.addresses.windows(instruction.active, size, instruction.stamp):
+        operands = concatenated([each.get() for each in inputs])
+        if space == LDS:
+            access = tracing.next_access(worker)
+            window.record(access, ATOMIC, instruction.stamp)
+            store(access.data, operands)
+            call(perform, access.address, worker.address)
+            tracing.note_write(access, step.wave)
+        else:
+            access = instruction.log(window, ATOMIC, operands, perform)
+        with when(is_used):
+            for index, output in enumerate(outputs):
+                old = load(access.data + index * REGISTER_BYTES, REGISTER)
+                output.set(choose(as_conditions(window.lanes), old, output.get()))
+    step.proceed()
 
 
-def take_turn(worker: int, unused: int) -> int:
-    """Carry out the logged writes. Workers do this in the order of their workgroups, so threads change no result."""
-    state, position = worker_at(worker), 0
-    while position < state.log_used:
-        _commit(state.log + position, worker)
-        position += access_at(state.log + position).bytes
-    state.log_used, state.has_turn = 0, 1
-    return CONTINUE
+def perform_store(access: Value, worker: Value, size: int) -> None:
+    deposit(Access(access), size, Access(access).data)
 
 
-def old_values(op: int, wave: int) -> int:
-    """Two outputs, for what the last atomic found in memory."""
-    for row in range(2):
-        data = worker_at(wave_at(wave).worker).access + DATA_OFFSET
-        copy_bytes(register(op, wave, row), data + row * REGISTER_BYTES, REGISTER_BYTES)
-    return CONTINUE
+def perform_update(address: Value, worker: Value, size: int, formula: Formula) -> None:
+    """Lane by lane, on each element of up to 8 bytes. The first operand's rows get the old values."""
+    access, count = Access(address), (size + 3) // 4
+    base, bits = access.base, bits_in(formula.result)
+    element = Type("u", min(bits, 32))
+    for lane in set_bits(access.lanes):
+        place = base + access.offset(lane)
+        cells = [access.data + row * REGISTER_BYTES + 4 * lane for row in range(count * (len(formula.operands) - 1))]
+        width = piece_type(min(size, 4))
+        olds = [load(place + 4 * row, width) for row in range(count)]
+        givens = [load(cell, width) for cell in cells]
+        if bits == 64:
+            results = formula.apply(olds + givens)
+        else:  # The operands of one dword's elements are the same dword of each operand.
+            results = []
+            for row, old in enumerate(olds):
+                codes = [each.view(element).to(U32) for each in (old, *givens[row::count])]
+                results.append(formula.apply(codes)[0].to(element))
+        for row, (old, result) in enumerate(zip(olds, results)):
+            store(place + 4 * row, result)
+            store(cells[row], old.to(U32))
 
 
-def store(size: int) -> Callable[[int, int], int]:
-    pointer, rows = _pointer_for(size), (size + 3) // 4
-
-    def perform(access: int, worker: int) -> int:
-        hosts, lengths, data = i64(access + HOST_OFFSET), u32(access + LENGTH_OFFSET), u32(access + DATA_OFFSET)
-        for lane in range(LANES):
-            for row in range(rows):
-                if lengths[lane] > 4 * row:
-                    pointer(hosts[lane])[row] = data[row * LANES + lane]
-        return CONTINUE
-
-    return perform
+def take_turn(address: Value, unused: Value) -> None:
+    """Carries out the logged writes. Workers do this in the order of their workgroups, so threads change no result."""
+    worker = Worker(address)
+    for access in tracing.records(worker.log, worker.log_used):
+        _commit(access, worker)
+    worker.log_used, worker.has_turn = 0, 1
 
 
-def atomic(rule: Any, kind: str, size: int) -> Callable[[int, int], int]:
-    """Applies a rule to each element of up to 8 bytes, lane by lane, and leaves the old bytes in the ACCESS."""
-    bits, decode, encode = bits_in(kind), decoder(kind), encoder(kind)
-    pointer, mask = i64 if size == 8 else _pointer_for(size), -1 if bits == 64 else (1 << bits) - 1
+def _commit(access: Access, worker: Worker) -> None:
+    with when(access.check != 0):
+        call(access.check, access.address, worker.address)
+    region = Region(Buffer(access.buffer).region)
+    origin, last_byte = access.base - region.start, access.size - 1
+    # A contiguous access is shorter than a page, so its first and last lane touch all that it does.
+    for lane in set_bits(choose(access.is_contiguous != 0, 1 | 1 << (LANES - 1), access.lanes)):
+        offset = origin + access.offset(lane)
+        for page in (offset >> PAGE_SHIFT, (offset + last_byte) >> PAGE_SHIFT):
+            with when(load(region.pages + page, U8) == 0):
+                _touch_page(region, page)
+    call(access.perform, access.address, worker.address)
 
-    def perform(access: int, worker: int) -> int:
-        hosts, lengths, data = i64(access + HOST_OFFSET), u32(access + LENGTH_OFFSET), u32(access + DATA_OFFSET)
-        for lane in range(LANES):
-            if lengths[lane] == size:
-                old, new = pointer(hosts[lane])[0] + 0, 0
-                given = (data[lane] + 0) | ((data[LANES + lane] + 0) << 32 if size == 8 else 0)
-                for shift in range(0, 8 * size, bits):
-                    new |= encode(rule(decode(old >> shift & mask), decode(given >> shift & mask))) << shift
-                pointer(hosts[lane])[0] = new
-                data[lane] = old
-                if size == 8:  # A narrower record in the log ends before this row.
-                    data[LANES + lane] = old >> 32
-        return CONTINUE
 
-    return perform
+def _touch_page(region: Region, page: Value) -> None:
+    store(region.pages + page, like(1, U8))
+    with when(region.backup != 0):
+        start = page << PAGE_SHIFT
+        copy_bytes(
+            region.backup + start, region.start + start, smaller(region.size - start, like(1 << PAGE_SHIFT, WORD))
+        )

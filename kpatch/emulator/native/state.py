@@ -1,122 +1,262 @@
-"""The records that Python and native code share.
-
-A register is 64 lanes of 32 bits. An instruction is a row of int64: its routine, its length in bytes, its output
-and input registers as offsets from the wave, and its immediates.
-"""
+"""The records that Python and native code share."""
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import Any, ClassVar
 
 import numpy as np
 
-from kpatch.emulator.native.primitives import Primitive, i64
+from kpatch.emulator.native.control import load, store, when
+from kpatch.emulator.native.staging import U32, WORD, Operand, Value
 
 LANES = 64
+REGISTER = U32.times(LANES)
 REGISTER_BYTES = 4 * LANES
 MAX_WAVES = 16
 MAX_ACCESS_BYTES = 16
 MAX_IN_FLIGHT = 64
 """The hardware's counter of outstanding memory instructions has six bits."""
+PAGE_SHIFT = 12
 
-# What a routine returns, and why a wave or a worker stopped
-CONTINUE, AT_BARRIER, FINISHED, YIELDING, POLLING, NEEDS_TURN, ENDLESS, LAUNCHING = range(8)
+# Why a wave or a worker stopped
+RUNNING, AT_BARRIER, FINISHED, YIELDING, POLLING, NEEDS_TURN, ABORTED, LAUNCHING = range(8)
 
+# Kinds of accesses
 READ, WRITE, ATOMIC = range(3)
-SECOND_WITNESS, PLANES = 3, 6
-"""A shadow has a plane of stamps for each kind of access, and another for a second wave that read or updated."""
 
 # Kinds of findings
-OUT_OF_BOUNDS, RACE, WORKGROUP_RACE, UNWRITTEN_READ, SKIPPED_BARRIER, NEVER_ENDS = range(6)
-FINDING_KINDS = 6
+OUT_OF_BOUNDS, RACE, WORKGROUP_RACE, DOUBTFUL_WAIT, UNWRITTEN_READ, SKIPPED_BARRIER = range(6)
+NEVER_ENDS, TRAP, REFUSAL, FINDING_KINDS = range(6, 10)
 
 # Kernels see made-up addresses: a buffer's slot in the high bits, with so much room around it that a stray
 # offset is still measured from the right buffer.
 GLOBAL_SLOT_SHIFT, LDS_SLOT_SHIFT = 38, 22
 SLOTS = 256
-COARSEST_SHIFT = 4
 
-# A stamp says who made an access: the clock (workgroup and barrier count), the wave, the site and the lane.
-SITE_SHIFT, WAVE_SHIFT, CLOCK_SHIFT = 6, 21, 25
-MAX_SITES = 1 << (WAVE_SHIFT - SITE_SHIFT)
-CLOCK_BITS = 38
-
-
-def _record(fields: str, *arrays: tuple[Any, ...]) -> np.dtype[Any]:
-    return np.dtype([*((name, np.int64) for name in fields.split()), *arrays], align=True)
+# A stamp says who made an access. From the low bits up: the lane, the site, whether it is only perhaps still in
+# flight, the wave, and the clock, which holds the workgroup and the number of barriers that it has passed.
+SITE_SHIFT, DOUBT_SHIFT, WAVE_SHIFT, CLOCK_SHIFT = 6, 22, 23, 27
+MAX_SITES = 1 << (DOUBT_SHIFT - SITE_SHIFT)
+CLOCK_BITS = 63 - CLOCK_SHIFT
 
 
-BUFFER = _record(
-    "host size "  # Where it really is
-    "is_written "  # Whether the kernel may store to it, or to a buffer that overlaps it
-    "shadow"  # Its SHADOW, or 0 if it needs none
-)
-SHADOW = _record(
-    "start size "  # The bytes that it covers
-    "stamps plane_bytes "
-    "shift "  # A stamp covers 2**shift bytes
-    "planes_used workgroup"
-)
-ACCESS = _record(
-    "kind is_lds size "
-    "stamp perform "  # The routine that changes memory
-    "bytes",  # How much of this record is in use
-    ("host", np.int64, LANES),
-    ("length", np.uint32, LANES),  # 0 for a lane that takes no part
-    ("slot", np.uint8, LANES),
-    ("data", np.uint32, MAX_ACCESS_BYTES // 4 * LANES),  # As registers
-)
-FINDING = _record("count stamp slot offset other")
-TRANSFER = _record("sequence stamp slot first last")
-"""A load straight into LDS that no wait has covered yet."""
-WAVE = _record(
-    "pc active "  # A bit for each lane
-    "all_lanes index status worker "
-    "lanes "  # Always 64. LLVM vectorises a loop only if it cannot unroll it whole.
-    "site "  # Of the last barrier or branch
-    "waiting "  # For each block, the lanes that are to run it
-    "issued transfers transfer_count"  # Global accesses so far, and the TRANSFERs among them
-)
-WORKER = _record(
-    "program blocks block_count "
-    "waves wave_bytes wave_count "
-    "workgroup end is_started grid_x grid_y "
-    "clock epoch_bits steps step_limit "
-    "tensors allocations "  # BUFFERs by slot
-    "lds lds_bytes poison "
-    "access findings panels "
-    "check check_barrier "  # Routines of the race checker, or 0
-    "has_turn log log_used log_limit"  # Until it has its turn, a worker logs what it stores to tensors
-)
-
-buffer_at, shadow_at, access_at, finding_at, transfer_at, wave_at, worker_at = (
-    Primitive("record", layout) for layout in (BUFFER, SHADOW, ACCESS, FINDING, TRANSFER, WAVE, WORKER)
-)
-BUFFER_BYTES, FINDING_BYTES, TRANSFER_BYTES = BUFFER.itemsize, FINDING.itemsize, TRANSFER.itemsize
-HOST_OFFSET, LENGTH_OFFSET, SLOT_OFFSET, DATA_OFFSET = (
-    ACCESS.fields[name][1]  # type: ignore[index]
-    for name in ("host", "length", "slot", "data")
-)
-FIRST_REGISTER = REGISTER_BYTES
-"""The registers follow the WAVE record. The first three hold the workgroup's coordinates."""
+def site_of(stamp: Value) -> Value:
+    return (stamp >> SITE_SHIFT) & (MAX_SITES - 1)
 
 
-def field(op: int, index: int) -> int:
-    return i64(op)[2 + index]
+def wave_of(stamp: Value) -> Value:
+    return (stamp >> WAVE_SHIFT) & (MAX_WAVES - 1)
 
 
-def register(op: int, wave: int, index: int) -> int:
-    return wave + i64(op)[2 + index]
+class Field:
+    """One word of a record."""
+
+    def __set_name__(self, owner: type[Record], name: str) -> None:
+        self._offset = 8 * len(owner.names)
+        owner.names = (*owner.names, name)
+
+    def __get__(self, record: Record, owner: type) -> Value:
+        return load(record.address + self._offset)
+
+    def __set__(self, record: Record, value: Operand) -> None:
+        store(record.address + self._offset, value)
 
 
-def stamp_of(wave: int, site: int) -> int:
-    return worker_at(wave_at(wave).worker).clock << CLOCK_SHIFT | wave_at(wave).index << WAVE_SHIFT | site << SITE_SHIFT
+class Record:
+    """Native code reaches the fields as attributes, and Python through an array of `layout()`."""
+
+    names: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, address: Value) -> None:
+        self.address = address
+
+    @classmethod
+    @functools.cache
+    def layout(cls) -> np.dtype[Any]:
+        return np.dtype([(name, np.int64) for name in cls.names])
+
+    @classmethod
+    def bytes(cls) -> int:
+        return 8 * len(cls.names)
 
 
-def report(worker: int, kind: int, stamp: int, slot: int, offset: int, other: int) -> None:
-    """Each site keeps its first finding of a kind, and counts the rest."""
-    site = stamp >> SITE_SHIFT & MAX_SITES - 1
-    finding = finding_at(worker_at(worker).findings + (site * FINDING_KINDS + kind) * FINDING_BYTES)
-    if finding.count == 0:
-        finding.stamp, finding.slot, finding.offset, finding.other = stamp, slot, offset, other
-    finding.count += 1
+class Buffer(Record):
+    """A tensor or an LDS allocation."""
+
+    start = Field()  # Its address as the kernel sees it
+    host = Field()  # Where it really is
+    size = Field()
+    region = Field()  # 0 if the kernel does not write to it, or to a buffer that overlaps it
+    slot = Field()
+
+
+class Region(Record):
+    """A stretch of memory that can change: overlapping tensors together, or all of LDS."""
+
+    start = Field()
+    size = Field()
+    stamps = Field()  # Planes of stamps, or 0 if races are not checked here
+    plane_bytes = Field()
+    planes_used = Field()
+    shift = Field()  # A stamp covers 2**shift bytes.
+    pages = Field()  # A byte for each page: whether it was written
+    backup = Field()  # Where a page is copied before its first write, or 0
+
+
+class Access(Record):
+    """What one instruction does to one buffer. Each lane's offset follows the record, and then what it writes."""
+
+    stamp = Field()
+    lanes = Field()  # A bit for each
+    base = Field()  # The host address that the offsets count from
+    buffer = Field()
+    kind = Field()
+    size = Field()  # The bytes for each lane
+    length = Field()  # The bytes of this record with what follows it
+    check = Field()  # In a tensor: the routine that looks for races, or 0
+    perform = Field()  # The routine that changes memory
+    is_contiguous = Field()  # Whether all 64 lanes follow each other without a gap
+    flags = Field()
+    in_flight = Field()  # Of a read from LDS: how many of the wave's newest transfers are surely unfinished
+    in_doubt = Field()  # The same for those that may be
+    sequence = Field()  # In LDS: how many transfers the wave had made before or, for a store, how many stores
+
+    HEADER_BYTES: ClassVar[int] = 128
+
+    @property
+    def offsets(self) -> Value:
+        return self.address + self.HEADER_BYTES
+
+    @property
+    def data(self) -> Value:
+        return self.offsets + REGISTER_BYTES
+
+    def offset(self, lane: Value | int) -> Value:
+        return load(self.offsets + 4 * lane, U32, is_kept=True).to(WORD)
+
+
+MAX_ACCESS_LENGTH = Access.HEADER_BYTES + REGISTER_BYTES + MAX_ACCESS_BYTES * LANES
+
+# The flags of an access to LDS
+IS_TRANSFER = 1
+"""It is a load from global memory straight into LDS."""
+IS_AWAITED = 2
+"""The compiler places a wait before this wave's own reads of the transfer."""
+CHANGES_NOTHING = 4
+"""It wrote the bytes that were there."""
+LANES_AGREE = 8
+"""Lanes that wrote to the same byte were seen to write the same value."""
+IS_CHECKED = 16
+"""It stays in the trace only because it may be unfinished."""
+
+
+class Finding(Record):
+    count = Field()
+    stamp = Field()
+    slot = Field()
+    offset = Field()
+    other = Field()  # The stamp of the access that it races with
+
+
+class WaitState(Record):
+    """A row of the table that `waits` makes from the assembly."""
+
+    after_transfer = Field()  # The number of the next row
+    after_barrier = Field()
+    surely_at_barrier = Field()  # How many transfers are in flight at the next barrier
+    perhaps_at_barrier = Field()
+    surely_at_read = Field()  # The same at the reads from LDS before the next transfer or barrier
+    perhaps_at_read = Field()
+    stores_surely = Field()  # Whether all stores to LDS since the last barrier are unfinished at the next
+    stores_perhaps = Field()  # Whether any may be
+
+
+class Wave(Record):
+    """It takes the place of a register, and the real registers follow it."""
+
+    pc = Field()
+    active = Field()  # A bit for each lane
+    all_lanes = Field()
+    status = Field()
+    worker = Field()
+    stamp = Field()  # Its number, as a stamp holds it
+    waiting = Field()  # For each block, and last for the exit, the lanes that are to run it
+    wait_state = Field()
+    transfers = Field()  # How many it has made
+    transfers_landed = Field()  # How many of those are known to have finished
+    stores = Field()  # The same for stores to LDS
+    stores_landed = Field()
+    marks = Field()  # The value of `transfers` at the last MAX_IN_FLIGHT asynchronous marks
+    mark_count = Field()
+
+
+class Worker(Record):
+    """One thread of the emulator, which runs one workgroup at a time."""
+
+    blocks = Field()  # The address of each block's code. Block 0 is the prologue.
+    block_count = Field()
+    block_runs = Field()  # How often each has run
+    waves = Field()
+    wave_bytes = Field()
+    wave_count = Field()
+    wait_states = Field()
+
+    position = Field()  # In the workgroups that are to run
+    end = Field()
+    sample = Field()  # The numbers of those workgroups, or 0 if it is all of them
+    is_started = Field()
+    grid_x = Field()
+    grid_y = Field()
+    clock = Field()
+    epoch_bits = Field()  # The clock's bits that count barriers
+    steps = Field()
+    step_limit = Field()
+
+    tensors = Field()  # Buffers by slot
+    foreign_count = Field()  # So many more follow the slots: tensors that the kernel knows by their real address
+    allocations = Field()  # Buffers by slot
+    lds = Field()  # Its Region
+    lds_start = Field()
+    lds_bytes = Field()  # With private memory
+    poison = Field()
+    scratch = Field()
+    findings = Field()
+
+    has_turn = Field()  # Until it has, the worker logs what it writes to tensors.
+    log = Field()
+    log_used = Field()
+    log_limit = Field()
+
+    check_read = Field()  # The race checker's routines, or 0
+    check_write = Field()
+    check_atomic = Field()
+    settle = Field()
+    trace = Field()  # The accesses to LDS since the last barrier
+    trace_used = Field()
+    trace_limit = Field()
+    overlapping_sites = Field()  # A byte for each site: whether two of its lanes have written to one byte of LDS
+    is_interval_split = Field()  # Whether part of it has been checked already, for lack of room
+    memo = Field()  # The traces that were found free of races
+    written = Field()  # A bit for each byte of LDS that this workgroup has written
+    bitmaps = Field()  # The pool of such bitmaps
+    bitmaps_used = Field()
+    bitmap_bytes = Field()
+
+    @property
+    def workgroup_shift(self) -> Value:
+        """Of a stamp."""
+        return self.epoch_bits + CLOCK_SHIFT
+
+    def wave(self, index: Value) -> Wave:
+        return Wave(self.waves + index * self.wave_bytes)
+
+    def dated(self, stamp: Value) -> Value:
+        return stamp | (self.clock << CLOCK_SHIFT)
+
+    def report(self, kind: Operand, stamp: Value, slot: Operand = 0, offset: Operand = 0, other: Operand = 0) -> None:
+        """Each site keeps its first finding of a kind, and counts the rest."""
+        finding = Finding(self.findings + (site_of(stamp) * FINDING_KINDS + kind) * Finding.bytes())
+        with when(finding.count == 0):
+            finding.stamp, finding.slot, finding.offset, finding.other = stamp, slot, offset, other
+        finding.count += 1

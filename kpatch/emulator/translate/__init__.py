@@ -1,1 +1,1 @@
-"""Turns LLVM and ROCDL operations into instructions for the native routines."""
+"""Translates LLVM IR into instructions for the native routines."""

@@ -1,186 +1,104 @@
-"""Collects a function's instructions, on as many virtual registers as it likes.
-
-An element is a sequence of bit ranges of registers and constants. Bitcasts, shuffles, inserts and extracts only
-rearrange those, and cost nothing when the kernel runs.
-"""
+"""Collects a function's instructions."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Hashable, Iterable
 
-from kpatch.emulator import ir
-from kpatch.emulator.native import lanes, rules
-from kpatch.emulator.native.kinds import bits_in
-from kpatch.emulator.native.loader import Routine
-from kpatch.emulator.native.state import LANES, MAX_SITES
+from kpatch.emulator.ir.model import Op, Value
+from kpatch.emulator.ir.module import Module
+from kpatch.emulator.modes import Modes
+from kpatch.emulator.native import executor, lanes, rules
+from kpatch.emulator.native.formats import bits_in
+from kpatch.emulator.native.lanes import Formula, Rule
+from kpatch.emulator.native.loader import Routine, routine
+from kpatch.emulator.native.state import LANES, MAX_SITES, REFUSAL
+from kpatch.emulator.translate.code import Code, Given, Instruction, Preset, Site
+from kpatch.emulator.translate.elements import (
+    CONSTANT,
+    Bits,
+    Element,
+    constant,
+    constant_of,
+    joined,
+    resized,
+    split,
+    width_of,
+)
 from kpatch.errors import UnsupportedError
 
-CONSTANT = -1
+RuleLike = Rule | Callable[..., object]
 
 
-class Bits(NamedTuple):
-    register: int
-    """CONSTANT if `offset` is the value."""
-    offset: int
-    width: int
-
-
-Element = tuple[Bits, ...]
-"""Low bits first."""
-
-
-@dataclass(slots=True)
-class Instruction:
-    routine: Routine
-    outputs: Sequence[int]
-    inputs: Sequence[int]
-    immediates: Sequence[int | Routine] = ()
-    is_pure: bool = False
-    is_masked: bool = False
-    """Whether inactive lanes of its outputs keep their values."""
-
-
-class Site(NamedTuple):
-    """A place that a finding can name."""
-
-    op: ir.Op
-    action: str
-    is_lds: bool = False
-    size: int = 0
-
-
-@dataclass
-class Facts:
-    """What translation learns about a function."""
-
-    sites: list[Site] = field(default_factory=list)
-    allocations: list[tuple[str, int, bool]] = field(default_factory=list)
-    """By LDS slot: the name, the bytes, and whether each thread has so many of its own."""
-    written_through: list[int] = field(default_factory=list)
-    """Registers that hold addresses of tensors that are stored to."""
-    launches: list[ir.Op] = field(default_factory=list)
-    waits: list[str] = field(default_factory=list)
-    """The hand-placed waits, with the barriers and transfers around them, in order."""
-    synchronises: bool = False
-    """Whether workgroups may order themselves through memory."""
-    polls: bool = False
-
-
-def constant(value: int, width: int = 32) -> Element:
-    return (Bits(CONSTANT, value & (1 << width) - 1, width),)
-
-
-def constant_of(element: Element) -> int | None:
-    if any(part.register != CONSTANT for part in element):
-        return None
-    return sum(
-        part.offset << shift
-        for part, shift in zip(element, itertools.accumulate((part.width for part in element), initial=0))
-    )
-
-
-def immediate(element: Element) -> int:
-    if (value := constant_of(element)) is None:
-        raise UnsupportedError("an operand that must be constant is not")
-    return value
-
-
-def width_of(element: Element) -> int:
-    return sum(part.width for part in element)
-
-
-def joined(elements: Iterable[Element]) -> Element:
-    parts: list[Bits] = []
-    for part in itertools.chain.from_iterable(elements):
-        last = parts[-1] if parts else None
-        if last and last.register == part.register == CONSTANT:
-            parts[-1] = Bits(CONSTANT, last.offset | part.offset << last.width, last.width + part.width)
-        elif last and last.register == part.register and last.offset + last.width == part.offset:
-            parts[-1] = Bits(last.register, last.offset, last.width + part.width)
-        else:
-            parts.append(part)
-    return tuple(parts)
-
-
-def split(element: Element, width: int) -> list[Element]:
-    """Pieces of one width; the last may be narrower."""
-    pieces: list[Element] = []
-    room = 0
-    for register, offset, remaining in element:
-        while remaining:
-            if not room:
-                pieces.append(())
-                room = width
-            taken = min(room, remaining)
-            pieces[-1] += (Bits(register, offset & (1 << taken) - 1 if register == CONSTANT else offset, taken),)
-            offset = offset >> taken if register == CONSTANT else offset + taken
-            room, remaining = room - taken, remaining - taken
-    return pieces
-
-
-def resized(element: Element, width: int) -> Element:
-    """Truncated, or extended with zeros."""
-    missing = width - width_of(element)
-    return joined([element, constant(0, missing)]) if missing > 0 else split(element, width)[0]
+@functools.cache
+def formula(rule: RuleLike, kinds: str) -> Formula:
+    """`kinds` names the result's kind, then those of the operands."""
+    result, *operands = kinds.split()
+    return Formula(rule if isinstance(rule, Rule) else Rule(rule), result, tuple(operands))  # type: ignore[arg-type]
 
 
 class Builder:
-    def __init__(self, module: ir.Module, checks_races: bool) -> None:
-        self.module, self.checks_races = module, checks_races
-        self.facts = Facts()
-        self.blocks: list[list[Instruction]] = []
-        self.values: dict[ir.Value, list[Element]] = {}
-        self.preset: dict[Any, int] = {}
-        """Registers that are filled before the function starts: by value, by a value for each lane, or by name."""
+    def __init__(self, module: Module, modes: Modes) -> None:
+        self.module, self.modes = module, modes
+        self.code = Code()
+        self.variable = functools.cache(module.variable)
+        self.used_values: set[Value] = set()
         self.is_in_loop = False
         self.last_lds_was_write: bool | None = None
         """None after a barrier."""
-        self.used_results: set[ir.Value] = set()
-        self.panels: dict[Any, int] = {}
-        """What the matrix panels hold, the oldest first."""
-        self._widths: list[int] = []
-        self._known: dict[Any, Any] = {}
-
-    def start_block(self) -> None:
-        self.blocks.append([])
-        self._known.clear()
-        self.panels.clear()
-
-    def fresh(self, width: int = 32) -> Element:
-        """New registers, whose bits above `width` will be zero."""
-        widths = [min(32, width - start) for start in range(0, width, 32)]
-        self._widths += widths
-        return tuple(Bits(len(self._widths) - len(widths) + index, 0, each) for index, each in enumerate(widths))
-
-    def given(self, key: Any, width: int = 32) -> Element:
-        if key not in self.preset:
-            self.preset[key] = self.fresh(width)[0].register
-        return (Bits(self.preset[key], 0, width),)
-
-    def by_lane(self, values: Iterable[int]) -> Element:
-        """A constant that differs from lane to lane."""
-        return self.given(tuple(value & 0xFFFFFFFF for value in values))
+        self.table_offsets: dict[str, int] = {}
+        self.sums: dict[Element, tuple[Element, int]] = {}
+        """Elements that are another one plus a constant."""
+        self._fixed: set[int] = set()
+        """The registers that are the same in every workgroup."""
+        self._known: dict[Hashable, Element] = {}
+        self._known_fixed: dict[Hashable, Element] = {}
+        for axis in range(3):  # The executor expects these first.
+            self.code.presets[Given("workgroup", axis)] = self.code.new_register()
 
     @property
-    def lane(self) -> Element:
-        return self.by_lane(range(LANES))
+    def is_in_entry_block(self) -> bool:
+        return len(self.code.blocks) == 2
 
-    def site(self, site: Site) -> int:
-        if len(self.facts.sites) == MAX_SITES:
+    def forget_block(self) -> None:
+        self._known.clear()
+
+    def fresh(self, width: int) -> Element:
+        """New registers, whose bits above `width` will be zero."""
+        parts = []
+        for start in range(0, width, 32):
+            part_width = min(32, width - start)
+            parts.append(Bits(self.code.new_register(part_width), 0, part_width))
+        return tuple(parts)
+
+    def whole(self, register: int) -> Element:
+        return (Bits(register, 0, 32),)
+
+    def given(self, preset: Preset, width: int = 32) -> Element:
+        if preset not in self.code.presets:
+            self.code.presets[preset] = self.code.new_register(width)
+            self._fixed.add(self.code.presets[preset])
+        return (Bits(self.code.presets[preset], 0, width),)
+
+    def by_lane(self, value_of: Callable[[int], int]) -> Element:
+        """A constant that differs from lane to lane."""
+        return self.given(tuple(value_of(lane) % (1 << 32) for lane in range(LANES)))
+
+    def site(self, op: Op, action: str, space: str = "") -> int:
+        if len(self.code.sites) == MAX_SITES:
             raise UnsupportedError(f"the kernel has more than {MAX_SITES} memory instructions")
-        self.facts.sites.append(site)
-        return len(self.facts.sites) - 1
+        self.code.sites.append(Site(op, action, space))
+        return len(self.code.sites) - 1
 
     def registers(self, *elements: Element) -> list[int]:
         """A register for each dword of each element, zero-extended."""
-        return [
-            self._register(dword)
-            for element in elements
-            for dword in (split(element, 32) if len(element) > 1 or element[0].width > 32 else (element,))
-        ]
+        found = []
+        for element in elements:
+            if len(element) == 1 and element[0].width <= 32:
+                found.append(self._register(element))
+            else:
+                found += map(self._register, split(element, 32))
+        return found
 
     def _register(self, dword: Element) -> int:
         if (value := constant_of(dword)) is not None:
@@ -189,47 +107,68 @@ class Builder:
         for part in dword:
             if part.register == CONSTANT:
                 if part.offset:
-                    result = self.compute(
-                        rules.insert_bits,
-                        "i32 i32 i32 i32",
-                        result,
-                        constant(part.offset),
-                        constant(part.width << 8 | shift << 16),
-                    )
-            elif not shift and not part.offset and part.width >= self._widths[part.register]:
-                result = (part._replace(width=32),)
+                    result = self._insert(result, constant(part.offset), 0, part.width, shift)
+            elif shift == part.offset == 0 and part.width >= self.code.register_widths[part.register]:
+                result = self.whole(part.register)
             else:
-                source, control = (Bits(part.register, 0, 32),), constant(part.offset | part.width << 8 | shift << 16)
-                result = self.compute(rules.insert_bits, "i32 i32 i32 i32", result, source, control)
+                result = self._insert(result, self.whole(part.register), part.offset, part.width, shift)
             shift += part.width
         return result[0].register
 
-    def emit(
-        self,
-        routine: Routine,
-        width: int = 0,
-        inputs: Iterable[Element] = (),
-        *immediates: int | Routine,
-        is_pure: bool = False,
-    ) -> Element:
-        """Add an instruction with a result of `width` bits. A pure one that the block already has is not repeated."""
+    def _insert(self, into: Element, source: Element, offset: int, width: int, shift: int) -> Element:
+        control = constant(offset | (width << 8) | (shift << 16))
+        return self.compute(rules.insert_bits, "i32 i32 i32 i32", into, source, control)
+
+    def emit(self, what: Routine, width: int, inputs: Iterable[Element], *immediates: int | Routine) -> Element:
+        """Adds an instruction that has an effect, and a result of `width` bits."""
         registers = self.registers(*inputs)
-        key = (routine, width, *registers, *immediates)
-        if is_pure and key in self._known:
-            return self._known[key]
-        result = self._known[key] = self.fresh(width)
-        self.blocks[-1].append(Instruction(routine, [part.register for part in result], registers, immediates, is_pure))
+        result = self.fresh(width)
+        outputs = [part.register for part in result]
+        self.code.blocks[-1].instructions.append(Instruction(what, outputs, registers, immediates))
         return result
 
-    def compute(self, rule: Any, kinds: str, *operands: Element) -> Element:
-        """Apply a rule in every lane. `kinds` names the result's kind, then those of the operands."""
-        result, *given = kinds.split()
-        sized = [resized(operand, 64) if bits_in(kind) > 32 else operand for operand, kind in zip(operands, given)]
-        return self.emit((lanes.lanewise, rule, result, *given), bits_in(result), sized, is_pure=True)
+    def emit_pure(
+        self, what: Routine, width: int, inputs: Iterable[Element], needs_mask: bool = False, of: Formula | None = None
+    ) -> Element:
+        """Adds an instruction with no effect but its result, unless that is known. `needs_mask` says that the
+        result depends on which lanes are active."""
+        registers = self.registers(*inputs)
+        is_fixed = self._fixed.issuperset(registers) and (self.is_in_entry_block or not needs_mask)
+        known = self._known_fixed if is_fixed else self._known
+        key = (what, width, *registers)
+        if key not in known:
+            known[key] = self.fresh(width)
+            outputs = [part.register for part in known[key]]
+            if is_fixed:
+                self._fixed.update(outputs)
+            block = self.code.blocks[0 if is_fixed else -1]
+            block.instructions.append(Instruction(what, outputs, registers, is_pure=True, formula=of))
+        return known[key]
+
+    def compute(self, rule: RuleLike, kinds: str, *operands: Element) -> Element:
+        """Applies a rule in every lane."""
+        wanted = formula(rule, kinds)
+        sized = []
+        for operand, kind in zip(operands, wanted.operands, strict=True):
+            sized.append(resized(operand, 64) if bits_in(kind) > 32 else operand)
+        return self.emit_pure(Routine(lanes.lanewise, (wanted,)), bits_in(wanted.result), sized, of=wanted)
 
     def select(self, condition: Element, if_true: Element, if_false: Element) -> Element:
-        pairs = zip(split(if_true, 32), split(if_false, 32))
-        return joined(
-            a if a == b else self.compute(rules.select, f"i{width_of(a)} i32 i32 i32", condition, a, b)
-            for a, b in pairs
-        )
+        if (known := constant_of(condition)) is not None:
+            return if_true if known else if_false
+        dwords = []
+        for first, second in zip(split(if_true, 32), split(if_false, 32)):
+            if first == second:
+                dwords.append(first)
+            else:
+                dwords.append(self.compute(rules.select, f"i{width_of(first)} i32 i32 i32", condition, first, second))
+        return joined(dwords)
+
+    def refuse_if(self, op: Op, value: Element, what: str) -> None:
+        """Refuses, now if it can and else when the kernel runs, unless a value is 0."""
+        known = constant_of(value)
+        if known:
+            raise UnsupportedError(f"{what} is not implemented")
+        if known is None and (what, value) not in self._known:
+            site = self.site(op, what)
+            self._known[what, value] = self.emit(routine(executor.abort_if), 0, [value], REFUSAL, site)

@@ -2,73 +2,93 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
-from kpatch.emulator import ir
+from kpatch.emulator.ir.model import Block, Function, Op
 from kpatch.errors import UnsupportedError
 
+Jump = tuple[Block, Block]
 
-class Layout(NamedTuple):
-    blocks: list[ir.Block]
-    loops: list[tuple[int, int]]
+
+@dataclass
+class Layout:
+    blocks: list[Block] = field(default_factory=list)
+    loops: list[Jump] = field(default_factory=list)
     """The first and last block of each loop, inner ones first. The last only jumps back to the first."""
-    latches: dict[tuple[ir.Block, ir.Block], ir.Block]
-    """Where each backward edge goes instead, so that all lanes finish a round before any starts the next."""
+    latches: dict[Jump, Block] = field(default_factory=dict)
+    """Where each backward jump goes instead, so that all lanes finish a round before any starts the next."""
 
 
-def successors(block: ir.Block) -> list[ir.Block]:
-    return block.ops[-1].successors
-
-
-def lay_out(function: ir.Function) -> Layout:
+def lay_out(function: Function) -> Layout:
     """Each block comes after those that jump forward to it, and the blocks of a loop stay together."""
-    backward, predecessors = _edges(function.blocks[0])
-    bodies: dict[ir.Block, set[ir.Block]] = {}
-    for tail, header in backward:
-        body, pending = bodies.setdefault(header, {header}), [tail]
-        while pending:
-            if (block := pending.pop()) not in body:
-                body.add(block)
-                pending += predecessors[block]
-        if function.blocks[0] in body:
-            raise UnsupportedError("a loop with several entries is not implemented")
+    backward, predecessors = _find_jumps(function.blocks[0])
+    bodies = _loop_bodies(function, backward, predecessors)
     position = {block: index for index, block in enumerate(function.blocks)}
-    missing = {block: sum((each, block) not in backward for each in before) for block, before in predecessors.items()}
-    layout = Layout([], [], {})
-    ready = [0]
-    open_loops: list[ir.Block] = []
+    missing = {}
+    for block, before in predecessors.items():
+        missing[block] = sum((each, block) not in backward for each in before)
+    layout = Layout()
+    ready = {function.blocks[0]}
+    open_loops: list[Block] = []
     while ready or open_loops:
-        inside = [index for index in ready if not open_loops or function.blocks[index] in bodies[open_loops[-1]]]
-        if not inside:
-            header = open_loops.pop()
-            jump = ir.Op("llvm.br", [], [], {}, [header], header.ops[-1].location)
-            layout.loops.append((layout.blocks.index(header), len(layout.blocks)))
-            layout.blocks.append(ir.Block([], [jump]))
-            layout.latches.update({edge: layout.blocks[-1] for edge in backward if edge[1] is header})
+        candidates = ready & bodies[open_loops[-1]] if open_loops else ready
+        if not candidates:
+            _close_loop(layout, open_loops.pop(), backward)
             continue
-        ready.remove(min(inside))
-        layout.blocks.append(block := function.blocks[min(inside)])
-        open_loops += [block] * (block in bodies)
-        for each in successors(block):
-            missing[each] -= (block, each) not in backward
-            if not missing[each] and (block, each) not in backward:
-                ready.append(position[each])
+        block = min(candidates, key=position.__getitem__)
+        ready.remove(block)
+        layout.blocks.append(block)
+        if block in bodies:
+            open_loops.append(block)
+        for successor in block.terminator.blocks:
+            if (block, successor) not in backward:
+                missing[successor] -= 1
+                if not missing[successor]:
+                    ready.add(successor)
     return layout
 
 
-def _edges(entry: ir.Block) -> tuple[set[tuple[ir.Block, ir.Block]], dict[ir.Block, list[ir.Block]]]:
-    """The edges that close a loop, and each reachable block's predecessors."""
+def _close_loop(layout: Layout, header: Block, backward: set[Jump]) -> None:
+    latch = Block(ops=[Op("br", blocks=[header], location=header.terminator.location)])
+    layout.blocks.append(latch)
+    layout.loops.append((header, latch))
+    for tail, target in backward:
+        if target is header:
+            layout.latches[tail, header] = latch
+
+
+def _loop_bodies(
+    function: Function, backward: set[Jump], predecessors: dict[Block, list[Block]]
+) -> dict[Block, set[Block]]:
+    bodies: dict[Block, set[Block]] = {}
+    for tail, header in backward:
+        body, pending = bodies.setdefault(header, {header}), [tail]
+        while pending:
+            block = pending.pop()
+            if block not in body:
+                body.add(block)
+                pending += predecessors[block]
+        if function.blocks[0] in body:
+            raise UnsupportedError(
+                f"the emulator cannot run {function.name}: a loop with several entries is not implemented"
+            )
+    return bodies
+
+
+def _find_jumps(entry: Block) -> tuple[set[Jump], dict[Block, list[Block]]]:
+    """The jumps that close a loop, and each reachable block's predecessors."""
     backward = set()
-    predecessors: dict[ir.Block, list[ir.Block]] = {entry: []}
-    path = {entry: iter(successors(entry))}
+    predecessors: dict[Block, list[Block]] = {entry: []}
+    path = {entry: iter(entry.terminator.blocks)}
     while path:
         block = next(reversed(path))
-        if (following := next(path[block], None)) is None:
+        following = next(path[block], None)
+        if following is None:
             del path[block]
             continue
         if following in path:
             backward.add((block, following))
         elif following not in predecessors:
-            path[following] = iter(successors(following))
+            path[following] = iter(following.terminator.blocks)
         predecessors.setdefault(following, []).append(block)
     return backward, predecessors

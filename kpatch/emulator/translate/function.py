@@ -1,121 +1,133 @@
-"""Translates one function: its arguments, its blocks, and the branches between them."""
+"""Translates one function: its parameters, its blocks, and the branches between them."""
 
 from __future__ import annotations
 
-from kpatch.emulator import ir
+from kpatch.emulator.ir.model import Block, Constant, Expression, Function, Op, Symbol, Value
+from kpatch.emulator.ir.module import Module
+from kpatch.emulator.ir.types import Type, bits_of
+from kpatch.emulator.modes import Modes
 from kpatch.emulator.native import executor, rules
-from kpatch.emulator.translate import (  # noqa: F401  (Importing them fills the table.)
-    addressing,
-    arithmetic,
-    assembly,
-    conversions,
-    crosslane,
-    flow,
-    mfma,
-    ordering,
-    structure,
-)
-from kpatch.emulator.translate.builder import Builder, Element, Instruction, Site, constant, joined, split
-from kpatch.emulator.translate.table import Elements, as_type, canonical_name, handler_for, handles
+from kpatch.emulator.native.loader import routine
+from kpatch.emulator.native.state import TRAP
+from kpatch.emulator.outcome import describe
+from kpatch.emulator.translate import flow, operations
+from kpatch.emulator.translate.builder import Builder
+from kpatch.emulator.translate.code import BlockCode, Code, Edge, Given, Loop
+from kpatch.emulator.translate.elements import Element, Elements, as_type, constant, joined, split
+from kpatch.emulator.translate.table import run_handler
 from kpatch.errors import UnsupportedError
 
-_LAUNCH_SEGMENTS = ("dependencies", *["grid"] * 3, *["block"] * 3, *["cluster"] * 3, "lds", "arguments")
+
+def translate(module: Module, function: Function, modes: Modes) -> Code:
+    return _Translation(module, function, modes).run()
 
 
-def translate(module: ir.Module, function: ir.Function, checks_races: bool) -> tuple[Builder, flow.Layout]:
-    b, layout = Builder(module, checks_races), flow.lay_out(function)
-    b.used_results = {operand for block in layout.blocks for op in block.ops for operand in op.operands}
-    for axis in range(3):
-        b.given(f"workgroup {axis}")
-    for number, argument in enumerate(function.blocks[0].arguments):
-        b.values[argument] = [
-            joined(
-                b.given(f"argument {number} {index} {dword}", min(32, width - 32 * dword))
-                for dword in range(-(-width // 32))
-            )
-            for index, width in enumerate(map(ir.bits_of, argument.type.scalars))
-        ]
-    for argument in (argument for block in layout.blocks[1:] for argument in block.arguments):
-        scalars = argument.type.scalars
-        if argument.type.is_vector:  # Packed, so that a loop carries as few registers as it can
-            b.values[argument] = as_type(b.fresh(sum(map(ir.bits_of, scalars))), argument.type)
-        else:
-            b.values[argument] = [b.fresh(ir.bits_of(scalar)) for scalar in scalars]
-    numbers = {block: number for number, block in enumerate(layout.blocks)}
-    for block, number in numbers.items():
-        b.start_block()
-        b.is_in_loop = any(first <= number <= last for first, last in layout.loops)
-        for op in block.ops[:-1]:
-            _translate_op(b, op, function)
-        targets = [numbers[layout.latches.get((block, each), each)] for each in flow.successors(block)]
-        _leave_block(b, block.ops[-1], number, targets or [len(numbers)])
-    return b, layout
+class _Translation:
+    def __init__(self, module: Module, function: Function, modes: Modes) -> None:
+        self._b, self._function = Builder(module, modes), function
+        self._layout = flow.lay_out(function)
+        self._numbers = {block: number for number, block in enumerate(self._layout.blocks, start=1)}
+        self._exit = len(self._numbers) + 1
+        """Lanes that have returned wait at this block, which never runs."""
+        self._values: dict[Value, Elements] = {}
 
+    def run(self) -> Code:
+        b, code = self._b, self._b.code
+        code.loops = [Loop(self._numbers[first], self._numbers[last]) for first, last in self._layout.loops]
+        self._define_parameters()
+        for block in self._layout.blocks:
+            for op in (*block.phis, *block.ops):
+                b.used_values.update(op.operands)
+            for phi in block.phis:
+                assert phi.result
+                self._values[phi.result] = self._fresh(phi.type)
+        for block, number in self._numbers.items():
+            code.blocks.append(BlockCode(locations={op.location for op in block.ops}))
+            b.forget_block()
+            b.is_in_loop = any(loop.holds(number) for loop in code.loops)
+            for op in block.ops:
+                self._translate(block, op)
+        return code
 
-def _translate_op(b: Builder, op: ir.Op, function: ir.Function) -> None:
-    name = canonical_name(op)
-    try:
-        result = handler_for(name)(b, op, *(b.values[operand] for operand in op.operands))
-    except UnsupportedError as error:
-        raise UnsupportedError(
-            f"the emulator cannot run {name} in {function.name}: {error}\n  at  {op.location()}"
-        ) from None
-    for value in op.results if result else ():
-        b.values[value] = result if isinstance(result, list) else as_type(result or (), value.type)
+    def _define_parameters(self) -> None:
+        dword_count = 0
+        for parameter in self._function.parameters:
+            self._values[parameter] = []
+            for width in map(bits_of, parameter.type.scalars):
+                dwords = []
+                for start in range(0, width, 32):
+                    dwords.append(self._b.given(Given("argument", dword_count), min(32, width - start)))
+                    dword_count += 1
+                self._values[parameter].append(joined(dwords))
 
+    def _fresh(self, kind: Type) -> Elements:
+        if kind.is_vector:  # Packed, so that a loop carries as few registers as it can
+            return as_type(self._b.fresh(kind.bits), kind)
+        return [self._b.fresh(bits_of(scalar)) for scalar in kind.scalars]
 
-def _leave_block(b: Builder, op: ir.Op, number: int, targets: list[int]) -> None:
-    """Lanes that return wait at a block past the last, which never runs."""
-    if op.name not in ("llvm.br", "llvm.cond_br", "llvm.return", "llvm.unreachable"):
-        raise UnsupportedError(f"the emulator cannot run {op.name}: it is not implemented\n  at  {op.location()}")
-    operands = list(op.operands)
-    condition = b.values[operands.pop(0)][0] if op.name == "llvm.cond_br" else constant(1, 1)
-    moves = []
-    for side, successor in enumerate(op.successors):
-        for argument in successor.arguments if operands else ():
-            pairs = zip(_dwords(b, argument), _dwords(b, operands.pop(0)))
-            moves += [(b.registers(target)[0], source, 1 - side) for target, source in pairs]
-    overwritten = {target for target, _, _ in moves}
+    def _translate(self, block: Block, op: Op) -> None:
+        name = op.name
+        try:
+            if op is block.terminator:
+                self._leave(block)
+            elif op.result:
+                self._values[op.result] = self._result_of(op)
+            else:
+                self._result_of(op)
+        except UnsupportedError as error:
+            where = describe(self._b.module.lines_of(op.location))
+            raise UnsupportedError(
+                f"the emulator cannot run {name} in {self._function.name}: {error}\n  at  {where}"
+            ) from None
 
-    def kept(value: Element) -> int:
-        """All arguments change at once, so one that feeds another is copied first."""
-        (register,) = b.registers(value)
-        return b.registers(b.compute(rules.same, "i32 i32", value))[0] if register in overwritten else register
+    def _result_of(self, op: Op) -> Elements:
+        return run_handler(self._b, op, [self._elements(operand) for operand in op.operands])
 
-    test, sources = kept(condition), [kept(source) for _, source, _ in moves]
-    instructions = b.blocks[-1]
-    instructions += [masked_move(target, source, test, wanted) for (target, _, wanted), source in zip(moves, sources)]
-    site = b.site(Site(op, "loop")) if targets[0] <= number else 0
-    instructions.append(
-        Instruction((executor.branch,), (), [test], (targets[0], targets[-1], number, len(instructions) + 1, site))
-    )
+    def _elements(self, value: Value) -> Elements:
+        if isinstance(value, Constant):
+            return [constant(bits, bits_of(scalar)) for bits, scalar in zip(value.scalars, value.type.scalars)]
+        if isinstance(value, Symbol):
+            return [operations.address_of_variable(self._b, value.name)]
+        if isinstance(value, Expression):
+            return self._result_of(value.op)
+        return self._values[value]
 
+    def _leave(self, block: Block) -> None:
+        b, op, code = self._b, block.terminator, self._b.code.blocks[-1]
+        condition = constant(1, 1)
+        if op.name == "unreachable":
+            b.emit(routine(executor.abort_if), 0, [condition], TRAP, b.site(op, "reached"))
+        elif op.name == "br" and op.operands:
+            (condition,) = self._elements(op.operands[0])
+        code.edges = [self._edge(block, target, wanted) for target, wanted in zip(op.blocks, (1, 0))]
+        code.edges = code.edges or [Edge(self._exit, 1)]
+        overwritten = {target for edge in code.edges for target in edge.moves}
 
-def masked_move(target: int, source: int, test: int, wanted: int) -> Instruction:
-    return Instruction((executor.move_where,), [target], [source, test], [wanted], is_pure=True, is_masked=True)
+        def kept(register: int) -> int:
+            """All phis change at once, so one that feeds another is copied first."""
+            if register not in overwritten:
+                return register
+            return b.registers(b.compute(rules.same, "i32 i32", b.whole(register)))[0]
 
+        code.condition = kept(b.registers(condition)[0])
+        for edge in code.edges:
+            edge.moves = {target: kept(source) for target, source in edge.moves.items()}
+        if code.edges[0].target <= self._numbers[block]:
+            code.site = b.site(op, "loop")
 
-def _dwords(b: Builder, value: ir.Value) -> Elements:
-    elements = [joined(b.values[value])] if value.type.is_vector else b.values[value]
-    return [dword for element in elements for dword in split(element, 32)]
+    def _edge(self, block: Block, target: Block, wanted: int) -> Edge:
+        if target.terminator.name == "ret" and len(target.ops) == 1:
+            return Edge(self._exit, wanted)  # A barrier does not wait for lanes that have ended.
+        edge = Edge(self._numbers[self._layout.latches.get((block, target), target)], wanted)
+        for phi in target.phis:
+            if block in phi.blocks:  # A latch has nothing left to move.
+                assert phi.result
+                incoming = phi.operands[phi.blocks.index(block)]
+                targets, sources = self._registers(phi.result), self._registers(incoming)
+                edge.moves.update((each, source) for each, source in zip(targets, sources) if each != source)
+        return edge
 
-
-@handles(r"gpu\.launch_func")
-def launch_kernel(b: Builder, op: ir.Op, *operands: Elements) -> Elements:
-    """Inputs: the grid, the block, the dynamic LDS bytes, then each dword of the kernel's arguments."""
-    remaining = iter(operands)
-    given: dict[str, Elements] = {name: [] for name in _LAUNCH_SEGMENTS}
-    for name, count in zip(_LAUNCH_SEGMENTS, op.integers("operandSegmentSizes")):
-        given[name] += [element for _ in range(count) for element in next(remaining)]
-    if given["cluster"]:
-        raise UnsupportedError("clusters are not implemented")
-    sizes = [split(each, 32)[0] for each in [*given["grid"], *given["block"], *(given["lds"] or [constant(0)])]]
-    b.facts.launches.append(op)
-    b.emit((executor.launch,), 0, [*sizes, *given["arguments"]], len(b.facts.launches) - 1)
-    return [constant(0, 64)]
-
-
-@handles(r"mgpuStream\w+")
-def stream_call(b: Builder, op: ir.Op, *_: Elements) -> Element:
-    """Launches finish before they return, so streams have nothing to do."""
-    return constant(0, 64)
+    def _registers(self, value: Value) -> list[int]:
+        elements = self._elements(value)
+        whole: list[Element] = [joined(elements)] if value.type.is_vector else elements
+        return self._b.registers(*(dword for element in whole for dword in split(element, 32)))

@@ -1,60 +1,80 @@
-"""The table of operations. A handler takes an op's operands as lists of elements, and returns its result's."""
+"""The table of operations. Each has exactly one handler, which says what flags it understands."""
 
 from __future__ import annotations
 
 import functools
+import inspect
 import re
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar
 
-from kpatch.emulator import ir
-from kpatch.emulator.translate.builder import Element, constant, joined, split
+from kpatch.emulator.ir.model import Op
+from kpatch.emulator.translate.builder import Builder
+from kpatch.emulator.translate.elements import Element, Elements, as_type
 from kpatch.errors import UnsupportedError
 
-Elements = list[Element]
-Handler = Callable[..., Elements | Element | None]
-"""Called with the builder, the op and its operands. A lone element is the bits of the whole result."""
+FAST_MATH = ("fast", "nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc")
+"""Each permits the compiler something, and the exact result is always among those permitted."""
+_OVERLOAD = re.compile(r"(v\d+)?(i|f|bf|p)\d+")
 
-H = TypeVar("H", bound=Handler)
-_HANDLERS: list[tuple[re.Pattern[str], Handler]] = []
+Translate = Callable[..., Elements | Element | None]
+"""Is called with the builder, the op and its operands. A lone element is the bits of the whole result."""
+T = TypeVar("T", bound=Translate)
 
 
-def handles(*patterns: str) -> Callable[[H], H]:
-    def register(handler: H) -> H:
-        _HANDLERS.extend((re.compile(pattern), handler) for pattern in patterns)
-        return handler
+class Handler(NamedTuple):
+    translate: Translate
+    flags: frozenset[str]
+
+
+HANDLERS: dict[str, Handler] = {}
+
+
+def handles(*names: str, flags: Iterable[str] = ()) -> Callable[[T], T]:
+    """An intrinsic is named without the suffixes that spell its types."""
+
+    def register(translate: T) -> T:
+        for name in names:
+            if name in HANDLERS:
+                raise ValueError(f"{HANDLERS[name].translate.__name__} and {translate.__name__} both handle {name}")
+            HANDLERS[name] = Handler(translate, frozenset(flags))
+        return translate
 
     return register
 
 
+def amdgcn(*names: str) -> list[str]:
+    return [f"llvm.amdgcn.{name}" for name in names]
+
+
 @functools.cache
-def handler_for(name: str) -> Handler:
-    for pattern, handler in _HANDLERS:
-        if pattern.fullmatch(name):
-            return handler
-    raise UnsupportedError("it is not implemented")
+def base_name(name: str) -> str:
+    """As LLVM does, takes the longest known name after which only types follow."""
+    while name not in HANDLERS:
+        name, _, suffix = name.rpartition(".")
+        if not _OVERLOAD.fullmatch(suffix):
+            raise UnsupportedError("it is not implemented")
+    return name
 
 
-def canonical_name(op: ir.Op) -> str:
-    """One name for an operation, whether it comes as an op, an intrinsic by name, or a device library call."""
-    name = op.name
-    if name == "llvm.call_intrinsic":
-        name = (
-            re.sub(r"(\.(v\d+)?(i|f|bf|p)\d+)+$", "", op.string("intrin"))
-            if "cvt" not in op.string("intrin")
-            else op.string("intrin")
-        )
-        return name.replace("llvm.amdgcn.", "rocdl.") if "amdgcn" in name else name.replace("llvm.", "llvm.intr.")
-    if name == "llvm.call" and (found := re.fullmatch(r"__ocml_(?:native_)?(\w+)_f\d+", op.string("callee"))):
-        return f"llvm.intr.{found[1]}"
-    return op.string("callee") if name == "llvm.call" else name
+def run_handler(b: Builder, op: Op, operands: list[Elements]) -> Elements:
+    op.name = base_name(op.name)
+    handler = HANDLERS[op.name]
+    for flag in op.flags:
+        if flag not in handler.flags:
+            raise UnsupportedError(f"its flag `{flag}` is not implemented")
+    _check_operand_count(handler.translate, len(operands))
+    result = handler.translate(b, op, *operands)
+    if isinstance(result, tuple) and result:
+        result = as_type(result, op.type)
+    if len(result or ()) != len(op.type.scalars):
+        raise UnsupportedError("its form with this type of result is not implemented")
+    return list(result or ())  # type: ignore[arg-type]
 
 
-def as_type(bits: Element, wanted: ir.Type) -> Elements:
-    """Bits as the elements of a type whose scalars are all alike."""
-    return split(bits, ir.bits_of(wanted.scalars[0]))
-
-
-def arguments(op: ir.Op, operands: tuple[Elements, ...], *attributes: str) -> list[Element]:
-    """All operands' bits. Some versions of MLIR hold an intrinsic's last ones as these attributes."""
-    return [*map(joined, operands), *(constant(op.integer(name)) for name in attributes if name in op.attributes)]
+@functools.cache
+def _check_operand_count(translate: Translate, count: int) -> None:
+    try:
+        inspect.signature(translate).bind("builder", "op", *range(count))
+    except TypeError:
+        raise UnsupportedError(f"its form with {count} operands is not implemented") from None

@@ -2,94 +2,106 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from flydsl._mlir import ir
-from flydsl._mlir.passmanager import PassManager
 from flydsl.compiler import jit_function
 from flydsl.compiler.backends import get_backend
 from flydsl.compiler.kernel_function import CompilationContext
-from flydsl.compiler.llvm_options import llvm_options
 
 from kpatch import cache
+from kpatch.emulator.machine_code import CompileError, MachineCode
+from kpatch.libraries.flydsl import assembler, llvm_text
+from kpatch.libraries.flydsl.llvm_text import LlvmText
 
-_FIGURES = {
-    "VGPRs": r"\.vgpr_count: +(\d+)",
-    "SGPRs": r"\.sgpr_count: +(\d+)",
-    "spills": r"\.[sv]gpr_spill_count: +(\d+)",
-    "LDS bytes": r"\.group_segment_fixed_size: +(\d+)",
-}
+if TYPE_CHECKING:
+    from kpatch.emulator.ir.module import Module
+    from kpatch.emulator.kernel import Kernel
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Lowered:
-    """A launcher and its kernels in the `llvm` and `rocdl` dialects, without source locations."""
+    """A launcher and its kernels in the `llvm` and `rocdl` dialects."""
 
     text: str
+    located_text: str
+    """The same with source locations."""
     binary_pass: str
-    options: Any
+    options: dict[str, object]
 
-    @property
-    def digest(self) -> str:
-        """Of what the code does: the names of kernels and launchers are left out."""
-        names: dict[str, int] = {}
-        text = re.sub(
-            r"@[\w.$]+",
-            lambda name: name[0] if name[0].startswith("@__") else f"@{names.setdefault(name[0], len(names))}",
-            self.text,
-        )
-        return cache.digest((text, self.binary_pass, self.options))
+    @functools.cached_property
+    def arch(self) -> str:
+        found = re.search(r'#rocdl\.target<[^>]*chip = "(\w+)', self.text)
+        return found[1] if found else ""
 
+    @functools.cached_property
+    def codes(self) -> dict[str, FlyDslCode]:
+        names = re.findall(r'gpu\.launch_func .*?::@"?([^\s"]+)', self.text)
+        return {name: FlyDslCode(name, self) for name in names}
+
+    @functools.cached_property
     def assembly(self) -> str:
-        def generate() -> str:
-            with (
-                jit_function._create_mlir_context(),
-                llvm_options(self.options) if self.options else contextlib.nullcontext(),
-            ):
-                module = ir.Module.parse(self.text)
-                _run(module, [self.binary_pass.replace("format=fatbin", "format=isa")])
-                escaped = "".join(re.findall(r'assembly = "((?:[^"\\]|\\.)*)"', str(module))[:1])
-                return re.sub(r"\\([0-9A-F]{2})", lambda escape: chr(int(escape[1], 16)), escaped)
+        return assembler.assembly(self.text, self.binary_pass, self.options)
 
-        return cache.cached(
-            ("assembly", self.text, self.binary_pass, self.options, jit_function.__file__, _flydsl_version()), generate
-        )
+    @functools.cached_property
+    def llvm(self) -> LlvmText:
+        def translate() -> tuple[Any, ...]:
+            with jit_function._create_mlir_context():
+                return tuple(llvm_text.translate(self.located_text, list(self.codes)))
 
-    def figures(self) -> dict[str, int]:
-        """Counts from the real code generator, summed over the launcher's kernels."""
-        assembly = self.assembly()
-        instructions = re.findall(r"(?m)^\t(?:s|v|ds|buffer|global|flat|scratch)_\w+", assembly)
-        figures = {name: sum(map(int, re.findall(pattern, assembly))) for name, pattern in _FIGURES.items()}
-        for value in re.findall(r"dynamic_shared_memory_size (%\w+)", self.text):
-            figures["LDS bytes"] += sum(map(int, re.findall(rf"{value} = llvm.mlir.constant\((\d+)", self.text)[-1:]))
-        return {"instructions": len(instructions), **figures}
+        key = ("llvm", self.located_text, assembler.flydsl_identity(), cache.code_version("libraries/flydsl"))
+        return LlvmText(*cache.cached(key, translate))
+
+    @functools.cached_property
+    def kernels(self) -> Module:
+        return self.llvm.module(self.llvm.kernels)
 
 
-def _flydsl_version() -> str:
-    import flydsl
+class FlyDslCode:
+    library = "flydsl"
 
-    return flydsl.__version__
+    def __init__(self, name: str, lowered: Lowered) -> None:
+        self.name, self._lowered = name, lowered
+        self.machine_code = functools.cache(self._read_machine_code)
+
+    def _read_machine_code(self) -> MachineCode:
+        try:
+            return MachineCode.read(self._lowered.assembly, self.name)
+        except CompileError as error:
+            raise CompileError(f"{self.name} cannot be compiled for {self._lowered.arch}: {error}") from None
+
+    @functools.cached_property
+    def kernel(self) -> Kernel:
+        from kpatch.emulator.kernel import Kernel
+
+        machine_code = self.machine_code()
+        return Kernel(self._lowered.kernels, machine_code, self._lowered.arch)
 
 
-def _run(module: Any, passes: list[str]) -> None:
-    PassManager.parse(f"builtin.module({','.join(passes)})").run(module.operation)
-
-
-def lower(traced: Any, config: Any = None, arch: str = "") -> tuple[Any, Lowered]:
+def lower(traced: Any, config: Any = None, arch: str = "") -> Lowered:
     """Takes what `MlirCompiler.compile` is given: a module up to flydsl 0.3, and later its text and a pipeline."""
     hints = CompilationContext.get_compile_hints()
     if config is None:
         traced.operation.verify()
+        traced = traced.operation.get_asm(enable_debug_info=True, assume_verified=True)
         backend = get_backend(arch=arch)
-        module = ir.Module.parse(traced.operation.get_asm(enable_debug_info=True))
-        if hasattr(backend, "lower_compile_hints"):
-            backend.lower_compile_hints(module, compile_hints=hints)
         *passes, binary_pass = backend.pipeline_fragments(compile_hints=hints)
+        if hasattr(backend, "lower_compile_hints"):
+            hinted = ir.Module.parse(traced)
+            backend.lower_compile_hints(hinted, compile_hints=hints)
+            traced = hinted.operation.get_asm(enable_debug_info=True, assume_verified=True)
     else:
-        module = ir.Module.parse(traced)
         *passes, binary_pass = config.fragments
-    _run(module, passes)
-    return module, Lowered(module.operation.get_asm(assume_verified=True), binary_pass, hints.get("llvm_options"))
+
+    def run_passes() -> tuple[str, str]:
+        assembler.start_early()
+        module = ir.Module.parse(traced)
+        llvm_text.run_passes(module, *passes)
+        text = module.operation.get_asm(assume_verified=True)
+        return text, module.operation.get_asm(enable_debug_info=True, assume_verified=True)
+
+    text, located_text = cache.cached(("lowered", traced, passes, assembler.flydsl_identity()), run_passes)
+    return Lowered(text, located_text, binary_pass, dict(hints.get("llvm_options") or {}))

@@ -1,69 +1,89 @@
-"""Where kpatch enters Triton's JIT."""
+"""Where kpatch enters Triton's JIT, which Gluon shares: to see each launch and, when emulating, to run it."""
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import functools
-import inspect
-import re
-import sys
-import textwrap
+import math
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from unittest import mock
 
-from kpatch import cache
+from triton.compiler.compiler import CompiledKernel
+
+from kpatch.emulator.machine_code import MachineCode
+from kpatch.libraries.launches import Launch
+from kpatch.libraries.runner import Runner
+from kpatch.libraries.triton import arguments, autotuning, driver
+
+if TYPE_CHECKING:
+    from kpatch.emulator.kernel import Kernel
+
+_LEADING_ARGUMENTS = 9
+"""A launch gives the grid, a stream, the function, two kinds of metadata and two hooks before the kernel's own."""
+
+
+class TritonCode:
+    library = "triton"
+
+    def __init__(self, compiled: Any) -> None:
+        self.name: str = compiled.name
+        self._assembly, self._metadata = compiled.asm, compiled.metadata
+        self._counts = {"registers": compiled.n_regs, "spills": compiled.n_spills}
+        self.machine_code = functools.cache(self._read_machine_code)
+
+    def _read_machine_code(self) -> MachineCode:
+        if "amdgcn" in self._assembly:
+            return MachineCode.read(self._assembly["amdgcn"], self.name)
+        return MachineCode.read_ptx(self._assembly["ptx"], self.name, self._counts)
+
+    @functools.cached_property
+    def kernel(self) -> Kernel:
+        from kpatch.emulator.ir.module import Module
+        from kpatch.emulator.kernel import Kernel
+
+        return Kernel(Module(self._assembly["llir"]), self.machine_code(), self._metadata.target.arch)
 
 
 @contextlib.contextmanager
-def pretend_driver(arch: str) -> Iterator[None]:
-    """Answers what libraries ask Triton about the GPU when they are imported. Kernels go to Triton's interpreter."""
-    from unittest import mock
+def installed(runner: Runner) -> Iterator[None]:
+    stock = CompiledKernel.run
 
-    from triton.backends.compiler import GPUTarget
-    from triton.runtime import driver
+    def launcher_of(compiled: Any) -> Callable[..., None]:
+        stock_launcher = stock.fget(compiled)  # It raises if the kernel does not fit the card.
+        if not hasattr(compiled, "kpatch_code"):
+            compiled.kpatch_code = TritonCode(compiled)
+        if runner.is_emulated:  # A real driver would have reported these.
+            counts = compiled.kpatch_code.machine_code().counts
+            compiled.n_regs, compiled.n_spills = counts["VGPRs"], counts["spills"]
+        return functools.partial(_launch, runner, compiled, stock_launcher)
 
-    stand_in = SimpleNamespace(
-        get_current_target=lambda: GPUTarget("hip", arch, 64),
-        get_current_device=lambda: 0,
-        get_active_torch_device=lambda: sys.modules["torch"].device("cuda", 0),
-        get_benchmarker=lambda: lambda call, quantiles=(0,), **options: [0.0] * len(quantiles),
-    )
-    with mock.patch.object(driver, "_active", stand_in):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(CompiledKernel, "run", property(launcher_of)))
+        stack.enter_context(autotuning.repeatable())
+        if runner.is_emulated:
+            stack.enter_context(driver.emulated(runner.arch))
         yield
 
 
-def watch_launches(note: Callable[[str], object]) -> None:
-    """Report a digest of each launch's code and grid: the compiler's output, or for the interpreter the syntax tree."""
-    from triton.runtime import interpreter, jit
+def _launch(runner: Runner, compiled: Any, stock_launcher: Callable[..., None], *given: Any) -> None:
+    code, metadata = compiled.kpatch_code, compiled.metadata
+    grid = tuple(map(int, given[:3]))
+    block = (metadata.num_warps * metadata.target.warp_size, 1, 1)
+    scalars = arguments.flattened(runner, compiled, given[_LEADING_ARGUMENTS:])
+    runner.tensors.next_launch()
+    if not runner.is_emulated:
+        launch = Launch(code, grid, block, metadata.shared, (), ())
+        runner.run_on_gpu([launch], scalars, lambda: stock_launcher(*given))
+        return
 
-    def watch(owner: Any, method: str, describe: Callable[..., object]) -> None:
-        stock = getattr(owner, method)
+    import torch
 
-        def call(kernel: Any, *args: Any, **kwargs: Any) -> Any:
-            result = stock(kernel, *args, **kwargs)
-            grid = kwargs.get("grid")
-            note(cache.digest((describe(kernel, result, [*args, *kwargs.values()]), None if callable(grid) else grid)))
-            return result
+    from kpatch.emulator.kernel import KernelLaunch
 
-        setattr(owner, method, call)
-
-    def compiled(kernel: Any, result: Any, values: list[Any]) -> object:
-        assembly = result.asm.get("amdgcn") or result.asm["ptx"]
-        code = re.split(r"\.section\s+\.debug|\.amdgpu_metadata", assembly)[0].replace(result.name, "")
-        return re.sub(
-            r"(?m)^\s*(\.loc|\.file|\$L__tmp|\.Ltmp).*\n|(//|; ).*", "", code
-        ).split(), result.metadata.num_warps
-
-    def interpreted(kernel: Any, result: Any, values: list[Any]) -> object:
-        return _tree_digest(kernel.fn), [each for each in values if isinstance(each, (int, float, str))]
-
-    watch(jit.JITFunction, "run", compiled)
-    watch(interpreter.InterpretedFunction, "run", interpreted)
-    watch(interpreter.InterpretedFunction, "__call__", lambda kernel, *_: _tree_digest(kernel.fn))
-
-
-@functools.cache
-def _tree_digest(function: Any) -> str:
-    return cache.digest(ast.dump(ast.parse(textwrap.dedent(inspect.getsource(function)))))
+    # The compiler adds two parameters: scratch memory for the kernel, and for a profiler.
+    scratch = None
+    if size := getattr(metadata, "global_scratch_size", 0):
+        scratch = torch.zeros(size * math.prod(grid), dtype=torch.uint8)
+    scalars += [0 if scratch is None else runner.pointer(scratch.data_ptr(), "scratch memory", code.name), 0]
+    runner.emulate(code, KernelLaunch(code.kernel, grid, block, metadata.shared, scalars))

@@ -1,0 +1,74 @@
+"""Rewrites calls and switches as plain branches, which are the only control flow that the emulator runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container
+
+from kpatch.emulator.ir.model import Block, Function, Op, Value
+from kpatch.emulator.ir.types import scalar_type
+
+
+def expand_switches(function: Function) -> None:
+    """A switch becomes a chain of blocks, each of which tests one case."""
+    for block in list(function.blocks):
+        switch = block.terminator
+        if switch.name != "switch":
+            continue
+        block.ops.pop()
+        value, *cases = switch.operands
+        default, *targets = switch.blocks
+        chain = [block]
+        for case, target in zip(cases, targets):
+            is_equal = Value(scalar_type("i1"))
+            chain.append(Block())
+            chain[-2].ops += [
+                Op("icmp", [value, case], is_equal.type, is_equal, ["eq"], location=switch.location),
+                Op("br", [is_equal], blocks=[target, chain[-1]], location=switch.location),
+            ]
+        chain[-1].ops.append(Op("br", blocks=[default], location=switch.location))
+        for target in set(switch.blocks):
+            _replace_predecessor(target, block, [link for link in chain if target in link.terminator.blocks])
+        _insert_after(function, block, chain[1:])
+
+
+def inline_calls(function: Function, defined: Container[str], copy_of: Callable[[str], Function]) -> None:
+    pending = list(function.blocks)
+    while pending:
+        block = pending.pop()
+        for index, op in enumerate(block.ops):
+            if op.name in defined:
+                pending.append(_inline(function, block, index, copy_of(op.name)))
+                break
+
+
+def _inline(function: Function, block: Block, index: int, callee: Function) -> Block:
+    """Returns the block with the operations that followed the call."""
+    call = block.ops[index]
+    rest = Block(ops=block.ops[index + 1 :])
+    for successor in set(rest.terminator.blocks):
+        _replace_predecessor(successor, block, [rest])
+    block.ops[index:] = [Op("br", blocks=[callee.blocks[0]], location=call.location)]
+    for parameter, argument in zip(callee.parameters, call.operands):
+        callee.blocks[0].phis.append(Op("phi", [argument], parameter.type, parameter, blocks=[block]))
+    returned = Op("phi", [], call.type, call.result)
+    for each in callee.blocks:
+        if each.terminator.name == "ret":
+            returned.operands += each.terminator.operands
+            returned.blocks.append(each)
+            each.ops[-1] = Op("br", blocks=[rest], location=each.terminator.location)
+    if call.result:
+        rest.phis.append(returned)
+    _insert_after(function, block, [*callee.blocks, rest])
+    return rest
+
+
+def _replace_predecessor(block: Block, old: Block, new: list[Block]) -> None:
+    for phi in block.phis:
+        incoming = dict(zip(phi.blocks, phi.operands))
+        incoming.update(dict.fromkeys(new, incoming.pop(old)))
+        phi.blocks, phi.operands = list(incoming), list(incoming.values())
+
+
+def _insert_after(function: Function, block: Block, new: list[Block]) -> None:
+    position = function.blocks.index(block) + 1
+    function.blocks[position:position] = new

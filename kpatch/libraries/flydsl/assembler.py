@@ -1,0 +1,118 @@
+"""Runs FlyDSL's real code generator in a process of its own, because LLVM aborts on code that it cannot compile."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+from typing import IO
+
+import flydsl
+
+from kpatch import cache
+from kpatch.emulator.machine_code import CompileError
+
+_SERVER = os.path.join(os.path.dirname(__file__), "assembler_process.py")
+_DEVICE_LIBRARIES = ("ocml.bc", "ockl.bc")
+_lock = threading.Lock()
+
+
+def flydsl_identity() -> tuple[str, str]:
+    return flydsl.__version__, os.path.dirname(flydsl.__file__)
+
+
+def assembly(text: str, binary_pass: str, options: dict[str, object]) -> str:
+    """Of a module in the `llvm` and `rocdl` dialects."""
+    isa_pass = binary_pass.replace("format=fatbin", "format=isa")
+    toolkits = _toolkits() if re.search(r"@__oc[mk]l_", text) else [""]
+
+    def generate() -> str:
+        *preferred, last = [isa_pass.replace("format=isa", f"format=isa {each}") for each in toolkits]
+        for each in preferred:
+            with contextlib.suppress(CompileError):  # An older LLVM cannot read the libraries of a newer one.
+                return _ask(text, each, options)
+        return _ask(text, last, options)
+
+    return cache.cached(("assembly", text, isa_pass, options, flydsl_identity(), toolkits), generate)
+
+
+@functools.cache
+def _toolkits() -> list[str]:
+    """Where the device maths may come from: ROCm, else Triton's wheel, else nowhere, which leaves it as calls."""
+    found = []
+    if os.path.isdir(os.path.join(os.environ.get("ROCM_PATH", "/opt/rocm"), "amdgcn", "bitcode")):
+        found.append("")
+    if (triton := importlib.util.find_spec("triton")) and triton.origin:
+        found.append(_toolkit(os.path.join(os.path.dirname(triton.origin), "backends", "amd", "lib")))
+    return [*found, _toolkit(None)]
+
+
+def _toolkit(source: str | None) -> str:
+    """The option for a folder that is laid out like ROCm."""
+    root = cache.private_folder(f"device-libraries-{cache.digest(source)}")
+    folder = os.path.join(root, "amdgcn", "bitcode")
+    os.makedirs(folder, exist_ok=True)
+    for name in _DEVICE_LIBRARIES:
+        content = b""
+        if source and os.path.exists(os.path.join(source, name)):
+            with open(os.path.join(source, name), "rb") as file:
+                content = file.read()
+        cache.write_atomically(os.path.join(folder, name), content)
+    return f'toolkit="{root}"'
+
+
+class _Server:
+    def __init__(self) -> None:
+        self.errors: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115  (It lives as long as the process.)
+        variables = {name: value for name, value in os.environ.items() if not name.startswith("KPATCH")}
+        command = [sys.executable, "-I", "-S", _SERVER, os.path.dirname(flydsl.__file__), json.dumps(sys.path)]
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors, env=variables, text=True
+        )
+        atexit.register(self.stop, os.getpid())
+
+    def stop(self, owner: int) -> None:
+        if os.getpid() == owner:
+            self.process.kill()
+            self.process.communicate()
+            self.errors.close()
+
+
+@functools.cache
+def _server(process_id: int) -> _Server:
+    return _Server()
+
+
+def start_early() -> None:
+    """So that it loads while this process works."""
+    _server(os.getpid())
+
+
+def _ask(text: str, binary_pass: str, options: dict[str, object]) -> str:
+    with _lock:
+        server = _server(os.getpid())
+        assert server.process.stdin and server.process.stdout
+        start = server.errors.seek(0, os.SEEK_END)
+        answer = ""
+        try:
+            with contextlib.suppress(BrokenPipeError):
+                print(json.dumps([text, binary_pass, options]), file=server.process.stdin, flush=True)
+            answer = server.process.stdout.readline()
+        finally:
+            if not answer:  # It has died, or would give its answer to the next question.
+                server.process.kill()
+                _server.cache_clear()
+        server.errors.seek(start)
+        errors = server.errors.read().decode(errors="replace")
+    if not answer or re.search(r"(?m)^(.*: )?error: ", errors):
+        reasons = [line for line in errors.splitlines() if re.search(r"error|ERROR", line)] or errors.splitlines()
+        raise CompileError("the code generator rejects the kernel: " + "\n  ".join(each[:300] for each in reasons[:3]))
+    return json.loads(answer)
