@@ -89,7 +89,7 @@ def _without_debug_information(body: str) -> str:
     """Also without comments and unused labels, and with the other labels numbered in order."""
     lines = []
     for line in body.splitlines():
-        line = line.partition(";")[0].strip()
+        line = re.split(";|//", line)[0].strip()
         if line and not line.startswith(_DEBUG_DIRECTIVES):
             lines.append(line)
     used = {label for line in lines if not line.endswith(":") for label in _LABEL.findall(line)}

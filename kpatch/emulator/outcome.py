@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 # A line in these files says nothing about the kernel.
 _PLUMBING = re.compile(
     r"(?<!/ops)/(flydsl/(expr|compiler|_mlir)|triton/(language|experimental))/"
-    r"|/(buffer_ops|vector|contextlib|demo/hardware)\.py$"
+    r"|/(buffer_ops|vector|contextlib|demo/hardware)\.py$|^<frozen "
 )
 
 

@@ -167,12 +167,12 @@ def _describe(row: np.void, nodes: list[_Node], reached: dict[int, _Pending]) ->
 
 def _read_nodes(assembly: str, is_single_wave: bool) -> list[_Node]:
     nodes = [_Node()]
-    labels: dict[str, int] = {}
+    labels: dict[str, list[int]] = {}
     far_target = ""
     for line in assembly.splitlines():
-        mnemonic, _, operands = line.strip().partition(" ")
+        mnemonic, _, operands = " ".join(line.split()).partition(" ")
         if mnemonic.endswith(":"):
-            labels[mnemonic[:-1]] = len(nodes)
+            labels.setdefault(mnemonic[:-1], []).append(len(nodes))
             nodes.append(_Node())
         elif mnemonic == "s_add_u32" and (found := re.search(r"\((\.L\d+)-", operands)):
             far_target = found[1]  # A long jump computes its address first.
@@ -186,9 +186,19 @@ def _read_nodes(assembly: str, is_single_wave: bool) -> list[_Node]:
     for index, node in enumerate(nodes):
         if node.falls_through:
             node.successors.append(index + 1)
-        if node.target in labels:
-            node.successors.append(labels[node.target])
+        if re.fullmatch(r"\d+f", node.target):  # Inline assembly names the next label of that number.
+            node.successors.append(min(each for each in labels[node.target[:-1]] if each > index))
+        else:
+            node.successors += labels.get(node.target, ())
     return nodes
+
+
+def _read_counts(operands: str) -> tuple[int, int]:
+    """Inline assembly stands in the text as it was written, so the counts may be packed in one number."""
+    if operands[0].isdigit():
+        return unpack_counts(int(operands, 0))
+    counts = {name: int(count, 0) for name, count in re.findall(r"(\w+)\(([^)]*)\)", operands)}
+    return counts.get("vmcnt", NO_VECTOR_WAIT), counts.get("lgkmcnt", NO_LDS_WAIT)
 
 
 def _read_instruction(mnemonic: str, operands: str) -> _Node | None:
@@ -202,8 +212,7 @@ def _read_instruction(mnemonic: str, operands: str) -> _Node | None:
     if mnemonic.startswith("ds_"):
         return _Node(_Kind.LDS_OTHER if mnemonic.startswith(_NOT_STORES) else _Kind.LDS_STORE)
     if mnemonic == "s_waitcnt":
-        counts = dict(re.findall(r"(\w+)\((\d+)\)", operands))
-        return _Node(_Kind.WAIT, (int(counts.get("vmcnt", NO_VECTOR_WAIT)), int(counts.get("lgkmcnt", NO_LDS_WAIT))))
+        return _Node(_Kind.WAIT, _read_counts(operands))
     if mnemonic == "s_branch" or mnemonic.startswith("s_cbranch"):
         return _Node(target=operands, falls_through=mnemonic != "s_branch")
     if mnemonic == "s_endpgm":

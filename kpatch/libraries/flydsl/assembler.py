@@ -9,6 +9,7 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -22,6 +23,7 @@ from kpatch.emulator.machine_code import CompileError
 
 _SERVER = os.path.join(os.path.dirname(__file__), "assembler_process.py")
 _DEVICE_LIBRARIES = ("ocml.bc", "ockl.bc")
+_INLINE_INSTRUCTION = re.compile(r'llvm\.inline_asm[^"]*"[^"]*(v|ds|buffer|global)_')
 _lock = threading.Lock()
 
 
@@ -31,42 +33,47 @@ def flydsl_identity() -> tuple[str, str]:
 
 def assembly(text: str, binary_pass: str, options: dict[str, object]) -> str:
     """Of a module in the `llvm` and `rocdl` dialects."""
-    isa_pass = binary_pass.replace("format=fatbin", "format=isa")
-    toolkits = _toolkits() if re.search(r"@__oc[mk]l_", text) else [""]
+    sources = _library_folders() if re.search(r"@__oc[mk]l_", text) else [None]
+
+    def compile_with(source: str | None) -> str:
+        toolkit = f'toolkit="{_toolkit(source)}"'
+        result = _ask(text, binary_pass.replace("format=fatbin", f"format=isa {toolkit}"), options)
+        if _INLINE_INSTRUCTION.search(text):  # The code generator passes it on unread.
+            _ask(text, binary_pass.replace("format=fatbin", f"format=bin {toolkit}"), options)
+        return result
 
     def generate() -> str:
-        *preferred, last = [isa_pass.replace("format=isa", f"format=isa {each}") for each in toolkits]
-        for each in preferred:
+        for source in sources[:-1]:
             with contextlib.suppress(CompileError):  # An older LLVM cannot read the libraries of a newer one.
-                return _ask(text, each, options)
-        return _ask(text, last, options)
+                return compile_with(source)
+        return compile_with(None)
 
-    return cache.cached(("assembly", text, isa_pass, options, flydsl_identity(), toolkits), generate)
+    return cache.cached(("assembly", text, binary_pass, options, flydsl_identity(), sources), generate)
 
 
 @functools.cache
-def _toolkits() -> list[str]:
+def _library_folders() -> list[str | None]:
     """Where the device maths may come from: ROCm, else Triton's wheel, else nowhere, which leaves it as calls."""
-    found = []
-    if os.path.isdir(os.path.join(os.environ.get("ROCM_PATH", "/opt/rocm"), "amdgcn", "bitcode")):
-        found.append("")
+    folders = [os.path.join(os.environ.get("ROCM_PATH", "/opt/rocm"), "amdgcn", "bitcode")]
     if (triton := importlib.util.find_spec("triton")) and triton.origin:
-        found.append(_toolkit(os.path.join(os.path.dirname(triton.origin), "backends", "amd", "lib")))
-    return [*found, _toolkit(None)]
+        folders.append(os.path.join(os.path.dirname(triton.origin), "backends", "amd", "lib"))
+    return [*(each for each in folders if os.path.exists(os.path.join(each, _DEVICE_LIBRARIES[0]))), None]
 
 
+@functools.cache
 def _toolkit(source: str | None) -> str:
-    """The option for a folder that is laid out like ROCm."""
-    root = cache.private_folder(f"device-libraries-{cache.digest(source)}")
-    folder = os.path.join(root, "amdgcn", "bitcode")
-    os.makedirs(folder, exist_ok=True)
+    """A folder that is laid out like ROCm. Its linker does nothing, because nothing here runs the binary."""
+    root = cache.temporary_folder(f"rocm-{cache.digest(source)}")
+    links = {"llvm/bin/ld.lld": shutil.which("true", path=os.defpath) or ""}
     for name in _DEVICE_LIBRARIES:
-        content = b""
-        if source and os.path.exists(os.path.join(source, name)):
-            with open(os.path.join(source, name), "rb") as file:
-                content = file.read()
-        cache.write_atomically(os.path.join(folder, name), content)
-    return f'toolkit="{root}"'
+        links[f"amdgcn/bitcode/{name}"] = os.path.join(source, name) if source else os.devnull
+    for name, target in links.items():
+        os.makedirs(os.path.dirname(os.path.join(root, name)), exist_ok=True)
+        if target == os.devnull:  # To LLVM an empty file is an empty module.
+            cache.write_atomically(os.path.join(root, name), b"")
+        else:
+            os.symlink(target, os.path.join(root, name))
+    return root
 
 
 class _Server:

@@ -23,7 +23,7 @@ def main() -> None:
             context.load_all_available_dialects()
             module = ir.Module.parse(text)
             pass_manager.parse(f"builtin.module({binary_pass})").run(module.operation)
-            escaped = re.findall(r'assembly = "([^"]*)"', str(module))[0]
+            escaped = "".join(re.findall(r'assembly = "([^"]*)"', str(module))[:1])
         print(json.dumps(re.sub(r"\\([0-9A-F]{2})", lambda escape: chr(int(escape[1], 16)), escaped)), flush=True)
 
 
