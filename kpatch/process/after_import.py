@@ -40,7 +40,7 @@ def spec_from_others(finder: object, name: str, path: Any, target: ModuleType | 
 class _Finder:
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if not sys.meta_path[0].__module__.startswith("kpatch."):
+        if not getattr(sys.meta_path[0], "__module__", "").startswith("kpatch."):
             # pytest puts a finder in front, which would take a module such as aiter.test_common for itself.
             sys.meta_path = [cls, *(finder for finder in sys.meta_path if finder is not cls)]
         spec = spec_from_others(cls, name, path, target) if _callbacks.get(name) else None
