@@ -31,7 +31,11 @@ class _Implementations:
 @contextlib.contextmanager
 def installed() -> Iterator[None]:
     """It acts on the ops that are registered in the block."""
-    register = torch.library.Library.impl
+    declare, register = torch.library.Library.define, torch.library.Library.impl
+
+    def define(library: Any, schema: str, *args: Any, **options: Any) -> Any:
+        """aiter v0.1.14 repeats the namespace, at which a torch newer than its own prints a traceback on exit."""
+        return declare(library, schema.removeprefix(f"{library.ns}::"), *args, **options)
 
     def impl(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
         key = dispatch_key or library.dispatch_key
@@ -47,5 +51,5 @@ def installed() -> Iterator[None]:
         else:
             register(library, op_name, fn, dispatch_key, **options)
 
-    with mock.patch.object(torch.library.Library, "impl", impl):
+    with mock.patch.multiple(torch.library.Library, define=define, impl=impl):
         yield
