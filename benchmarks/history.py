@@ -1,67 +1,78 @@
-"""Records each change to a Python file in aiter's history, and applies it beside `git apply` and GNU `patch`.
+"""Records each change to a Python file in aiter's history, and carries it elsewhere beside git and GNU `patch`.
 
-    KPATCH_AITER_REPO=/path/to/aiter python benchmarks/history.py [BASE TIP]
+    KPATCH_AITER_REPO=/path/to/aiter python benchmarks/history.py [BASE TIP] [--base-only] [--log FILE]
 
 The changes are those on the first-parent line from the merge base of BASE and TIP up to TIP, to files that BASE has.
+With --log each result is appended to a file, and a second run goes on where the first has stopped.
 """
-
-from __future__ import annotations
 
 import argparse
 import ast
 import collections
-import multiprocessing
-import os
+import gc
+import json
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
+
+from measure import header, required, row
 
 from kpatch.errors import KpatchError
 from kpatch.recipe import reader, writer
 from kpatch.recipe.model import Recipe
+from kpatch.recorder.carrying import applied_to, resolver_for
+from kpatch.recorder.layout import module_name
 from kpatch.recorder.modules import record_module, replay
+from kpatch.recorder.rebase import MissingImport, rebase
 from kpatch.rewrite import soundness
-from kpatch.rewrite.difference import functions_of
-from kpatch.rewrite.source import Source, read_source
+from kpatch.rewrite.source import read_source
+from kpatch.sources.git import Repository, Revision
 
-REPO = os.environ.get("KPATCH_AITER_REPO", "")
-ROWS = {
-    "parent": "its parent: the same AST as the commit's",
+PLACES = {
+    "parent": "its parent",
     "formatted": "its parent after `ruff format --line-length 120`",
-    "base": "BASE, where the file differs there",
-    "itself": "the commit itself: unchanged, as `not-needed`",
+    "base": "the base, where the file differs",
+    "itself": "the commit itself, as `not-needed`",
 }
+COLUMNS = ("changes", "git apply", "patch", "git cherry-pick", "recipe", "rebased", "wrong")
+
+
+class Change(NamedTuple):
+    commit: str
+    path: str
+    before: bytes
+    after: bytes
+    at_base: bytes
+
+    @property
+    def name(self):
+        return f"{self.commit[:10]} {self.path}"
 
 
 def run(*command, given=b"", folder=None):
     return subprocess.run(command, input=given, cwd=folder, capture_output=True, check=False)
 
 
-def git(*arguments):
-    return run("git", "-C", REPO, *arguments).stdout
+def changes_in(repository, base, tip):
+    fork = repository.run("merge-base", base, tip).strip()
+    present = set(repository.run("ls-tree", "-r", "--name-only", base, "aiter").splitlines())
+    for commit in repository.run("rev-list", "--first-parent", "--reverse", f"{fork}..{tip}").split():
+        paths = repository.run("diff", "--name-only", "--no-renames", "--diff-filter=M", f"{commit}^", commit)
+        for path in paths.splitlines():
+            if path.endswith(".py") and path in present:
+                versions = [repository.content(f"{revision}:{path}") for revision in (f"{commit}^", commit, base)]
+                change = Change(commit, path, *versions)
+                if change.before != change.after:  # Not just its mode
+                    yield change
 
 
-def changes(base, tip):
-    fork = git("merge-base", base, tip).decode().strip()
-    present = set(git("ls-tree", "-r", "--name-only", base, "aiter").decode().splitlines())
-    for commit in git("rev-list", "--first-parent", "--reverse", f"{fork}..{tip}").decode().split():
-        for line in git("diff", "--raw", "--no-renames", "--diff-filter=M", f"{commit}^", commit).decode().splitlines():
-            _, _, before, after, _, path = line.split(maxsplit=5)
-            if path.endswith(".py") and path in present and before != after:  # Not just its mode
-                yield base, commit, path
+# The peers
 
 
-def tree(content, ignore_docstring_spacing=False):
-    parsed = ast.parse(content)
-    for node in ast.walk(parsed) if ignore_docstring_spacing else ():
-        if isinstance(node, ast.Expr) and isinstance(getattr(node.value, "value", None), str):
-            node.value.value = " ".join(node.value.value.split())
-    return ast.dump(parsed)
-
-
-def with_tool(command, diff, path, content):
+def applies_with(command, diff, path, content):
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, path)
         file.parent.mkdir(parents=True)
@@ -69,7 +80,77 @@ def with_tool(command, diff, path, content):
         return run(*command, given=diff, folder=folder).returncode == 0
 
 
-def with_kpatch(patches, path, content):
+def cherry_picked(change, content):
+    """The file after `git cherry-pick` of this one change, or None on a conflict."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "module.py")
+
+        def git(*arguments):
+            return run("git", "-c", "user.name=a", "-c", "user.email=a@example.org", *arguments, folder=folder)
+
+        def commit(text):
+            file.write_bytes(text)
+            git("add", ".")
+            git("commit", "--allow-empty", "-m", "version")
+
+        git("init")
+        commit(change.before)
+        commit(change.after)
+        git("tag", "change")
+        git("checkout", "HEAD^")
+        commit(content)
+        return file.read_bytes() if git("cherry-pick", "--no-commit", "change").returncode == 0 else None
+
+
+# The oracle, which shares no code with kpatch
+
+
+def syntax(content, ignore_docstring_spacing=False, ignore_imports=False):
+    tree = ast.parse(content)
+    if ignore_imports:
+        tree.body = [node for node in tree.body if not isinstance(node, (ast.Import, ast.ImportFrom))]
+    for node in ast.walk(tree) if ignore_docstring_spacing else ():
+        if isinstance(node, ast.Expr) and isinstance(getattr(node.value, "value", None), str):
+            node.value.value = " ".join(node.value.value.split())
+    return ast.dump(tree)
+
+
+def functions(statements, prefix=""):
+    found = collections.defaultdict(str)
+    for node in statements:
+        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
+            found[prefix + node.name] += ast.dump(node)
+        else:
+            inner_prefix = f"{prefix}{node.name}." if isinstance(node, ast.ClassDef) else prefix
+            inner = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
+            for name, code in functions(inner, inner_prefix).items():
+                found[name] += code
+    return found
+
+
+def changed_functions(before, after):
+    old, new = functions(ast.parse(before).body), functions(ast.parse(after).body)
+    return {name for name in [*old, *new] if old.get(name) != new.get(name)}
+
+
+def undefined_names(content):
+    command = (sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F821", "--output-format", "json", "-")
+    return {finding["message"] for finding in json.loads(run(*command, given=content).stdout)}
+
+
+def is_right_at_base(change, result, picked):
+    if not changed_functions(change.at_base, result) <= changed_functions(change.before, change.after):
+        return False
+    if picked is None or syntax(result) == syntax(picked):
+        return True
+    git_lost_an_import = undefined_names(picked) - undefined_names(change.at_base)
+    return bool(git_lost_an_import) and syntax(result, ignore_imports=True) == syntax(picked, ignore_imports=True)
+
+
+# kpatch
+
+
+def replayed(patches, path, content):
     """The result, which has passed the same checks as in `apply`; None if it is refused or not needed."""
     try:
         text = replay(patches, path, content) if patches else content.decode()
@@ -80,89 +161,131 @@ def with_kpatch(patches, path, content):
     return text
 
 
-def merged(base, before, after):
-    with tempfile.TemporaryDirectory() as folder:
-        for name, content in (("base", base), ("before", before), ("after", after)):
-            Path(folder, name).write_bytes(content)
-        done = run("git", "merge-file", "-p", "base", "before", "after", folder=folder)
-    return done.stdout if done.returncode == 0 else None
+class Trial:
+    """One change, at each place."""
+
+    def __init__(self, change, repository, base):
+        self.change, self.repository, self.base = change, repository, base
+        self.diff = repository.run("diff", f"{change.commit}^", change.commit, "--", change.path).encode()
+        self.counts = collections.Counter()
+        self.remarks = []
+        self.text = self.patches = None
+
+    def record(self):
+        change = self.change
+        began = time.process_time()
+        try:
+            patches = record_module(module_name(change.path), change.path, change.before, change.after)
+        except KpatchError as error:
+            self.remarks.append(str(error))
+            return
+        parent = self.repository.commit(f"{change.commit}^")
+        self.text = writer.dumps(Recipe(revision=parent, patches=tuple(patches))) if patches else ""
+        self.patches = reader.parse(self.text.encode(), "recorded.toml").patches if patches else ()
+        self.counts.update({"recorded": 1, "recording seconds": time.process_time() - began})
+        self.counts.update({"recipe bytes": len(self.text), "diff bytes": len(self.diff), "layout only": not patches})
+
+    def try_peers(self, place, content):
+        picked = cherry_picked(self.change, content)
+        self.counts[f"{place}/changes"] += 1
+        self.counts[f"{place}/git apply"] += applies_with(["git", "apply"], self.diff, self.change.path, content)
+        self.counts[f"{place}/patch"] += applies_with(["patch", "-p1", "--force"], self.diff, self.change.path, content)
+        self.counts[f"{place}/git cherry-pick"] += picked is not None
+        return picked
+
+    def judge(self, place, is_right, *columns):
+        for column in columns if is_right else ["wrong"]:
+            self.counts[f"{place}/{column}"] += 1
+        if not is_right:
+            self.remarks.append(f"WRONG at {place}")
+
+    def at_parent(self):
+        change = self.change
+        formatter = (sys.executable, "-m", "ruff", "format", "--isolated", "--line-length", "120", "-")
+        for place, content in (("parent", change.before), ("formatted", run(*formatter, given=change.before).stdout)):
+            self.try_peers(place, content)
+            result = None if self.patches is None else replayed(self.patches, change.path, content)
+            if result is None:
+                self.remarks.append(f"does not apply to {place}")
+            else:
+                is_formatted = place == "formatted"
+                self.judge(place, syntax(result, is_formatted) == syntax(change.after, is_formatted), "recipe")
+        self.counts["itself/changes"] += 1
+        if self.patches is not None:
+            self.counts["itself/recipe"] += not self.patches or replay(self.patches, change.path, change.after) is None
+
+    def at_base(self):
+        change = self.change
+        picked = self.try_peers("base", change.at_base)
+        if self.patches is None:
+            return
+        if not self.patches:
+            self.judge("base", is_right_at_base(change, change.at_base, picked), "recipe", "rebased")
+            return
+        began = time.process_time()
+        with tempfile.NamedTemporaryFile(suffix=".toml") as file:
+            Path(file.name).write_text(self.text)
+            try:
+                rebased = rebase(file.name, self.repository, None, self.base)
+            except KpatchError as error:
+                self.counts["missing imports"] += isinstance(error, MissingImport)
+                self.remarks.append(f"refused at base: {' '.join(str(error).split())[:300]}")
+                return
+            finally:
+                self.counts["rebasing seconds"] += time.process_time() - began
+        (patch,) = reader.parse(rebased.content, "rebased.toml").patches
+        applied = applied_to(resolver_for(Revision(self.repository, self.repository.commit(self.base))), patch, "")
+        self.counts["absorbed"] += applied is None
+        is_right = applied is None or applied.path == change.path
+        is_right = is_right and is_right_at_base(change, applied.text if applied else change.at_base, picked)
+        needed_no_rebase = rebased.content == self.text.encode()
+        self.judge("base", is_right, *(["recipe", "rebased"] if needed_no_rebase else ["rebased"]))
 
 
-def changed_defs(before, after):
-    """The outermost defs that differ, and None for anything else."""
-    old, new = ({key: ast.dump(node) for key, node in functions_of(Source(text)).items()} for text in (before, after))
-    return {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
-
-
-def measure(change):
-    base, commit, path = change
-    before, after, at_base = (git("show", f"{revision}:{path}") for revision in (f"{commit}^", commit, base))
-    formatted = run(
-        sys.executable, "-m", "ruff", "format", "--isolated", "--line-length", "120", "-", given=before
-    ).stdout
-    counts, remarks = collections.Counter(), []
-    diff = git("diff", f"{commit}^", commit, "--", path)
-    targets = {"parent": before, "formatted": formatted, **({"base": at_base} if at_base != before else {})}
-    for row, content in targets.items():
-        counts[row, "all"] += 1
-        counts[row, "git apply"] += with_tool(["git", "apply"], diff, path, content)
-        counts[row, "patch"] += with_tool(["patch", "-p1", "--force"], diff, path, content)
-    counts["itself", "all"] += 1
-    began = time.perf_counter()
-    try:
-        patches = record_module("module", path, before, after)
-        text = writer.dumps(Recipe(patches=tuple(patches))) if patches else ""
-        patches = reader.parse(text.encode(), "recorded.toml").patches if patches else ()
-    except KpatchError as error:
-        return counts, [f"{commit[:10]} {path}: {error}"]
-    counts.update(
-        {
-            "seconds": time.perf_counter() - began,
-            "recipe bytes": len(text),
-            "diff bytes": len(diff),
-            "layout only": not patches,
-        }
-    )
-    counts["itself", "kpatch"] += not patches or replay(patches, path, after) is None
-    for row, content in targets.items():
-        if (result := with_kpatch(patches, path, content)) is None:
-            remarks += [f"{commit[:10]} {path}: does not apply to {row}"] * (row != "base")
-            continue
-        if row == "base":
-            expected = merged(at_base, before, after)
-            is_right = changed_defs(content.decode(), result) <= changed_defs(before.decode(), after.decode())
-            is_right &= expected is None or tree(result) == tree(expected)
-        else:
-            is_right = tree(result, row == "formatted") == tree(after, row == "formatted")
-        counts[row, "kpatch" if is_right else "wrong"] += 1
-        remarks += [f"{commit[:10]} {path}: WRONG at {row}"] * (not is_right)
-    return counts, remarks
+def report(total):
+    header("applied to", *COLUMNS)
+    for place, label in PLACES.items():
+        if total[f"{place}/changes"]:
+            row(label, *(total.get(f"{place}/{column}", "") for column in COLUMNS[:-1]), total[f"{place}/wrong"])
+    print(f"\n{total['layout only']} change only comments or layout; the base has {total['absorbed']} already")
+    print(f"{total['missing imports']} merge, and are refused because they import what the base lacks")
+    print(f"recording takes {total['recording seconds'] / total['recorded']:.2f} s of CPU a change")
+    print(f"rebasing takes {total['rebasing seconds'] / max(total['base/changes'], 1):.2f} s")
+    print(f"the recipes are {total['recipe bytes'] / total['diff bytes']:.0%} of the size of the diffs")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("base", nargs="?", default="v0.1.14")
-    parser.add_argument("tip", nargs="?", default="v0.1.16")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("base", nargs="?", default="v0.1.18")
+    parser.add_argument("tip", nargs="?", default="v0.1.20")
+    parser.add_argument("--base-only", action="store_true", help="measure only the row for the base")
+    parser.add_argument("--log", type=Path, help="keep the results in this file, and skip those that it has")
     options = parser.parse_args()
-    if not REPO:
-        return print("skipped: set KPATCH_AITER_REPO to a clone of aiter")
+    gc.set_threshold(50_000)  # As the command line does
+    results = {}
+    if options.log and options.log.exists():
+        results = {entry["change"]: entry for entry in map(json.loads, options.log.read_text().splitlines())}
+    with Repository(required("KPATCH_AITER_REPO", "a git clone of aiter, with its tags")) as repository:
+        for change in changes_in(repository, options.base, options.tip):
+            differs_at_base = change.at_base != change.before
+            if change.name in results or (options.base_only and not differs_at_base):
+                continue
+            trial = Trial(change, repository, options.base)
+            trial.record()
+            if not options.base_only:
+                trial.at_parent()
+            if differs_at_base:
+                trial.at_base()
+            results[change.name] = {"change": change.name, "counts": trial.counts, "remarks": trial.remarks}
+            for remark in trial.remarks:
+                print(f"{change.name}: {remark}", flush=True)
+            if options.log:
+                with options.log.open("a") as log:
+                    print(json.dumps(results[change.name]), file=log)
     total = collections.Counter()
-    with multiprocessing.Pool() as pool:
-        for counts, remarks in pool.imap_unordered(measure, changes(options.base, options.tip)):
-            total.update(counts)
-            for remark in remarks:
-                print(remark, flush=True)
-    columns = ("all", "git apply", "patch", "kpatch", "wrong")
-    print(f"\n| applied to | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
-    for row, label in ROWS.items():
-        print(
-            f"| {label.replace('BASE', options.base)} | {' | '.join(str(total[row, column]) for column in columns)} |"
-        )
-    print(
-        f"\n{total['layout only']} change only comments or layout; recording takes "
-        f"{total['seconds'] / total['parent', 'all']:.2f} s a change"
-    )
-    print(f"the recipes are {total['recipe bytes'] / total['diff bytes']:.0%} of the size of the diffs")
+    for entry in results.values():
+        total.update(entry["counts"])
+    report(total)
 
 
 if __name__ == "__main__":

@@ -28,6 +28,10 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _FINE = ("applies", "not-needed")
 
 
+class MissingImport(DriftError):
+    """The merge is clean, but its code imports something from the library that the revision lacks."""
+
+
 @dataclass(frozen=True)
 class Outcome:
     """What has become of one patch."""
@@ -232,7 +236,7 @@ class _Rebase:
 
         for path in texts:
             for imported in missing_imports(path, target_text(path) or "", read):
-                raise DriftError(f"{path}: the recipe needs `{imported.statement}`, which {self._target.name} lacks")
+                raise MissingImport(f"{path}: the recipe needs `{imported.statement}`, which {self._target.name} lacks")
 
 
 def _has_edits(patch: Patch) -> bool:

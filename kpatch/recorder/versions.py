@@ -73,7 +73,7 @@ def describe_conflict(conflict: Conflict) -> str:
 
 
 def _excerpt(pieces: Sequence[Piece]) -> list[str]:
-    lines = [line for line in text_of(pieces).splitlines() if line.strip()]
+    lines = [line for line in text_of(pieces).splitlines() if line.strip()[:1] not in ("", "#")]
     if len(lines) > _MOST_LINES_SHOWN:
         return [*lines[: _MOST_LINES_SHOWN - 1], f"... and {len(lines) - _MOST_LINES_SHOWN + 1} more lines"]
     return lines or ["(nothing)"]

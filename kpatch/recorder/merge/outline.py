@@ -8,7 +8,7 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 
-from kpatch.recorder.merge.words import is_content, words_of
+from kpatch.recorder.merge.words import is_content, shape_of, words_of
 from kpatch.rewrite.source import Source, mask, unix_lines
 
 DEFINITIONS = ("FunctionDef", "AsyncFunctionDef", "ClassDef")
@@ -51,6 +51,11 @@ class Piece:
         return words_of(self.head)
 
     @functools.cached_property
+    def shape(self) -> tuple[str, ...]:
+        """Equal for heads that differ only in their variables."""
+        return shape_of(self.words)
+
+    @functools.cached_property
     def fingerprint(self) -> int:
         """Equal for equal code."""
         return hash((self.words, *[child.fingerprint for child in self.children]))
@@ -82,9 +87,12 @@ class Piece:
         return not self.rows and self.kind != "Module"
 
     def walk(self) -> Iterator[Piece]:
-        yield self
-        for child in self.children:
-            yield from child.walk()
+        """This piece and all below it, in the order of the text."""
+        pending = [self]
+        while pending:
+            piece = pending.pop()
+            yield piece
+            pending += reversed(piece.children)
 
     def lineage(self) -> Iterator[Piece]:
         """This piece, then each that holds it, up to the module."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kpatch.recorder.merge.alignment import ALIKE, align, overlap
 from kpatch.recorder.merge.outline import IMPORTS, Piece
-from kpatch.recorder.merge.words import shape_of, words_of
+from kpatch.recorder.merge.words import words_of
 
 Pair = tuple[Piece, Piece]
 
@@ -120,7 +120,7 @@ class Pairing:
         for old, new in _pairs_below(lost, arrived):
             if old not in self._later and new not in self._earlier:
                 pairs.append((old, new))
-        weight = sum(len(old.words) for old, new in pairs if shape_of(old.words) == shape_of(new.words))
+        weight = sum(len(old.words) for old, new in pairs if old.shape == new.shape)
         stays_in_its_def = self._later.get(block.function) is home.function
         keeps_its_name = any(old.name and old.name == new.name and old.parent is block for old, new in pairs)
         is_most_of_both = 2 * weight >= max(sum(piece.weight for piece in lost), _weight_of_code(home.scope))
@@ -185,7 +185,7 @@ def likeness(old: Piece, new: Piece) -> float:
         return score + ALIKE
     if old.kind in IMPORTS:
         return 0.0
-    if shape_of(_first_line(old).words) == shape_of(_first_line(new).words):
+    if _first_line(old).shape == _first_line(new).shape:
         return score + ALIKE / 2
     return score
 

@@ -6,14 +6,14 @@ import ast
 import functools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from kpatch.recorder.merge import names
 from kpatch.recorder.merge.imports import imported_by
-from kpatch.recorder.merge.outline import Piece
+from kpatch.recorder.merge.outline import IMPORTS, Piece
 from kpatch.recorder.merge.pairing import Pairing
-from kpatch.recorder.merge.words import NAME, dotted_name, shape_of
+from kpatch.recorder.merge.words import NAME, dotted_name
 
 
 @dataclass(frozen=True)
@@ -47,13 +47,13 @@ def find_renames(module: Piece, to_target: Pairing) -> list[Rename]:
     votes: Counter[_Guess] = Counter()
     for old in module.walk():
         new = to_target.counterpart(old)
-        if new is None or old.words == new.words or shape_of(old.words) != shape_of(new.words):
+        if new is None or old.words == new.words or old.shape != new.shape:
             continue
         for old_word, new_word in zip(old.words, new.words):
             if old_word != new_word and (difference := _difference(old_word[1:], new_word[1:])):
                 before, after = difference
                 votes[_Guess(owner(old, _root(before)), owner(new, _root(after)), before, after)] += 1
-    found = [guess for guess, count in votes.items() if _is_rename(guess, count)]
+    found = [guess for guess, count in votes.items() if _is_rename(guess, count, locals_of)]
     rivals = Counter((guess.old_scope, guess.old) for guess in found)
     return [
         Rename(_path(guess.old_scope), guess.old, guess.new)
@@ -84,17 +84,31 @@ def _difference(old: str, new: str) -> tuple[str, str] | None:
 
 
 def _uses(scope: Piece, dotted: str) -> int:
+    words = _words_with(scope, dotted)
+    return sum(word in words for piece in _lines_with(scope, words) for word in piece.words)
+
+
+def _words_with(scope: Piece, dotted: str) -> set[str]:
+    """The words in a scope that are a name, with or without attributes."""
     wanted = NAME + dotted
-    return sum(word == wanted or word.startswith(wanted + ".") for piece in scope.walk() for word in piece.words)
+    return {word for word in scope.vocabulary if word == wanted or word.startswith(wanted + ".")}
+
+
+def _lines_with(piece: Piece, words: set[str]) -> Iterator[Piece]:
+    if not words.isdisjoint(piece.vocabulary):
+        if not words.isdisjoint(piece.words):
+            yield piece
+        for child in piece.children:
+            yield from _lines_with(child, words)
 
 
 def _origins(scope: Piece, variable: str) -> set[str]:
     """What a variable is imported as."""
-    imported = [each for piece in scope.walk() for each in imported_by(piece)]
+    imported = [each for piece in scope.walk() if piece.kind in IMPORTS for each in imported_by(piece)]
     return {each.origin for each in imported if each.variable == variable}
 
 
-def _is_rename(guess: _Guess, votes: int) -> bool:
+def _is_rename(guess: _Guess, votes: int, locals_of: Callable[[Piece], set[str]]) -> bool:
     if _uses(guess.new_scope, guess.old) or 2 * votes < _uses(guess.old_scope, guess.old):
         return False
     old_origins = _origins(guess.old_scope, _root(guess.old))
@@ -103,8 +117,8 @@ def _is_rename(guess: _Guess, votes: int) -> bool:
         return bool(old_origins and new_origins)
     if old_origins and new_origins:
         return old_origins == new_origins
-    was_bound = guess.old in names.locals_of(guess.old_scope)
-    is_still_bound = guess.old in names.locals_of(guess.new_scope)
+    was_bound = guess.old in locals_of(guess.old_scope)
+    is_still_bound = guess.old in locals_of(guess.new_scope)
     return was_bound and not is_still_bound and not _uses(guess.old_scope, guess.new)
 
 
@@ -126,9 +140,8 @@ def renamed_text(module: Piece, renames: Sequence[Rename]) -> str:
     changes: dict[int, Rename] = {}
     for rename in renames:
         for scope in _scopes(module, rename.scope):
-            for piece in scope.walk():
-                if piece.head:
-                    changes.update(dict.fromkeys(_occurrences(piece, rename.old), rename))
+            for piece in _lines_with(scope, _words_with(scope, rename.old)):
+                changes.update(dict.fromkeys(_occurrences(piece, rename.old), rename))
     parts = []
     position = 0
     for start, rename in sorted(changes.items()):

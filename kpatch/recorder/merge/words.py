@@ -10,7 +10,14 @@ _LITERAL = "="
 """A constant, or an identifier that is no variable, such as the keyword of an argument."""
 
 _IGNORED_FIELDS = ("ctx", "kind", "type_comment")
-_BINDING_FIELDS = {("arg", "arg"), ("FunctionDef", "name"), ("AsyncFunctionDef", "name"), ("ClassDef", "name")}
+_BINDING_FIELDS = {
+    ("arg", "arg"),
+    ("FunctionDef", "name"),
+    ("AsyncFunctionDef", "name"),
+    ("ClassDef", "name"),
+    ("Global", "names"),
+    ("Nonlocal", "names"),
+}
 
 
 def words_of(node: ast.AST) -> tuple[str, ...]:
