@@ -48,6 +48,27 @@ def test_check_across_revisions(ready):
     assert "lib/m.py:2  size - 1" in done.stdout
 
 
+def test_a_range_shows_only_the_commits_that_change_a_state(ready):
+    start = ready.commit()
+    for subject, body in (("Tidy", "(size + 1)"), ("Tidy again", "size+1"), ("Break it", "size"), ("Go on", "(size)")):
+        ready.module("m", f"def f(size):\n    return {body}\n")
+        ready.commit(subject)
+    rows = ready.kpatch("check", "fix", "--repo", ".", "--rev", f"{start}..HEAD").stdout.splitlines()
+    assert [row.split()[1:] for row in rows[1:3]] == [["applies", "Tidy"], ["drifted", "Break", "it"]]
+    assert "the other 2 commits" in rows[3]
+
+
+def test_check_takes_a_folder_and_shows_every_drifted_edit(ready):
+    for name in "ab":
+        edits = ", ".join(f'{{ find = "{name}{number}()", delete = true }}' for number in (1, 2))
+        ready.recipe(f"set/{name}", f'[[patch]]\nmodule = "lib.m"\nedit = [{edits}]')
+    ready.recipe("all", 'include = ["set/a.toml", "set/b.toml"]')
+    for given in ("set", "all"):
+        done = ready.kpatch("check", given)
+        assert done.returncode == 1
+        assert [call for call in ("a1()", "a2()", "b1()", "b2()") if call not in done.stdout] == []
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
@@ -56,6 +77,7 @@ def test_check_across_revisions(ready):
         (["check", "iter115"], 3, "aiter"),
         (["check", "fix", "--source", "nowhere"], 2, "nowhere"),
         (["check", "fix", "--repo", "lib"], 2, "git"),
+        (["check", "lib"], 2, "holds no .toml file"),
         (["check", "fix", "--rev", "v1"], 2, "--rev needs --repo"),
         (["run", "-p", "fix"], 2, "command"),
         (["run", "-p", "fix", "--", "no-such-program"], 2, "no-such-program"),

@@ -1,5 +1,7 @@
 import pytest
 
+from kpatch.recipe import reader
+
 BEFORE = "def f(size):\n    total = size + 1\n    return total\n\n\ndef g():\n    return 1\n"
 AFTER = BEFORE.replace("size + 1", "size + 100")
 SHOW = "from lib import m\nprint(m.f(1), m.f(2), m.g())"
@@ -23,7 +25,7 @@ def record(project, *arguments):
 def test_uncommitted_changes_under_a_guard(edited):
     text = record(edited, "--when", "size == 1")
     assert "return" not in text
-    assert "not-needed" in edited.kpatch("check", "r.toml").stdout
+    assert "not-needed" in edited.kpatch("check", "r.toml", "--source", ".").stdout
     edited.git("checkout", ".")
     assert edited.python(SHOW, KPATCH="r") == "101 3 1"
 
@@ -77,6 +79,48 @@ def test_comments_alone(edited):
     assert not (edited.folder / "r.toml").exists()
 
 
+def test_the_revision_and_a_command_are_stored(edited):
+    edited.write("check.py", "import lib.m")
+    record(edited, "--only", "lib", "--", "python", "check.py", "--json")
+    recipe = reader.load("r.toml")
+    assert (recipe.revision, recipe.check.command) == (
+        edited.git("rev-parse", "HEAD"),
+        ("python", "check.py", "--json"),
+    )
+
+
+@pytest.mark.parametrize("layout", ["src", "python"])
+def test_packages_below_the_root(project, layout):
+    project.write(f"{layout}/pkg/__init__.py", "")
+    project.write(f"{layout}/pkg/m.py", BEFORE)
+    project.commit()
+    project.write(f"{layout}/pkg/m.py", AFTER)
+    assert 'module = "pkg.m"' in record(project)
+    assert "applies" in project.kpatch("check", "r.toml", "--repo", ".").stdout
+
+
+def test_no_file_is_left_out_without_a_word(edited):
+    left_out = {
+        "lib/tests/helpers.py": "x = 1",
+        "lib/tests/data.bin": "?",
+        "lib/test_m.py": "def test_f(): ...",
+        "lib/generated.py": "x = 1",
+        "setup.py": "x = 1",
+        "docs/figure.png": "?",
+    }
+    for name, text in left_out.items():
+        edited.write(name, text)
+    edited.write(".git/info/exclude", "generated.py")
+    edited.module("test_common", "def perftest(): ...")
+    (edited.folder / "lib/__init__.py").chmod(0o755)
+    done = edited.kpatch("record", "-o", "r.toml")
+    for name in left_out:
+        assert f"{name} is left out" in done.stdout
+    assert "lib/__init__.py: its content is the same" in done.stdout
+    assert [patch.module for patch in reader.load("r.toml").patches] == ["lib.m", "lib.test_common"]
+    assert "lib.test_m" in record(edited, "--force", "--only", "lib/test_m.py")
+
+
 @pytest.mark.parametrize(
     ("text", "arguments", "message"),
     [
@@ -84,6 +128,9 @@ def test_comments_alone(edited):
         ("def f(:\n", [], "lib/m.py"),
         (AFTER, ["--when", "sise == 1"], "did you mean 'size'"),
         (AFTER, ["--commit", "nowhere"], "nowhere"),
+        (AFTER, ["--only", "lib/n.py"], "nothing there has changed"),
+        (AFTER, ["--workload", "w.py", "--", "true"], "either"),
+        (AFTER, ["--"], "command after --"),
         (AFTER, ["--diff", "missing.diff"], "missing.diff"),
         (BEFORE.replace("size + 1", "undefined"), [], "undefined"),
     ],
