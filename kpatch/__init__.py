@@ -6,8 +6,7 @@ kpatch.apply("iter115")
 
 from __future__ import annotations
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kpatch.errors import (
     AbsentError,
@@ -22,8 +21,8 @@ from kpatch.errors import (
 
 if TYPE_CHECKING:
     from kpatch.libraries.emulation import emulate
-    from kpatch.runtime.adapters import arch
     from kpatch.runtime.api import apply, revert, status
+    from kpatch.support.gpu import architecture as arch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,14 +30,19 @@ __all__ = [
     "UsageError", "apply", "arch", "emulate", "revert", "status",
 ]  # fmt: skip
 
-_HOMES = {
-    **dict.fromkeys(("apply", "revert", "status"), "kpatch.runtime.api"),
-    "arch": "kpatch.runtime.adapters",
-    "emulate": "kpatch.libraries.emulation",
-}
 
+def __getattr__(name: str) -> object:
+    """Each part is imported when it is first used, so that `import kpatch` costs next to nothing."""
+    if name in ("apply", "revert", "status"):
+        from kpatch.runtime import api
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'kpatch' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+        return getattr(api, name)
+    if name == "arch":
+        from kpatch.support.gpu import architecture
+
+        return architecture
+    if name == "emulate":
+        from kpatch.libraries.emulation import emulate
+
+        return emulate
+    raise AttributeError(f"module 'kpatch' has no attribute {name!r}")

@@ -5,6 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable
 
+_LISTED_CHOICES = 20
+
 
 class KpatchError(Exception):
     """Base class of every failure that kpatch reports."""
@@ -46,15 +48,25 @@ class UnsupportedError(KpatchError):
     exit_code = 3
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
-    """A clause that names the choice closest to a misspelt word, or some of the choices if none is close."""
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that a misspelt word is likeliest to mean."""
     import difflib
 
     by_folded = {choice.lower(): choice for choice in choices}
     for close in difflib.get_close_matches(word[:200].lower(), by_folded, n=1):
-        return f"; did you mean {by_folded[close]!r}?"
-    names = list(by_folded.values())
-    return f"; there is {', '.join(names[:20])}{', ...' * (len(names) > 20)}" if names else ""
+        return by_folded[close]
+    return None
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    """A clause that names the choice closest to a misspelt word, or some of the choices if none is close."""
+    names = list(dict.fromkeys(choices))
+    close = closest(word, names)
+    if close is not None:
+        return f"; did you mean {close!r}?"
+    if len(names) > _LISTED_CHOICES:
+        names[_LISTED_CHOICES:] = ["..."]
+    return f"; there is {', '.join(names)}" if names else ""
 
 
 def printable(text: str) -> str:

@@ -37,6 +37,8 @@ class Context(Protocol):
 
     path: str
     """The recipe's file."""
+    where: str
+    """The recipe, as messages name it."""
     sources: Witness
     resolver: Resolver
 

@@ -7,9 +7,9 @@ from argparse import Namespace
 
 from kpatch.cli.printing import print_json
 from kpatch.errors import log, printable
+from kpatch.plan.diff import unified_diff
 from kpatch.plan.plan import plan_with_includes, worst
 from kpatch.recipe import catalog
-from kpatch.runtime.export import unified_diff
 from kpatch.sources.folders import sources_for
 
 

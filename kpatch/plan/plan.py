@@ -1,20 +1,23 @@
 """What a recipe comes to against given sources, cached on every fact that was consulted."""
 
-import importlib.util
 import os
-import pickle
-from collections.abc import Iterable, Iterator
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple
 
 from kpatch import cache
+from kpatch.changes.interface import Change
 from kpatch.errors import AbsentError, DriftError, RecipeError
 from kpatch.recipe import catalog
-from kpatch.rewrite.change import Change
+from kpatch.rewrite.patch import SourcePatch
 from kpatch.sources.folders import Sources
-from kpatch.sources.witness import Witness
+from kpatch.sources.witness import Question, Witness
 
 MAX_INCLUDE_DEPTH = 32
 _REMEMBERED_PLANS = 256
+_ENGINE = (
+    "recipe", "rewrite", "plan", "sources", "changes", "libraries", "libraries/aiter",
+    "libraries/aiter/moe", "libraries/aiter/tuned",
+)  # fmt: skip
 
 State = Literal["drifted", "absent", "unknown", "applies", "not-needed"]
 STATES: tuple[State, ...] = ("drifted", "absent", "unknown", "applies", "not-needed")
@@ -25,74 +28,116 @@ class Plan(NamedTuple):
     path: str
     summary: str
     includes: tuple[str, ...]
+    """As the recipe names them."""
     state: State
-    reason: str = ""
+    problems: tuple[str, ...] = ()
+    """Why it does not apply: one message for each section."""
+    patches: tuple[SourcePatch, ...] = ()
     changes: tuple[Change, ...] = ()
-    tables: tuple[Any, ...] = ()
-    settings: tuple[tuple[str, str, str, str], ...] = ()
-    """The label, name, value and reading package of each environment variable."""
-    modules: tuple[str, ...] = ()
-    """Every module that was looked for."""
-    stamps: tuple[tuple[str, str | None], ...] = ()
-    """Every file that was read, with its stamp."""
+    has_drifted_patch: bool = False
+    answers: Mapping[tuple[Question, str], object] = {}
+    """All that was asked of the sources."""
+    files: Mapping[str, bytes] = {}
+    """The recipe and what was read beside it, by path."""
+    included: tuple[str, ...] = ()
+    """The paths of `includes`, once `plan_with_includes` has found them."""
 
     @property
     def name(self) -> str:
         return catalog.name_of(self.path)
 
     @property
-    def other_targets(self) -> list[str]:
-        """The variables and tables, which are live from the moment that they are applied."""
-        variables = [f"${name}" for _, name, _, _ in self.settings]
-        return [*variables, *dict.fromkeys(f"{table[1]}.csv" for table in self.tables)]
+    def reason(self) -> str:
+        return "\n".join(self.problems)
+
+    @property
+    def modules(self) -> list[str]:
+        """Every module that was looked for."""
+        return [subject for question, subject in self.answers if question in ("find", "folder", "has")]
 
     def require(self) -> None:
         """Raise unless the recipe applies or is not needed."""
         if self.state == "drifted":
-            advice = "nothing was changed; `python -m kpatch record` rebuilds a recipe from an edited checkout"
+            advice = "nothing was changed"
+            if self.has_drifted_patch:
+                advice += "; `python -m kpatch rebase` carries a recipe to another revision"
             raise DriftError(f"{self.reason}\n  {advice}")
         if self.state == "absent":
             raise AbsentError(f"{self.reason}\n  nothing was changed; check that this Python can import the package")
 
 
-def engine_version() -> object:
-    libcst = importlib.util.find_spec("libcst")
-    installed = os.stat(libcst.origin).st_mtime_ns if libcst and libcst.origin else None
-    return cache.code_version(
-        "recipe", "rewrite", "runtime", "plan", "sources", "changes", "libraries", "libraries/aiter"
-    ), installed
+class Shelf:
+    """Where recipes are read: in a snapshot of what was applied earlier, or else on disk."""
+
+    def __init__(
+        self, files: Mapping[str, bytes] | None = None, included: Mapping[str, tuple[str, ...]] | None = None
+    ) -> None:
+        self.files = files or {}
+        self.included = included or {}
+
+    @classmethod
+    def of(cls, plans: Iterable[Plan]) -> "Shelf":
+        files: dict[str, bytes] = {}
+        included = {}
+        for plan in plans:
+            files.update(plan.files)
+            included[plan.path] = plan.included
+        return cls(files, included)
+
+    def read(self, path: str) -> bytes:
+        if path in self.files:
+            return self.files[path]
+        return catalog.read(path)
+
+    def has(self, files: Mapping[str, bytes]) -> bool:
+        try:
+            return all(self.read(path) == content for path, content in files.items())
+        except RecipeError:
+            return False
+
+    def includes_of(self, plan: Plan) -> tuple[str, ...]:
+        if plan.path in self.included:
+            return self.included[plan.path]
+        try:
+            return tuple(catalog.locate(name, beside=os.path.dirname(plan.path)) for name in plan.includes)
+        except RecipeError as error:
+            raise RecipeError(f"recipe {plan.name!r}, include: {error}") from None
 
 
-def plan_recipe(path: str, sources: Sources, run_code: bool = True) -> Plan:
+def engine_version() -> str:
+    return cache.code_version(*_ENGINE)
+
+
+def plan_recipe(path: str, sources: Sources, run_code: bool = True, shelf: Shelf | None = None) -> Plan:
     """Raises RecipeError for an invalid recipe. Without `run_code`, none of the recipe's Python is executed."""
-    content = catalog.read(path)
+    shelf = shelf or Shelf()
+    content = shelf.read(path)
     key = cache.digest(("plans", path, cache.digest(content), sources.kind, engine_version()))
-    remembered = cache.load(key) or []
-    asked = Witness(sources)
-    for answers, stored in remembered:
-        if all(asked.ask(*question) == answer for question, answer in answers.items()):
-            return pickle.loads(stored)
+    remembered: list[Plan] = cache.load(key) or []
+    witness = Witness(sources)
+    for plan in remembered:
+        if witness.confirms(plan.answers) and shelf.has(plan.files):
+            return plan
 
     from kpatch.plan.planner import make_plan
 
     witness = Witness(sources)
-    plan = make_plan(path, content, witness, run_code)._replace(
-        modules=tuple(subject for question, subject in witness.answers if question in ("find", "folder")),
-        stamps=tuple(
-            (subject, answer) for (question, subject), answer in witness.answers.items() if question == "stamp"
-        ),
-    )
+    plan = make_plan(path, content, witness, run_code, shelf)
     if witness.is_complete:
-        stored = pickle.dumps(plan)
-        cache.store(key, [(witness.answers, stored), *remembered[: _REMEMBERED_PLANS - 1]])
+        cache.store(key, [plan, *remembered[: _REMEMBERED_PLANS - 1]])
     return plan
 
 
 def plan_with_includes(
-    paths: Iterable[str], sources: Sources, run_code: bool = True, known: dict[str, Plan] | None = None
+    paths: Iterable[str],
+    sources: Sources,
+    run_code: bool = True,
+    known: Mapping[str, Plan] | None = None,
+    shelf: Shelf | None = None,
 ) -> list[Plan]:
-    """Each recipe once, after those that it includes."""
+    """Each recipe once, after those that it includes. A plan in `known` is taken as it is."""
     plans: dict[str, Plan] = {}
+    recipes = shelf or Shelf()
 
     def visit(path: str, chain: tuple[str, ...]) -> None:
         names = " -> ".join(map(catalog.name_of, (*chain, path)))
@@ -100,23 +145,19 @@ def plan_with_includes(
             raise RecipeError(f"recipes include each other: {names}")
         if len(chain) > MAX_INCLUDE_DEPTH:
             raise RecipeError(f"includes nest deeper than the limit of {MAX_INCLUDE_DEPTH}: {names}")
-        if path not in plans:
-            plan = (known or {}).get(path) or plan_recipe(path, sources, run_code)
-            for included in _included(plan):
-                visit(included, (*chain, path))
-            plans[path] = plan
+        if path in plans:
+            return
+        plan = (known or {}).get(path)
+        if plan is None:
+            plan = plan_recipe(path, sources, run_code, recipes)
+            plan = plan._replace(included=recipes.includes_of(plan))
+        for included in plan.included:
+            visit(included, (*chain, path))
+        plans[path] = plan
 
     for path in paths:
         visit(path, ())
     return list(plans.values())
-
-
-def _included(plan: Plan) -> Iterator[str]:
-    for name in plan.includes:
-        try:
-            yield catalog.locate(name, beside=os.path.dirname(plan.path))
-        except RecipeError as error:
-            raise RecipeError(f"recipe {plan.name!r}, include: {error}") from None
 
 
 def worst(plans: Iterable[Plan]) -> Plan:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+_OWN_MODULES = __name__.partition(".")[0] + "."  # An export has them under another name.
 _callbacks: dict[str, list[Callable[[], object]]] = {}
 _asking = threading.local()
 
@@ -31,8 +33,12 @@ def spec_from_others(finder: object, name: str, path: Any, target: ModuleType | 
     asking = vars(_asking).setdefault("finders", [])
     asking.append((finder, name))
     try:
-        others = (each for each in sys.meta_path if (each, name) not in asking and hasattr(each, "find_spec"))
-        return next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
+        for other in sys.meta_path:
+            if (other, name) not in asking and hasattr(other, "find_spec"):
+                spec = other.find_spec(name, path, target)
+                if spec:
+                    return spec
+        return None
     finally:
         asking.pop()
 
@@ -40,20 +46,31 @@ def spec_from_others(finder: object, name: str, path: Any, target: ModuleType | 
 class _Finder:
     @classmethod
     def find_spec(cls, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if not getattr(sys.meta_path[0], "__module__", "").startswith("kpatch."):
+        if not getattr(sys.meta_path[0], "__module__", "").startswith(_OWN_MODULES):
             # pytest puts a finder in front, which would take a module such as aiter.test_common for itself.
             sys.meta_path = [cls, *(finder for finder in sys.meta_path if finder is not cls)]
-        spec = spec_from_others(cls, name, path, target) if _callbacks.get(name) else None
+        if not _callbacks.get(name):
+            return None
+        spec = spec_from_others(cls, name, path, target)
         if spec and spec.loader:
-            spec.loader = _Notifying(spec, name)  # type: ignore[assignment]
+            notify_after_running(spec, functools.partial(_call_back, name))
         return spec
+
+
+def _call_back(name: str) -> None:
+    for callback in list(_callbacks[name]):
+        callback()
+
+
+def notify_after_running(spec: ModuleSpec, callback: Callable[[], object]) -> None:
+    spec.loader = _Notifying(spec, callback)  # type: ignore[assignment]
 
 
 class _Notifying:
     """Stands in for a loader until the module runs."""
 
-    def __init__(self, spec: ModuleSpec, name: str) -> None:
-        self._spec, self._loader, self._name = spec, spec.loader, name
+    def __init__(self, spec: ModuleSpec, callback: Callable[[], object]) -> None:
+        self._spec, self._loader, self._callback = spec, spec.loader, callback
 
     def __getattr__(self, attribute: str) -> Any:
         return getattr(self._loader, attribute)
@@ -62,5 +79,4 @@ class _Notifying:
         assert self._loader
         module.__loader__ = self._spec.loader = self._loader
         self._loader.exec_module(module)
-        for callback in list(_callbacks[self._name]):
-            callback()
+        self._callback()

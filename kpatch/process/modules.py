@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import gc
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 Namespace = dict[str, Any]
 
@@ -31,8 +30,16 @@ def is_half_imported(namespace: Namespace) -> bool:
     return getattr(namespace.get("__spec__"), "_initializing", False)
 
 
-def lookup(namespace: Namespace, dotted: str) -> tuple[Any, str, Any]:
-    """The class that holds a name, or None for the module; the name there; and its value, or None."""
+class Binding(NamedTuple):
+    owner: type | None
+    """The class that holds the name; None for the module."""
+    name: str
+    """As it is spelt there."""
+    value: Any
+    """None if it is not bound."""
+
+
+def lookup(namespace: Namespace, dotted: str) -> Binding:
     *classes, name = dotted.partition("#")[0].split(".")
     owner, holder = None, namespace
     for each in classes:
@@ -40,14 +47,4 @@ def lookup(namespace: Namespace, dotted: str) -> tuple[Any, str, Any]:
         holder = getattr(owner, "__dict__", {})
     if classes and name.startswith("__") and not name.endswith("__"):
         name = f"_{classes[-1].lstrip('_')}{name}"
-    return owner, name, holder.get(name)
-
-
-def instances_of(kind: type) -> list[Any]:
-    """Every live object of a class, also in a server that has frozen its heap, as vLLM does."""
-    was_frozen = gc.get_freeze_count() > 0
-    gc.unfreeze()
-    found = [each for each in gc.get_objects() if issubclass(type(each), kind)]
-    if was_frozen:
-        gc.freeze()
-    return found
+    return Binding(owner, name, holder.get(name))

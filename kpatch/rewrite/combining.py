@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 
 from kpatch.errors import ConflictError, DriftError
-from kpatch.rewrite.source import mask, newline_of
+from kpatch.rewrite.source import mask, newline_of, shared_length
 from kpatch.rewrite.splice import Cut, Siblings, Splice
 
 
@@ -117,13 +117,6 @@ def _has_open_line_break(code: str) -> bool:
 def _narrowed(text: str, siblings: Siblings, new: str, splices: tuple[Splice, ...]) -> Cut:
     """Without what stayed the same at either end, so that only the changed lines count as the edit's."""
     old = text[siblings.start : siblings.end]
-    same_start = _shared_length(old, new)
-    same_end = _shared_length(old[same_start:][::-1], new[same_start:][::-1])
+    same_start = shared_length(old, new)
+    same_end = shared_length(old[same_start:][::-1], new[same_start:][::-1])
     return Cut(siblings.start + same_start, siblings.end - same_end, new[same_start : len(new) - same_end], splices)
-
-
-def _shared_length(one: str, other: str) -> int:
-    for length, (mine, theirs) in enumerate(zip(one, other)):
-        if mine != theirs:
-            return length
-    return min(len(one), len(other))

@@ -11,7 +11,7 @@ from kpatch.rewrite import forms, nearest, snippet, surgery, template
 from kpatch.rewrite.forms import Form
 from kpatch.rewrite.index import index_of
 from kpatch.rewrite.matcher import Match, pattern_for
-from kpatch.rewrite.source import preamble_length
+from kpatch.rewrite.source import one_line, preamble_length
 from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node, Run, definitions
 
@@ -27,11 +27,11 @@ class Mismatch(DriftError):
         expected = "1 match" if edit.count == 1 else f"{edit.count} matches"
         lines = [
             f"{self.where}: expected {expected} in {_name_of(self.scopes[0])}, found {len(self.matches)}",
-            f"looked for  {nearest.one_line(pattern.text)}",
+            f"looked for  {one_line(pattern.text)}",
         ]
         for key, text in {"within": edit.within, "follows": edit.follows, "position": edit.position}.items():
             if text:
-                lines.append(f"{key:12}{nearest.one_line(text)}")
+                lines.append(f"{key:12}{one_line(text)}")
         for match in self.matches[:5]:
             lines.append(f"matched     {nearest.describe(match.run.nodes[0])}")
         if not self.matches and (node := nearest.closest(pattern, self.scopes[0])):

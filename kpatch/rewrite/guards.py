@@ -10,6 +10,7 @@ from typing import Any
 
 from kpatch.errors import DriftError, RecipeError, suggestion
 from kpatch.recipe.keys import Guard
+from kpatch.rewrite.difference import bindings_among
 from kpatch.rewrite.source import parse
 
 _BOUNDS = {"min": ">=", "max": "<="}
@@ -18,12 +19,7 @@ _BOUNDS = {"min": ">=", "max": "<="}
 def expression(guard: Guard, where: str, parameters: Collection[str] = ()) -> str:
     """One line of Python. In it `arch()` is the GPU's architecture."""
     if isinstance(guard, str):
-        try:
-            (statement,) = parse(f"({guard}\n)").body
-            return ast.unparse(statement.value)  # type: ignore[attr-defined]
-        except (SyntaxError, ValueError, AttributeError, RecursionError) as error:
-            reason = getattr(error, "msg", "it is not one expression")
-            raise RecipeError(f"{where}: the guard is not valid Python: {reason}\n  at  {guard[:200]}") from None
+        return _normalised(guard, where)
     if not guard:
         raise RecipeError(f"{where}: the guard is empty")
     conditions = []
@@ -31,20 +27,38 @@ def expression(guard: Guard, where: str, parameters: Collection[str] = ()) -> st
         if not name.isidentifier():
             raise RecipeError(f"{where}: {name!r} is not a parameter's name; write the guard as an expression")
         subject = "arch()" if name == "arch" and name not in parameters else name
-        conditions.append(_condition(subject, wanted, f"{where}, {name}"))
-    return expression(" and ".join(conditions), where)
+        if isinstance(wanted, dict) and wanted:
+            conditions.append(_bounds(subject, wanted, f"{where}, {name}"))
+        else:
+            conditions.append(_one_of(subject, wanted, f"{where}, {name}"))
+    return _normalised(" and ".join(conditions), where)
 
 
-def _condition(subject: str, wanted: Any, where: str) -> str:
-    if isinstance(wanted, dict) and wanted:
-        for bound, limit in wanted.items():
-            if bound not in _BOUNDS:
-                raise RecipeError(f"{where}: unknown key {bound!r}{suggestion(bound, _BOUNDS)}")
-            if type(limit) not in (int, float) or not math.isfinite(limit):
-                raise RecipeError(f"{where}: `{bound}` must be a number")
-        if wanted.get("min", -math.inf) > wanted.get("max", math.inf):
-            raise RecipeError(f"{where}: `min` is above `max`, so nothing is inside the guard")
-        return " and ".join(f"{subject} {_BOUNDS[bound]} {limit!r}" for bound, limit in wanted.items())
+def _normalised(code: str, where: str) -> str:
+    try:
+        statements = parse(f"({code}\n)").body
+        if len(statements) != 1 or not isinstance(statements[0], ast.Expr):
+            raise SyntaxError("it is not one expression")
+        line = ast.unparse(statements[0].value)
+        compile(line, "<guard>", "eval", dont_inherit=True)  # Refuses `yield` and `await`.
+    except (SyntaxError, ValueError, RecursionError) as error:
+        reason = getattr(error, "msg", "it is too long or nests too deeply")
+        raise RecipeError(f"{where}: the guard is not valid Python: {reason}\n  at  {code[:200]}") from None
+    return line
+
+
+def _bounds(subject: str, limits: dict[str, Any], where: str) -> str:
+    for bound, limit in limits.items():
+        if bound not in _BOUNDS:
+            raise RecipeError(f"{where}: unknown key {bound!r}{suggestion(bound, _BOUNDS)}")
+        if type(limit) not in (int, float) or not math.isfinite(limit):
+            raise RecipeError(f"{where}: `{bound}` must be a number")
+    if limits.get("min", -math.inf) > limits.get("max", math.inf):
+        raise RecipeError(f"{where}: `min` is above `max`, so nothing is inside the guard")
+    return " and ".join(f"{subject} {_BOUNDS[bound]} {limit!r}" for bound, limit in limits.items())
+
+
+def _one_of(subject: str, wanted: object, where: str) -> str:
     options = wanted if isinstance(wanted, list) else [wanted]
     if not options or not all(isinstance(option, (str, int, float)) for option in options):
         raise RecipeError(f"{where}: a condition is a value, a list of values, or a table with `min` or `max`")
@@ -58,17 +72,26 @@ def _condition(subject: str, wanted: Any, where: str) -> str:
 def checked(guard: Guard, where: str, owner: str, parameters: Collection[str], others: Collection[str] = ()) -> str:
     """The expression of a guard on `owner`. A table names parameters; an expression may name `others` too."""
     code = expression(guard, where, parameters)
-    names = [node for node in ast.walk(parse(code)) if isinstance(node, (ast.Name, ast.arg))]
-    own = {
-        node.arg if isinstance(node, ast.arg) else node.id
-        for node in names
-        if not isinstance(getattr(node, "ctx", None), ast.Load)
-    }
     if isinstance(guard, dict):
         unknown = [name for name in guard if name not in parameters and name != "arch"]
     else:
-        known = {*parameters, *others, *own, *vars(builtins), "arch"}
-        unknown = [node.id for node in names if isinstance(node, ast.Name) and node.id not in known]
+        unknown = [name for name in _free_names(code) if name not in parameters and name not in others]
+    if unknown and unknown[0] == "arch":
+        raise RecipeError(f'{where}: `arch` is a function; write `arch() == "gfx950"`')
     if unknown:
         raise DriftError(f"{where}: {owner} has no {unknown[0]!r}{suggestion(unknown[0], parameters)}")
     return code
+
+
+def _free_names(code: str) -> list[str]:
+    """The names that an expression reads and does not bind, apart from built-ins and calls of `arch`."""
+    nodes = list(ast.walk(parse(code)))
+    own = bindings_among(nodes)
+    callees = {node.func for node in nodes if isinstance(node, ast.Call)}
+    names = []
+    for node in nodes:
+        if not isinstance(node, ast.Name) or node.id in own or node.id in vars(builtins):
+            continue
+        if node.id != "arch" or node not in callees:
+            names.append(node.id)
+    return names

@@ -10,6 +10,7 @@ from kpatch.errors import DriftError, RecipeError
 from kpatch.recipe.model import Edit, Evidence, Search
 from kpatch.rewrite import edits, forms, nearest, snippet
 from kpatch.rewrite.matcher import pattern_for
+from kpatch.rewrite.source import one_line
 from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node
 
@@ -95,7 +96,7 @@ def _require_no_own_version(placed: PlacedEdit, scopes: Sequence[Node]) -> None:
         if found := _matches(wanted, scopes):
             raise DriftError(
                 f"{placed.where}: upstream may have its own version of this edit\n"
-                f"  unless      {nearest.one_line(wanted.find or '')}\n"
+                f"  unless      {one_line(wanted.find or '')}\n"
                 f"  matched     {nearest.describe(found[0])}"
             )
 

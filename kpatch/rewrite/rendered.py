@@ -1,6 +1,46 @@
 """A module with its patches, as the text that Python imports. It is plain data, and needs no parser."""
 
+import os
 from typing import NamedTuple
+
+PREFIX = "_kpatch_"
+"""Of every name that a rendering adds."""
+
+SUPPORT = "_kpatch"
+"""The package, inside the patched one, under which a rendering imports `kpatch.support`."""
+
+
+def beside(module: str, name: str) -> str:
+    """The full name of a module that kpatch adds to the top-level package of another."""
+    package, dot, _ = module.partition(".")
+    return f"{package}.{name}" if dot else name
+
+
+def path_beside(module: str, path: str, file_name: str) -> str:
+    """The file of such a module, given that of the other."""
+    if "." not in module:
+        return os.path.join(import_root(module, path), file_name)
+    return os.path.join(import_root(module, path), module.partition(".")[0], file_name)
+
+
+def import_root(module: str, path: str) -> str:
+    """The folder that holds a module's top-level package."""
+    root = os.path.dirname(path)
+    if os.path.basename(path) == "__init__.py":
+        root = os.path.dirname(root)
+    for _ in range(module.count(".")):
+        root = os.path.dirname(root)
+    return root
+
+
+class GuardFunction(NamedTuple):
+    name: str
+    patch: str
+    """The key of its patch."""
+    parameters: tuple[str, ...]
+    test: str
+    is_counted: bool
+    """False for a launch guard: the choice is counted where the patched function makes it."""
 
 
 class EditLines(NamedTuple):
@@ -31,8 +71,13 @@ class RenderedFile(NamedTuple):
     """For each of its lines, the line of the original that it is or that it replaces; 0 for a new one."""
     branches: tuple[range, ...] = ()
     """The lines that run only inside a guard."""
-    guards: tuple[tuple[str, str], ...] = ()
-    """The name of each guard's function, with the key of its patch."""
+    guards: tuple[GuardFunction, ...] = ()
+    support: tuple[str, ...] = ()
+    """The modules of `kpatch.support` that it imports, by the names that it gives them."""
+    changed_names: tuple[str, ...] = ()
+    """The top-level names that now mean something else, apart from those of `host_only` patches."""
+    guarded_names: tuple[str, ...] = ()
+    """The same for those that do so only in `branches`."""
 
     def original_line(self, line: int) -> int | None:
         if not 1 <= line <= len(self.origins):

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from kpatch.errors import AbsentError, DriftError, RecipeError, suggestion
@@ -15,9 +15,9 @@ from kpatch.recipe.keys import Guard
 from kpatch.recipe.model import Alternative, Evidence, Patch
 from kpatch.recipe.rules import function_of, numbered, variants
 from kpatch.rewrite import difference, edits, guards, need, soundness, transformer
-from kpatch.rewrite.change import Change, Place
 from kpatch.rewrite.need import PlacedEdit
-from kpatch.rewrite.source import Source, decode, parse, read_source
+from kpatch.rewrite.patch import LaunchGuard, Place, SourcePatch
+from kpatch.rewrite.source import decode, parse, read_source
 from kpatch.rewrite.splice import Splice, apply_splices
 from kpatch.rewrite.tree import Node, root_of
 
@@ -48,7 +48,7 @@ class Generation:
 @dataclasses.dataclass(frozen=True)
 class Fit:
     generation: Generation
-    change: Change
+    change: SourcePatch
 
 
 def generations_of(patch: Patch, where: str) -> list[Generation]:
@@ -125,7 +125,7 @@ class Resolver:
                 raise DriftError(f"{where}: this Python cannot read {path}: {error}") from None
         return self._roots[module]
 
-    def resolve(self, patch: Patch, where: str) -> Change | None:
+    def resolve(self, patch: Patch, where: str) -> SourcePatch | None:
         """The change, or None if upstream has it. Raises DriftError or AbsentError."""
         if patch.create is not None:
             return self._create(patch, where)
@@ -199,7 +199,7 @@ class Resolver:
                 return False
         return True
 
-    def _resolve_generation(self, generation: Generation, where: str) -> Change:
+    def _resolve_generation(self, generation: Generation, where: str) -> SourcePatch:
         """Raises DriftError or AbsentError."""
         patch = generation.patch
         root = self.root(patch.module, generation.where)
@@ -214,8 +214,8 @@ class Resolver:
         launch = None
         if patch.launch:
             caller = self.place(patch.launch.function, f"{where}, launch")
-            launch = caller, self.guard(patch.launch.when, caller[0], caller[2], f"{where}, launch")
-        return Change(
+            launch = LaunchGuard(caller, self.guard(patch.launch.when, caller.module, caller.name, f"{where}, launch"))
+        return SourcePatch(
             where,
             patch.module,
             root.source.name,
@@ -227,7 +227,7 @@ class Resolver:
             unchecked=patch.unchecked,
         )
 
-    def _create(self, patch: Patch, where: str) -> Change | None:
+    def _create(self, patch: Patch, where: str) -> SourcePatch | None:
         text = patch.create or ""
         if self.modules.find(patch.module):
             if ast.dump(self.root(patch.module, where).source.tree) == ast.dump(parse(text)):
@@ -240,7 +240,7 @@ class Resolver:
         if folder is None:
             raise AbsentError(f"{where}: there is no package {package} to hold the new module")
         path = os.path.join(folder, *rest, *["__init__"] * patch.package) + ".py"
-        return Change(
+        return SourcePatch(
             where, patch.module, path, splices=(Splice(0, 0, text, where),), creates=True, unchecked=patch.unchecked
         )
 
@@ -249,15 +249,15 @@ class Resolver:
         parts = dotted.split(".")
         for length in range(len(parts) - 1, 0, -1):
             if path := self.modules.find(module := ".".join(parts[:length])):
-                return module, path, ".".join(parts[length:])
+                return Place(module, path, ".".join(parts[length:]))
         raise DriftError(f"{where}: no module holds {dotted!r}; give its full dotted name")
 
     def guard(self, guard: Guard, module: str, function: str, where: str) -> str:
         root = self.root(module, where)
         parameters = soundness.signature_of(self._callable(root, function, where)).parameters
-        return guards.checked(guard, where, f"{function}()", parameters, soundness.bound_names(root.source.tree.body))
+        return guards.checked(guard, where, f"{function}()", parameters, difference.top_level_of(root.source))
 
-    def _callable(self, root: Node, name: str, where: str) -> soundness.Function:
+    def _callable(self, root: Node, name: str, where: str) -> difference.Function:
         scopes = edits.find_scopes([root], name, where, exact=True)
         if len(scopes) > 1:
             raise DriftError(f"{where}: {name} is defined {len(scopes)} times, so calls of it cannot be routed")
@@ -268,7 +268,7 @@ class Resolver:
     def _cache(self, dotted: str, where: str, is_below_launch: bool) -> Place:
         module, _, name = place = self.place(dotted, where)
         source = self.root(module, where).source
-        known = [*difference.functions_of(source), *soundness.bound_names(source.tree.body)]
+        known = [*difference.functions_of(source), *difference.top_level_of(source)]
         if name not in known:
             raise DriftError(f"{where}: {module} has no {name!r}{suggestion(name, known)}")
         if is_below_launch and name not in difference.functions_of(source):
@@ -281,28 +281,3 @@ def _progress(error: DriftError | AbsentError) -> int:
     if isinstance(error, need.EditsDrifted):
         return 2 + error.fitting
     return 1 if isinstance(error, DriftError) else 0
-
-
-def check_together(source: Source, changes: Collection[Change]) -> None:
-    """Check the changes to one file as they can come to run: the unguarded ones, with each guarded one, with all."""
-    base = [change for change in changes if not change.is_guarded and change.splices]
-    guarded = [change for change in changes if change.is_guarded and change.splices]
-    unchecked = [name for change in changes for name in change.unchecked]
-
-    def checked(together: list[Change]) -> str:
-        text = apply_splices(source.text, [splice for change in together for splice in change.splices])
-        if together:
-            soundness.check(source, text, together[-1].label, unchecked)
-        return text
-
-    base_text = checked(base)
-    for change in guarded:
-        text = checked([*base, change])
-        found = difference.compare(read_source(base_text, source.name), read_source(text, source.name))
-        if found.added or found.obstacle:
-            raise DriftError(
-                f"{change.label}: a guard can confine only edits inside {change.function}, not its decorators "
-                "or neighbours; make those in a patch without a guard"
-            )
-    if len(guarded) > 1:
-        checked([*base, *guarded])

@@ -1,26 +1,34 @@
-"""Refuses a rewrite that is not Python, leaves a name undefined, or breaks a call to a def in the same file."""
+"""Refuses a rewrite that is not Python, leaves a name undefined, or breaks a call to a def in the same file.
+
+Only what is new counts: upstream has undefined names of its own.
+"""
 
 from __future__ import annotations
 
 import ast
 import builtins
+import functools
 import inspect
 import re
 import symtable
 import warnings
-from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from collections import ChainMap
+from collections.abc import Collection, Iterator, MutableMapping, Sequence
+from types import CodeType
+from typing import NamedTuple
 
-from kpatch.errors import DriftError, suggestion
-from kpatch.rewrite.nearest import one_line
-from kpatch.rewrite.source import Source, read_source
-
-Function = ast.FunctionDef | ast.AsyncFunctionDef
+from kpatch.errors import DriftError, closest
+from kpatch.rewrite import difference
+from kpatch.rewrite.difference import SCOPES, Function, bound_names
+from kpatch.rewrite.source import Source, one_line, read_source
+from kpatch.rewrite.version import Version
 
 _IMPLICIT = {"__file__", "__path__", "__cached__", "__builtins__", "__annotations__", "__class__", "__qualname__"}
 _IMPLICIT |= {"__module__", "__conditional_annotations__", *vars(builtins)}
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _TRANSPARENT_DECORATOR = re.compile(r"(\w+\.)?(cache|lru_cache|contextmanager)\b")
+_GLOBAL_STATEMENT = re.compile(r"\bglobal ([\w, ]+)")
+
+Bindings = MutableMapping[str, ast.AST | None]
 
 
 class Problem(NamedTuple):
@@ -29,64 +37,123 @@ class Problem(NamedTuple):
     complaint: str
 
 
+Problems = dict[Problem, str]
+"""Each with advice and its place."""
+
+
+class Checker:
+    """Checks the versions of one file: first the module with its unguarded edits, and then each guarded def."""
+
+    def __init__(self, original: Source, unchecked: Collection[str]) -> None:
+        self._original = original
+        self._base = original
+        self._unchecked = unchecked
+
+    def module(self, text: str, where: str) -> Source:
+        _refuse(new_problems(self._original, text, where, self._unchecked), where)
+        source = read_source(text, self._original.name)
+        if self._base is self._original:
+            self._base = source
+        return source
+
+    def version(self, old: Version, new: Version, where: str) -> None:
+        try:
+            found = _problems(self._base, new.source, new.source.tree.body)
+        except SyntaxError as error:
+            raise not_python(error, where) from None
+        if found:
+            known = _problems(self._base, old.source, old.source.tree.body)
+            found = _only_new(found, known, self._original, self._unchecked)
+        # The lines of a def by itself are not those of the file.
+        _refuse({problem: re.sub(r":\d+ \(patched\)", " (patched)", place) for problem, place in found.items()}, where)
+
+
 def check(old: Source, text: str, where: str, unchecked: Collection[str] = ()) -> None:
-    """Only what is new counts: upstream has undefined names of its own."""
-    if found := new_problems(old, text, where, unchecked):
-        problem, place = next(iter(found.items()))
+    _refuse(new_problems(old, text, where, unchecked), where)
+
+
+def _refuse(problems: Problems, where: str) -> None:
+    for problem, place in problems.items():
         raise DriftError(f"{where}: after the change, in {problem.scope or 'the module'}, {problem.complaint}{place}")
 
 
-def new_problems(old: Source, text: str, where: str, unchecked: Collection[str] = ()) -> dict[Problem, str]:
+def not_python(error: SyntaxError, where: str) -> DriftError:
+    return DriftError(f"{where}: the result is not valid Python: {error.msg}\n  at  {(error.text or '').strip()}")
+
+
+def new_problems(old: Source, text: str, where: str, unchecked: Collection[str] = ()) -> Problems:
     try:
         new = read_source(text, old.name)
-        suspects = _suspects(old, new)
-        found = _problems(new, suspects)
+        found = _problems(new, new, _suspects(old, new))
     except SyntaxError as error:
-        raise DriftError(
-            f"{where}: the result is not valid Python: {error.msg}\n  at  {(error.text or '').strip()}"
-        ) from None
+        raise not_python(error, where) from None
     if not found:
         return {}
-    # A fault that was there before may have moved to another def.
-    known = {problem[1:] for problem in _problems(old, old.tree.body)}
-    was_bound = _bindings(old.tree)
-    return {
-        problem: place
-        for problem, place in found.items()
-        if problem[1:] not in known
-        and problem.name not in unchecked
-        and ("*" not in was_bound or problem.name in was_bound)
-    }
+    return _only_new(found, _problems(old, old, old.tree.body), old, unchecked)
+
+
+def _only_new(found: Problems, known: Problems, old: Source, unchecked: Collection[str]) -> Problems:
+    old_complaints = {problem.complaint for problem in known}  # Without the scope: a fault may have moved.
+    was_bound = difference.top_level_of(old)
+    new = {}
+    for problem, place in found.items():
+        may_come_from_a_star = "*" in was_bound and problem.name not in was_bound
+        if problem.complaint not in old_complaints and problem.name not in unchecked and not may_come_from_a_star:
+            new[problem] = place
+    return new
 
 
 def _suspects(old: Source, new: Source) -> list[ast.stmt]:
     """The top-level statements that changed, or that mention a name whose definition did."""
-    before, after = ({source.code(statement): statement for statement in source.tree.body} for source in (old, new))
-    names = bound_names([statement for code, statement in before.items() if code not in after])
-    return [statement for code, statement in after.items() if code not in before or any(name in code for name in names)]
+    changed = set(difference.not_in(new, old))
+    names = set(bound_names(difference.not_in(old, new)))
+    suspects = []
+    for statement in new.tree.body:
+        if statement in changed or not names.isdisjoint(re.findall(r"\w+", new.code(statement))):
+            suspects.append(statement)
+    return suspects
 
 
-def _problems(source: Source, statements: list[ast.stmt]) -> dict[Problem, str]:
+def _problems(module: Source, source: Source, statements: Sequence[ast.stmt]) -> Problems:
+    """Those of some statements of `source`, were they part of `module`."""
     found = {}
-    top_level = _bindings(source.tree)
-    declared = {name for line in re.findall(r"\bglobal ([\w, ]+)", source.masked) for name in re.findall(r"\w+", line)}
-    future = "from __future__ import annotations\n" * ("annotations" in top_level)
+    top_level = difference.top_level_of(module)
+    declared = _declared_global(module) | _declared_global(source)
     for statement in statements:
-        code = future + source.code(statement)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            compile(
-                code, "<patched>", "exec", dont_inherit=True
-            )  # Finds what the parser lets pass, like a stray `break`.
-            table = symtable.symtable(code, "<patched>", "exec")
-        for scope, name, visible in _global_reads(table, (), []):
-            if name not in top_level and name not in _IMPLICIT and name not in declared:
-                uses = (node for node in ast.walk(statement) if isinstance(node, ast.Name) and node.id == name)
-                advice = suggestion(name, [*visible, *top_level]).partition("; there is")[0]
-                found[Problem(scope, name, f"{name!r} is not defined")] = advice + _place(source, next(uses, statement))
-        for problem, call in _misfits(statement, top_level, ()):
+        code = source.code(statement)
+        if "annotations" in top_level:
+            code = f"from __future__ import annotations\n{code}"
+        _compiled(code)  # Finds what the parser lets pass, like a stray `break`.
+        for scope, name, visible in _global_reads(_symbols(code), (), []):
+            if name in top_level or name in _IMPLICIT or name in declared:
+                continue
+            uses = (node for node in ast.walk(statement) if isinstance(node, ast.Name) and node.id == name)
+            similar = closest(name, [*visible, *top_level])
+            advice = f"; did you mean {similar!r}?" if similar else ""
+            found[Problem(scope, name, f"{name!r} is not defined")] = advice + _place(source, next(uses, statement))
+        for problem, call in _misfits(ast.Module([statement], []), top_level, ()):
             found[problem] = _place(source, call)
     return found
+
+
+@functools.lru_cache(maxsize=4)
+def _declared_global(source: Source) -> set[str]:
+    if "global" not in source.text:
+        return set()
+    return set(re.findall(r"\w+", " ".join(_GLOBAL_STATEMENT.findall(source.masked))))
+
+
+def _compiled(code: str) -> CodeType:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return compile(code, "<patched>", "exec", dont_inherit=True)
+
+
+@functools.lru_cache(maxsize=4)
+def _symbols(code: str) -> symtable.SymbolTable:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return symtable.symtable(code, "<patched>", "exec")
 
 
 def _place(source: Source, node: ast.AST) -> str:
@@ -95,58 +162,70 @@ def _place(source: Source, node: ast.AST) -> str:
     return f"\n  at  {source.name}:{source.line_of(start)} (patched)  {one_line(line)}"
 
 
-def _global_reads(
-    table: symtable.SymbolTable, path: tuple[str, ...], outer: list[str]
-) -> Iterator[tuple[str, str, list[str]]]:
-    symbols = table.get_symbols()
-    own = [
-        symbol.get_name() for symbol in symbols if symbol.is_assigned() or symbol.is_parameter() or symbol.is_imported()
-    ]
-    for symbol in symbols:
+class _GlobalRead(NamedTuple):
+    scope: str
+    name: str
+    visible: list[str]
+    """The local names that it might have meant."""
+
+
+def _global_reads(table: symtable.SymbolTable, path: tuple[str, ...], outer: list[str]) -> Iterator[_GlobalRead]:
+    own = _own_names(table)
+    visible = [*outer, *own]
+    for symbol in table.get_symbols():
         if symbol.is_referenced() and symbol.is_global() and symbol.get_name() not in own:
-            yield ".".join(path), symbol.get_name(), outer + own
+            yield _GlobalRead(".".join(path), symbol.get_name(), visible)
     for child in table.get_children():
-        yield from _global_reads(child, (*path, child.get_name()), outer + own)
+        yield from _global_reads(child, (*path, child.get_name()), visible)
 
 
-def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
-    """The nodes of a scope, down to and including the scopes nested in it."""
-    pending = list(ast.iter_child_nodes(scope))
-    while pending:
-        node = pending.pop()
-        yield node
-        if not isinstance(node, _SCOPES):
-            pending += ast.iter_child_nodes(node)
+def _own_names(table: symtable.SymbolTable) -> set[str]:
+    names = set()
+    for symbol in table.get_symbols():
+        if symbol.is_assigned() or symbol.is_parameter() or symbol.is_imported():
+            names.add(symbol.get_name())
+    return names
 
 
-def _bindings(scope: ast.AST) -> dict[str, ast.AST | None]:
-    """What binds each name of a scope; None if several things do."""
-    found: dict[str, ast.AST | None] = {}
-    for node in _own_nodes(scope):
-        if isinstance(node, ast.Name):
-            name = None if isinstance(node.ctx, ast.Load) else node.id
-        elif isinstance(node, ast.alias):
-            name = node.asname or node.name.partition(".")[0]
-        else:
-            name = node.arg if isinstance(node, ast.arg) else getattr(node, "name", None)
-        if isinstance(name, str):
-            found[name] = None if name in found else node
-    return found
+def can_share_a_scope(versions: Sequence[Version]) -> bool:
+    """Whether the bodies of some versions of a def would mean the same as branches of one body."""
+    local: set[str] = set()
+    read_as_global: set[str] = set()
+    kinds = set()
+    for version in versions:
+        words = set(re.findall(r"\b(?:yield|global)\b", version.source.masked))
+        nodes = list(difference.own_nodes(version.node)) if words else []
+        if any(isinstance(node, ast.Global) for node in nodes):  # It may not follow a use of its name.
+            return False
+        kinds.add(any(isinstance(node, (ast.Yield, ast.YieldFrom)) for node in nodes))
+        table = _table_of(_symbols(version.source.code(version.source.tree.body[0])), version.node.name)
+        local |= _own_names(table)
+        read_as_global.update(read.name for read in _global_reads(table, (), []))
+    return len(kinds) == 1 and local.isdisjoint(read_as_global)
 
 
-def _misfits(
-    node: ast.AST, visible: dict[str, ast.AST | None], path: tuple[str, ...]
-) -> Iterator[tuple[Problem, ast.Call]]:
-    if isinstance(node, _SCOPES):
-        path = (*path, getattr(node, "name", "lambda"))
-        visible = visible if isinstance(node, ast.ClassDef) else {**visible, **_bindings(node)}
-    for inner in _own_nodes(node):
-        if isinstance(inner, _SCOPES):
-            yield from _misfits(inner, visible, path)
-        elif isinstance(inner, ast.Call) and isinstance(inner.func, ast.Name):
-            callee = visible.get(inner.func.id)
-            if isinstance(callee, Function) and (reason := _misfit(inner, callee)):
-                yield Problem(".".join(path), callee.name, f"a call does not fit {callee.name}(): {reason}"), inner
+def _table_of(module: symtable.SymbolTable, name: str) -> symtable.SymbolTable:
+    table = module
+    while named := [child for child in table.get_children() if child.get_name() == name]:
+        table = named[-1]
+        if table.get_type() == "function":  # Otherwise it is the scope of its type parameters.
+            break
+    return table
+
+
+def _misfits(scope: ast.AST, visible: Bindings, path: tuple[str, ...]) -> Iterator[tuple[Problem, ast.Call]]:
+    nodes = list(difference.own_nodes(scope))
+    if isinstance(scope, SCOPES):
+        path = (*path, getattr(scope, "name", "lambda"))
+        if not isinstance(scope, ast.ClassDef):
+            visible = ChainMap(difference.bindings_among(nodes), visible)
+    for node in nodes:
+        if isinstance(node, SCOPES):
+            yield from _misfits(node, visible, path)
+        elif isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            callee = visible.get(node.func.id)
+            if isinstance(callee, Function) and (reason := _misfit(node, callee)):
+                yield Problem(".".join(path), callee.name, f"a call does not fit {callee.name}(): {reason}"), node
 
 
 def _misfit(call: ast.Call, callee: Function) -> str | None:
@@ -156,8 +235,9 @@ def _misfit(call: ast.Call, callee: Function) -> str | None:
     keywords = {keyword.arg: keyword for keyword in call.keywords if keyword.arg}
     is_complete = len(positional) + len(keywords) == len(call.args) + len(call.keywords)
     signature = signature_of(callee)
+    bind = signature.bind if is_complete else signature.bind_partial
     try:
-        (signature.bind if is_complete else signature.bind_partial)(*positional, **keywords)
+        bind(*positional, **keywords)
     except TypeError as error:
         return str(error)
     return None
@@ -165,20 +245,18 @@ def _misfit(call: ast.Call, callee: Function) -> str | None:
 
 def signature_of(function: Function) -> inspect.Signature:
     """A def's signature, in which each default is its syntax tree."""
-    spec, kinds = function.args, inspect.Parameter
-    positional: list[tuple[ast.arg, Any]] = [(each, kinds.POSITIONAL_ONLY) for each in spec.posonlyargs]
-    positional += [(each, kinds.POSITIONAL_OR_KEYWORD) for each in spec.args]
-    defaults = [None] * (len(positional) - len(spec.defaults)) + spec.defaults
-    parameters = [
-        *((parameter, kind, default) for (parameter, kind), default in zip(positional, defaults)),
-        (spec.vararg, kinds.VAR_POSITIONAL, None),
-        *((parameter, kinds.KEYWORD_ONLY, default) for parameter, default in zip(spec.kwonlyargs, spec.kw_defaults)),
-        (spec.kwarg, kinds.VAR_KEYWORD, None),
-    ]
-    return inspect.Signature(
-        [kinds(each.arg, kind, default=default or kinds.empty) for each, kind, default in parameters if each]
-    )
-
-
-def bound_names(statements: list[ast.stmt]) -> Collection[str]:
-    return _bindings(ast.Module(statements, [])).keys()
+    spec, defaults = function.args, difference.default_nodes_of(function)
+    by_kind = {
+        inspect.Parameter.POSITIONAL_ONLY: spec.posonlyargs,
+        inspect.Parameter.POSITIONAL_OR_KEYWORD: spec.args,
+        inspect.Parameter.VAR_POSITIONAL: [spec.vararg] if spec.vararg else [],
+        inspect.Parameter.KEYWORD_ONLY: spec.kwonlyargs,
+        inspect.Parameter.VAR_KEYWORD: [spec.kwarg] if spec.kwarg else [],
+    }
+    parameters = []
+    for kind, nodes in by_kind.items():
+        for node in nodes:
+            parameters.append(
+                inspect.Parameter(node.arg, kind, default=defaults.get(node.arg, inspect.Parameter.empty))
+            )
+    return inspect.Signature(parameters)

@@ -9,6 +9,7 @@ import io
 import re
 import tokenize
 import warnings
+from collections.abc import Sequence
 
 _STRING_OR_COMMENT = re.compile(
     r"""\#[^\r\n]*
@@ -64,6 +65,28 @@ def split_lines(text: str) -> list[str]:
 
 def unix_lines(text: str) -> str:
     return _NEWLINE.sub("\n", text)
+
+
+def one_line(code: str, width: int = 110) -> str:
+    """Code as a message shows it."""
+    line = " ".join(code[: width * 20].split())
+    line = re.sub(r"(?<=[(\[{]) | (?=[)\]}])", "", line)
+    if len(line) <= width:
+        return line
+    return line[: width - 3] + "..."
+
+
+def is_docstring(statement: ast.AST) -> bool:
+    value = statement.value if isinstance(statement, ast.Expr) else None
+    return isinstance(value, ast.Constant) and isinstance(value.value, str)
+
+
+def shared_length(one: Sequence[object], other: Sequence[object]) -> int:
+    """How many items two sequences have in common at their start."""
+    for length, (mine, theirs) in enumerate(zip(one, other)):
+        if mine != theirs:
+            return length
+    return min(len(one), len(other))
 
 
 def preamble_length(module: ast.Module) -> int:

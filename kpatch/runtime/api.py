@@ -11,6 +11,8 @@ from kpatch.recipe import catalog
 from kpatch.runtime.session import SESSION
 
 if TYPE_CHECKING:
+    from kpatch.rewrite.rendered import RenderedFile
+    from kpatch.runtime.live import LivePatch
     from kpatch.runtime.status import Status
 
 Recipe = str | os.PathLike[str]
@@ -31,36 +33,72 @@ class Applied:
 
 def apply(*recipes: Recipe | Iterable[Recipe]) -> Applied:
     """Apply recipes, by name or path: all of them, or none and raise a KpatchError. The target is not imported."""
-    paths = [catalog.locate(recipe) for recipe in _flattened(recipes)]
+    paths = [_inherited(recipe) or catalog.locate(recipe) for recipe in _flattened(recipes)]
     if not paths:
         raise UsageError("apply() needs a recipe")
-    before = SESSION.move(lambda applied: list(dict.fromkeys([*applied, *paths])), fresh=paths)
+    # A worker that runs its parent's script again keeps what the parent applied, whatever the file says by now.
+    fresh = [path for path in paths if path not in SESSION.inherited]
+    before = SESSION.move(lambda applied: list(dict.fromkeys([*applied, *paths])), fresh)
     return Applied([path for path in paths if path not in before])
+
+
+def _inherited(recipe: Recipe) -> str | None:
+    if not isinstance(recipe, (str, os.PathLike)):
+        return None
+    return next((path for path in SESSION.inherited if _is_named(path, os.fspath(recipe))), None)
 
 
 def revert(*recipes: Recipe | Iterable[Recipe]) -> None:
     """Undo the named recipes, or with no name all of them."""
 
     def remaining(applied: list[str]) -> list[str]:
-        gone = [] if recipes else applied
-        for recipe in map(str, _flattened(recipes)):
-            named = [
-                path for path in SESSION.plans if recipe == catalog.name_of(path) or os.path.abspath(recipe) == path
-            ]
-            if not named:
-                raise UsageError(f"{recipe!r} is not applied{suggestion(recipe, map(catalog.name_of, applied))}")
-            if not set(named) & set(applied):
-                raise UsageError(f"{recipe!r} is applied because another recipe includes it; revert that one")
-            gone += named
+        if not recipes:
+            return []
+        gone = [path for recipe in _flattened(recipes) for path in _applied_as(str(recipe), applied)]
         return [path for path in applied if path not in gone]
 
     SESSION.move(remaining)
 
 
+def _applied_as(recipe: str, applied: list[str]) -> list[str]:
+    named = [path for path in SESSION.plans if _is_named(path, recipe)]
+    if not named:
+        raise UsageError(f"{recipe!r} is not applied{suggestion(recipe, map(catalog.name_of, applied))}")
+    requested = [path for path in named if path in applied]
+    if not requested:
+        raise UsageError(f"{recipe!r} is applied because another recipe includes it; revert that one")
+    if len(requested) > 1:
+        raise UsageError(f"several recipes are named {recipe!r}; give the path of one: {', '.join(requested)}")
+    return requested
+
+
+def _is_named(path: str, recipe: str) -> bool:
+    return recipe == catalog.name_of(path) or os.path.abspath(os.path.expanduser(recipe)) == path
+
+
 def status() -> Status:
     """For each patch: its state, and how often its guard chose each side."""
-    return SESSION.status()
+    from kpatch.runtime.status import status_of
+
+    with SESSION.installer.lock:
+        return status_of(SESSION.installer.roster)
+
+
+def live_patches() -> list[LivePatch]:
+    """One for each patch and other change that is applied."""
+    return list(SESSION.installer.roster.patches.values())
+
+
+def rendering_at(filename: str) -> RenderedFile | None:
+    """The rendering that code of this file name is from, if it is from one."""
+    return SESSION.installer.served.get(filename)
 
 
 def _flattened(recipes: Iterable[Recipe | Iterable[Recipe]]) -> list[Recipe]:
-    return [each for recipe in recipes for each in (recipe if isinstance(recipe, (list, tuple, set)) else [recipe])]  # type: ignore[misc]
+    flat: list[Recipe] = []
+    for each in recipes:
+        if isinstance(each, (str, bytes, os.PathLike)) or not isinstance(each, Iterable):
+            flat.append(each)
+        else:
+            flat += each
+    return flat

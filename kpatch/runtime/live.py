@@ -1,24 +1,108 @@
-"""The patches that are applied in this process, and what has become of each."""
+"""The changes that are applied in this process, and what has become of each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
 
 from kpatch.errors import log
-from kpatch.rewrite.change import Change
+from kpatch.plan.bundle import Bundle
+from kpatch.runtime import board
 
 
 class LivePatch:
-    def __init__(self, recipe: str, change: Change) -> None:
-        self.recipe, self.change = recipe, change
+    """One patch or other change. It is the `Tally` of the latter."""
+
+    def __init__(self, roster: Roster, key: str, label: str, recipe: str, target: str, is_guarded: bool) -> None:
+        self._roster = roster
+        self.key, self.label, self.recipe, self.target, self.is_guarded = key, label, recipe, target, is_guarded
         self.is_live = False
-        self.patched = self.original = 0
-        self.doubt = ""
+        self.note = ""
+        """Why the original has run where the guard might have held."""
+        self.slot, self.counts = roster.board.new_counts()
+
+    @property
+    def patched(self) -> int:
+        return self.counts[0]
+
+    @property
+    def original(self) -> int:
+        return self.counts[1]
 
     def go_live(self) -> None:
-        if not self.is_live:
-            self.is_live = True
-            log(f"{self.recipe} is live in {self.change.target}{', under its guard' * self.change.is_guarded}")
+        if self.is_live:
+            return
+        self.is_live = True
+        log(f"{self.recipe} is live in {self.target}{', under its guard' if self.is_guarded else ''}")
+        self._roster.board.post("live", self.key)
+        self._roster.tell_ancestors("live below", self.key)
 
-    def cannot_tell(self, reason: str) -> bool:
-        """Note that the guard could not be decided, which selects the original."""
-        if not self.doubt:
-            self.doubt = reason
-            log(f"{self.recipe}: the original of {self.change.target} runs, because {reason}")
-        return False
+    def count(self, patched: bool) -> None:
+        self.counts[0 if patched else 1] += 1
+        if patched and self.patched == 1:
+            self.note_first_selection()
+
+    def note_first_selection(self) -> None:
+        self._roster.tell_ancestors("selected below", self.key)
+
+    def declined(self, reason: str) -> None:
+        if not self.note:
+            self.note = reason
+            log(f"{self.recipe}: the original of {self.target} runs, because {reason}")
+            self._roster.board.post("note", self.key, reason)
+
+
+class Roster:
+    """The live patches of a bundle, kept on the board."""
+
+    def __init__(self) -> None:
+        self.board = board.Board()
+        self.bundle = Bundle()
+        self.patches: dict[str, LivePatch] = {}
+        self.ancestors: Sequence[str] = ()
+        """The addresses of the processes from which this one has its recipes."""
+
+    def patches_for(self, bundle: Bundle) -> dict[str, LivePatch]:
+        """By key. Those that stay as they are keep their counts."""
+        old = {key: change for part in self.bundle.parts for key, change in part.by_key.items()}
+        new = {}
+        for part in bundle.parts:
+            for key, change in part.by_key.items():
+                if old.get(key) == change:
+                    new[key] = self.patches[key]
+                else:
+                    new[key] = LivePatch(self, key, change.label, part.name, change.target, change.is_guarded)
+        return new
+
+    def adopt(self, bundle: Bundle, patches: dict[str, LivePatch]) -> None:
+        self.bundle, self.patches = bundle, patches
+        self.board.post("applied", self.rows())
+
+    def rows(self) -> list[dict[str, object]]:
+        """What `status` shows, as the fields of its `Row`."""
+        rows: list[dict[str, object]] = []
+        for part in self.bundle.parts:
+            recipe = {"recipe": part.name, "includers": part.includers}
+            if part.state == "absent" or (part.state == "not-needed" and not part.has_includes):
+                rows.append({**recipe, "state": part.state})
+            waiting = {patch.key for patch in part.patches}
+            waiting.update(key for key, change in part.changes.items() if change.waits_for_import)
+            for key in part.by_key:
+                patch = self.patches[key]
+                state = "live" if patch.is_live else "armed"
+                own = {"key": key, "target": patch.target, "state": state, "note": patch.note}
+                slot = patch.slot if patch.is_guarded else None
+                rows.append({**recipe, **own, "slot": slot, "waits_for_import": key in waiting})
+        return rows
+
+    def tell_ancestors(self, event: board.Event, key: str) -> None:
+        for address in self.ancestors:
+            board.post_to(address, event, key)
+
+    def start_afresh(self, ancestors: Iterable[str]) -> None:
+        """In a fork: it has its own counts, and reports to the process that it came from."""
+        self.ancestors = list(ancestors)
+        inherited, self.board = self.board, board.Board()
+        for patch in self.patches.values():
+            patch.slot, patch.counts = self.board.new_counts()
+        inherited.close()
+        self.board.post("applied", self.rows())

@@ -1,58 +1,123 @@
-"""What has become of each patch, for `status()` and for the last word at exit."""
+"""What has become of each patch, for `status()`, for the command of that name, and for the last word at exit."""
 
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from __future__ import annotations
+
+import ast
+import struct
+from collections.abc import Collection, Iterator
+from typing import Any, Literal, NamedTuple
 
 from kpatch.errors import log
-from kpatch.plan.plan import Plan
-from kpatch.runtime import children
-from kpatch.runtime.live import LivePatch
+from kpatch.runtime import board
+from kpatch.runtime.live import Roster
+
+State = Literal["live", "armed", "not-needed", "absent"]
+"""`armed` waits for its module to be imported; `absent` for it to turn up at all."""
+
+NEVER_SELECTED = "its guard never selected it"
 
 
 class PatchStatus(NamedTuple):
     recipe: str
     target: str
-    state: Literal["live", "armed", "not-needed", "absent"]
-    """`armed` waits for its module to be imported; `absent` for it to turn up at all."""
+    state: State
     patched: int | None = None
     """How often the guard chose the patched side; None without a guard."""
     original: int | None = None
     note: str = ""
 
     def __str__(self) -> str:
-        counts = "" if self.patched is None else f", patched {self.patched}, original {self.original}"
-        return (
-            f"{self.recipe}: {self.state}{self.target and ' in '}{self.target}{counts}{self.note and '; '}{self.note}"
-        )
+        line = f"{self.recipe}: {self.state}"
+        if self.target:
+            line += f" in {self.target}"
+        if self.patched is not None:
+            line += f", patched {self.patched}, original {self.original}"
+        if self.note:
+            line += f"; {self.note}"
+        return line
 
 
 class Status(list[PatchStatus]):
     def __str__(self) -> str:
         return "\n".join(map(str, self)) or "no recipe is applied"
 
-    def log_unused(self) -> None:
-        for status in self:
-            if status.note:
-                log(f"{status.recipe}: {status.target}: {status.note}")
-            elif status.state in ("armed", "absent") and children.is_root():
-                reason = "its target was not found" if status.state == "absent" else f"{status.target} was not imported"
-                log(f"{status.recipe} never went live in the main process: {reason}")
+
+class Row(NamedTuple):
+    """A patch as a board shows it."""
+
+    recipe: str
+    includers: tuple[str, ...]
+    state: State
+    key: str = ""
+    target: str = ""
+    note: str = ""
+    slot: int | None = None
+    waits_for_import: bool = True
+
+    def status(self, counts: tuple[int, int] | None) -> PatchStatus:
+        if counts is None:
+            return PatchStatus(self.recipe, self.target, self.state, note=self.note)
+        notes = [self.note] if self.note else []
+        if self.state == "live" and not counts[0]:
+            notes.insert(0, NEVER_SELECTED)
+        return PatchStatus(self.recipe, self.target, self.state, *counts, "; ".join(notes))
 
 
-def status_of(plans: Iterable[Plan], patches: dict[tuple[str, str], LivePatch]) -> Status:
+def status_of(roster: Roster) -> Status:
     status = Status()
-    for plan in plans:
-        if plan.state in ("absent", "not-needed") and not (plan.includes and plan.state == "not-needed"):
-            status.append(PatchStatus(plan.name, "", plan.state))
-        status += [_of_patch(patches[plan.path, change.label]) for change in plan.changes]
-        status += [PatchStatus(plan.name, target, "live") for target in plan.other_targets]
+    for row in _rows_of(roster):
+        patch = roster.patches.get(row.key)
+        status.append(row.status((patch.patched, patch.original) if patch and patch.is_guarded else None))
     return status
 
 
-def _of_patch(patch: LivePatch) -> PatchStatus:
-    status = PatchStatus(patch.recipe, patch.change.target, "live" if patch.is_live else "armed")
-    if not patch.change.is_guarded:
-        return status
-    never = "its guard never selected it" if patch.is_live and not patch.patched else ""
-    note = "; ".join(filter(None, [never, patch.doubt]))
-    return status._replace(patched=patch.patched, original=patch.original, note=note)
+def _rows_of(roster: Roster) -> list[Row]:
+    rows: list[Any] = roster.rows()
+    return [Row(**fields) for fields in rows]
+
+
+def read_board(events: bytes, counts: bytes) -> list[tuple[Row, PatchStatus]]:
+    """What the two files of another process say."""
+    rows: list[Row] = []
+    live: set[str] = set()
+    notes: dict[str, str] = {}
+    for event, details in _parsed(events):
+        if event == "applied":
+            rows, live, notes = [Row(**fields) for fields in details[0]], set(), {}
+        elif event == "live":
+            live.add(details[0])
+        elif event == "note":
+            notes[details[0]] = details[1]
+    result = []
+    for row in rows:
+        row = row._replace(state="live" if row.key in live else row.state, note=notes.get(row.key, row.note))
+        own = None
+        if row.slot is not None and (row.slot + 1) * board.SLOT_BYTES <= len(counts):
+            own = struct.unpack_from("QQ", counts, row.slot * board.SLOT_BYTES)
+        result.append((row, row.status(own)))
+    return result
+
+
+def _parsed(events: bytes) -> Iterator[tuple[board.Event, list[Any]]]:
+    for line in events.split(b"\n")[:-1]:  # What follows the last line break is still being written.
+        try:
+            event, *details = ast.literal_eval(line.decode())
+        except (ValueError, SyntaxError):  # The disk was full.
+            continue
+        yield event, details
+
+
+def log_unused(roster: Roster, recipes: Collection[str]) -> None:
+    """Name the patches of some recipes that took effect neither in this process nor in any below it."""
+    below = {(event, details[0]) for event, details in _parsed(roster.board.events()) if event.endswith("below")}
+    for row in _rows_of(roster):
+        if row.recipe not in recipes or row.state == "not-needed":
+            continue
+        patch = roster.patches.get(row.key)
+        if patch is None:
+            if not any(key.startswith(f"recipe {row.recipe!r}") for _, key in below):
+                log(f"{row.recipe} never went live: its target was not found")
+        elif not patch.is_live and ("live below", row.key) not in below:
+            log(f"{row.recipe} never went live: {row.target} was not imported, in this process or its children")
+        elif patch.is_guarded and not patch.patched and ("selected below", row.key) not in below:
+            log(f"{row.recipe}: {row.target}: {'; '.join(filter(None, [NEVER_SELECTED, row.note]))}")

@@ -47,6 +47,11 @@ class Witness:
     def variable(self, name: str) -> str | None:
         return self.ask("variable", name)
 
+    def depend_on_all_of(self, package: str) -> None:
+        """For a result that rests on what no file of a package says."""
+        if self.ask("version", package) is None:
+            self.is_complete = False
+
     def read(self, path: str) -> bytes:
         self.stamp(path)
         return self.sources.read(path)

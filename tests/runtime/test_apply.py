@@ -114,7 +114,7 @@ def test_overlapping_recipes_name_each_other_and_neither_is_applied(plain):
         ({"when": '"n >"'}, kpatch.RecipeError, "the guard is not valid Python"),
         ({"when": "{ n = { most = 1 } }"}, kpatch.RecipeError, "unknown key 'most'"),
         ({"function": "g"}, kpatch.DriftError, "has no def 'g'"),
-        ({"module": "gone"}, kpatch.AbsentError, "no Python source"),
+        ({"module": "gone"}, kpatch.DriftError, "no Python source"),
         ({"clears": '["LIB.m.nothing"]'}, kpatch.DriftError, "has no 'nothing'"),
     ],
 )

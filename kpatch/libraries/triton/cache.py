@@ -5,48 +5,43 @@ Its cache key covers the text of a kernel and of its callees, so only a patch to
 
 from __future__ import annotations
 
-import gc
 import sys
-from collections.abc import Callable
 
 from kpatch import cache
-from kpatch.process.modules import loaded_modules
-from kpatch.rewrite.change import Change
-from kpatch.runtime import jit_caches
+from kpatch.libraries.interface import Commit, Late, Patched
+from kpatch.support.launches import objects_of
 
-_is_redirected = False
+_salt = ""
 
 
-def install() -> None:
-    global _is_redirected
-    own = [change for change in jit_caches.changes if change.module.partition(".")[0] == "triton"]
-    if not own and not _is_redirected:
+def prepare(patched: Patched, late: Late | None) -> Commit:
+    own = [file.content for file in patched.files.values() if file.module.partition(".")[0] == "triton"]
+
+    def commit() -> None:
+        _redirect(cache.digest(own) if own else "")
+        if late:
+            _forget_compiled_kernels()
+
+    return commit
+
+
+def _redirect(salt: str) -> None:
+    global _salt
+    if salt == _salt:
         return
+    _salt = salt
     from triton import knobs
 
-    _is_redirected = bool(own)
-    if own:
-        vars(knobs.cache)["dir"] = cache.private_folder(
-            f"triton-{jit_caches.salt_of(own)}"
-        )  # Not through the environment
+    # Not through the environment, which unpatched children would inherit.
+    if salt:
+        vars(knobs.cache)["dir"] = cache.private_folder(f"triton-{salt}")
     else:
         del vars(knobs.cache)["dir"]
 
 
-def prepare(old: list[Change], new: list[Change], salt_changes: bool) -> Callable[[], None]:
-    moved = [change for change in [*old, *new] if (change in old) != (change in new)]
-    loaded = {namespace["__file__"] for _, namespace in loaded_modules()} if moved else ()
-    is_stale = any(
-        change.path in loaded and (change.edits_kernel or change.module.startswith("triton.")) for change in moved
-    )
-
-    def commit() -> None:
-        install()
-        kernel_class = sys.modules["triton.runtime.jit"].JITFunction
-        # A kernel keeps its compiled forms and its key, which covers the functions that it calls.
-        for kernel in gc.get_objects() if is_stale else ():
-            if issubclass(type(kernel), kernel_class):
-                kernel.hash = None
-                getattr(kernel, "device_caches", {}).clear()
-
-    return commit
+def _forget_compiled_kernels() -> None:
+    """A kernel keeps its compiled forms and its key, which covers the functions that it calls."""
+    kernel_class = sys.modules["triton.runtime.jit"].JITFunction
+    for kernel in objects_of(lambda kind: issubclass(kind, kernel_class)):
+        kernel.hash = None
+        getattr(kernel, "device_caches", {}).clear()

@@ -24,3 +24,7 @@ def of_device() -> str:
         return ""
     properties = torch.cuda.get_device_properties(torch.cuda.current_device())
     return properties.gcnArchName.partition(":")[0] if torch.version.hip else f"sm_{properties.major}{properties.minor}"
+
+
+# torch.compile calls it once while it traces, as it would after `torch.compiler.assume_constant_result`.
+vars(architecture)["_dynamo_marked_constant"] = True

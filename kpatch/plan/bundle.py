@@ -1,0 +1,144 @@
+"""Several plans, rendered together: all that a process, a diff or an export needs to carry them out."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from kpatch import cache
+from kpatch.changes.interface import Change, DataFile
+from kpatch.errors import DriftError
+from kpatch.rewrite.patch import SourcePatch, key_of
+from kpatch.rewrite.rendered import RenderedFile
+
+if TYPE_CHECKING:
+    from kpatch.plan.plan import Plan
+    from kpatch.sources.folders import Sources
+
+
+class Part(NamedTuple):
+    """A recipe in a bundle."""
+
+    name: str
+    state: str
+    includers: tuple[str, ...]
+    """The names of the recipes that bring it in."""
+    has_includes: bool
+    patches: tuple[SourcePatch, ...]
+    changes: dict[str, Change]
+    """By key."""
+
+    @property
+    def by_key(self) -> dict[str, SourcePatch | Change]:
+        return {**{patch.key: patch for patch in self.patches}, **self.changes}
+
+
+class Bundle(NamedTuple):
+    parts: tuple[Part, ...] = ()
+    files: tuple[RenderedFile, ...] = ()
+    data: tuple[DataFile, ...] = ()
+    modules: tuple[str, ...] = ()
+    """Every module that the plans looked for."""
+
+
+class FileToRender(NamedTuple):
+    module: str
+    path: str
+    patches: tuple[SourcePatch, ...]
+
+    @property
+    def is_new(self) -> bool:
+        return any(patch.creates and patch.path == self.path for patch in self.patches)
+
+
+def files_to_render(patches: Iterable[SourcePatch]) -> list[FileToRender]:
+    """Each file once, under whatever names the patches know it."""
+    files: dict[str, FileToRender] = {}
+    for patch in patches:
+        modules = {patch.path: patch.module}
+        if patch.launch:
+            modules |= {place.path: place.module for place in (patch.launch.place, *patch.clears)}
+        for path, module in modules.items():
+            real = os.path.realpath(path) if os.path.isabs(path) else path
+            file = files.get(real) or FileToRender(module, path, ())
+            own = patch._replace(path=file.path) if patch.path == path else patch
+            files[real] = file._replace(patches=(*file.patches, own))
+    return list(files.values())
+
+
+def by_kind(changes: Iterable[Change]) -> dict[type[Change], list[Change]]:
+    kinds: dict[type[Change], list[Change]] = {}
+    for change in changes:
+        kinds.setdefault(type(change), []).append(change)
+    return kinds
+
+
+def bundle_of(plans: Sequence[Plan], sources: Sources) -> Bundle:
+    """The plans are in the order of `plan_with_includes`. Raises ConflictError if they do not go together."""
+    from kpatch.plan.plan import engine_version
+
+    stamps = _stamps_of(plans)
+    patches = [patch for plan in plans for patch in plan.patches]
+
+    def read(path: str) -> bytes:
+        content = sources.read(path)
+        if sources.kind == "disk" and stamps.get(path) not in (None, cache.digest(content)):
+            raise _changed_on_disk(path)
+        return content
+
+    def rendered(file: FileToRender) -> RenderedFile:
+        def compute() -> RenderedFile:
+            from kpatch.rewrite.rendering import render
+
+            return render(file.module, file.path, None if file.is_new else read(file.path), file.patches)
+
+        return cache.cached(("rendering", file, stamps.get(file.path), engine_version()), compute)
+
+    def data_of(kind: type[Change], changes: list[Change]) -> list[DataFile]:
+        return cache.cached(("data", changes, stamps, engine_version()), lambda: kind.files(changes, read))
+
+    files = [*map(rendered, files_to_render(patches)), *_wrapper_files(patches)]
+    data = []
+    for kind, changes in by_kind(change for plan in plans for change in plan.changes).items():
+        data += data_of(kind, changes)
+    modules = dict.fromkeys(module for plan in plans for module in plan.modules)
+    return Bundle(_parts_of(plans), tuple(files), tuple(data), tuple(modules))
+
+
+def _stamps_of(plans: Sequence[Plan]) -> dict[str, object]:
+    stamps: dict[str, object] = {}
+    for plan in plans:
+        for (question, path), stamp in plan.answers.items():
+            if question == "stamp" and stamps.setdefault(path, stamp) != stamp:
+                raise _changed_on_disk(path)
+    return stamps
+
+
+def _changed_on_disk(path: str) -> DriftError:
+    return DriftError(f"{path} has changed on disk since another recipe was applied to it")
+
+
+def _wrapper_files(patches: Sequence[SourcePatch]) -> list[RenderedFile]:
+    """Each wrapper's file is a new module of the package that it wraps."""
+    files = {}
+    for patch in patches:
+        if patch.wrapper:
+            wrapper = patch.wrapper
+            files[wrapper.module] = RenderedFile(wrapper.module, wrapper.path, wrapper.content, stamp=None)
+    return list(files.values())
+
+
+def _parts_of(plans: Sequence[Plan]) -> tuple[Part, ...]:
+    includers: dict[str, list[str]] = {plan.path: [] for plan in plans}
+    for plan in reversed(plans):
+        for path in plan.included:
+            includers[path] += [plan.name, *includers[plan.path]]
+            includers[path] = list(dict.fromkeys(includers[path]))
+    parts = []
+    for plan in plans:
+        changes = {key_of(plan.path, f"{change.label}, {change.target}"): change for change in plan.changes}
+        parts.append(
+            Part(plan.name, plan.state, tuple(includers[plan.path]), bool(plan.includes), plan.patches, changes)
+        )
+    return tuple(parts)

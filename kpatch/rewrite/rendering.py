@@ -1,0 +1,213 @@
+"""Renders a module with its patches, guards included. `apply`, `diff` and `export` all use this one text."""
+
+from __future__ import annotations
+
+import ast
+import bisect
+import functools
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from kpatch import cache
+from kpatch.errors import ConflictError
+from kpatch.rewrite import combining, difference, soundness
+from kpatch.rewrite.guarded import GuardedDef, Roles
+from kpatch.rewrite.lines import Line, cut_lines, text_of
+from kpatch.rewrite.patch import SourcePatch
+from kpatch.rewrite.rendered import EditLines, RenderedFile
+from kpatch.rewrite.scaffolding import Scaffolding
+from kpatch.rewrite.source import Source, decode, encoding_of, preamble_length, read_source
+from kpatch.rewrite.splice import Splice, apply_splices
+
+
+@functools.lru_cache(maxsize=8)  # A recipe is rendered once to check it, and again when it is applied.
+def render(module: str, path: str, original: bytes | None, patches: tuple[SourcePatch, ...]) -> RenderedFile:
+    """`original` is None for a new module. The patches edit the file, or have their launch or a cache in it.
+
+    Raises DriftError if the result is unsound, and ConflictError if the patches do not go together.
+    """
+    source = read_source(decode(original or b""), path)
+    own = [patch for patch in patches if patch.path == path]
+    unguarded = [patch for patch in own if not patch.is_routed]
+    _require_one_creator(own)
+    combining.in_order(source.text, _splices_of(own))
+    checker = soundness.Checker(source, [name for patch in own for name in patch.unchecked])
+    base = source
+    if unguarded:
+        base = checker.module(apply_splices(source.text, _splices_of(unguarded)), unguarded[-1].label)
+        _require_distinct_names(source, unguarded)
+    scaffolding = Scaffolding(source)
+    lines = _module_lines(source, _roles_in(path, patches), _splices_of(unguarded), scaffolding, checker)
+    position = _scaffolding_index(base, lines)
+    lines[position:position] = scaffolding.lines()
+    for patch in own:
+        if patch.is_guarded and _changes_a_header(source, patch):  # Its callers must still fit.
+            checker.module(apply_splices(source.text, _splices_of([*unguarded, patch])), patch.label)
+    real_lines = [line for line in lines if line.text]
+    return RenderedFile(
+        module,
+        path,
+        _encoded(text_of(lines), original or b""),
+        stamp=None if original is None else cache.digest(original),
+        patches=tuple(patch.key for patch in own),
+        edits=_edit_lines(source, own, lines),
+        origins=tuple(line.origin for line in real_lines),
+        branches=_branches(real_lines),
+        guards=tuple(scaffolding.guards),
+        support=tuple(scaffolding.support_modules),
+        changed_names=_changed_names(source, base, own),
+        guarded_names=tuple(_top_name(patch) for patch in own if patch.is_guarded and not patch.host_only),
+    )
+
+
+def _splices_of(patches: Sequence[SourcePatch]) -> list[Splice]:
+    return [splice for patch in patches for splice in patch.splices]
+
+
+def _require_one_creator(patches: Sequence[SourcePatch]) -> None:
+    creators = [patch for patch in patches if patch.creates]
+    if len(creators) > 1:
+        raise ConflictError(f"two patches create {creators[0].module}:\n  {creators[0].label}\n  {creators[1].label}")
+
+
+def _require_distinct_names(source: Source, patches: Sequence[SourcePatch]) -> None:
+    """A name that two recipes add to a module or a class would mean, for both, what the later one says."""
+    by_recipe = defaultdict(list)
+    for patch in patches:
+        by_recipe[patch.recipe].append(patch)
+    if len(by_recipe) < 2:
+        return
+    before = difference.meanings_of_names(source)
+    added: dict[str, tuple[str, str]] = {}
+    for own in by_recipe.values():
+        after = difference.meanings_of_names(Source(apply_splices(source.text, _splices_of(own)), source.name))
+        for name in after.keys() - before.keys():
+            meaning, label = added.setdefault(name, (after[name], own[0].label))
+            if meaning != after[name]:
+                raise ConflictError(
+                    f"two recipes add the name {name!r} to {own[0].module}:\n  {label}\n  {own[0].label}"
+                )
+
+
+def _roles_in(path: str, patches: Sequence[SourcePatch]) -> dict[str, Roles]:
+    """By the dotted name of each def."""
+    roles: dict[str, Roles] = defaultdict(Roles)
+    for patch in patches:
+        if patch.path == path and patch.function and patch.is_routed:
+            own = roles[patch.function]
+            (own.wrappers if patch.wrapper else own.guarded).append(patch)
+            if patch.launch:
+                own.below_launches.append(patch)
+        if patch.launch is None:
+            continue
+        if patch.launch.place.path == path:
+            roles[patch.launch.place.name].launches.append(patch)
+        for place in patch.clears:
+            if place.path == path:
+                roles[place.name].below_launches.append(patch)
+    return roles
+
+
+def _module_lines(
+    source: Source, roles: dict[str, Roles], splices: list[Splice], scaffolding: Scaffolding, checker: soundness.Checker
+) -> list[Line]:
+    functions = difference.functions_of(source)
+    definitions = [GuardedDef(source, functions[key], key, own) for key, own in roles.items()]
+    definitions.sort(key=lambda definition: definition.start)
+    outside = []
+    for splice in splices:
+        index = bisect.bisect_right(definitions, splice.start, key=lambda definition: definition.start)
+        if index and definitions[index - 1].holds(splice):
+            definitions[index - 1].unguarded.append(splice)
+        else:
+            outside.append(splice)
+    lines: list[Line] = []
+    position = 0
+    cuts = combining.cuts_of(source.text, outside)[::-1]
+    for definition in definitions:
+        ahead = []
+        while cuts and cuts[-1].end <= definition.start:
+            ahead.append(cuts.pop())
+        lines += cut_lines(source, position, definition.start, ahead)
+        lines += definition.render(scaffolding, checker)
+        position = definition.end
+        while cuts and definition.touches(cuts[-1]):
+            lines += definition.lines_below(cuts.pop())
+    return lines + cut_lines(source, position, len(source.text), cuts[::-1])
+
+
+def _scaffolding_index(base: Source, lines: Sequence[Line]) -> int:
+    """Below the docstring, the `__future__` imports and the comments that open the file."""
+    statements = base.tree.body
+    length = preamble_length(base.tree)
+    if length == len(statements):
+        return len(lines)
+    last_line = base.line_of(base.span(statements[length])[0]) - 1
+    if length:
+        last_line = max(last_line, statements[length - 1].end_lineno or 0)
+    real = [index for index, line in enumerate(lines) if line.text]
+    return real[last_line]
+
+
+def _changes_a_header(source: Source, patch: SourcePatch) -> bool:
+    function = difference.functions_of(source)[patch.function or ""]
+    colon = source.behind(source.span(function.body[0])[0])[1]
+    return any(splice.start <= colon for splice in patch.splices)
+
+
+def _encoded(text: str, original: bytes) -> bytes:
+    try:
+        return text.encode(encoding_of(original))
+    except UnicodeEncodeError:  # The new code has characters that the file's declared encoding lacks.
+        return re.sub(r"(coding[:=][ \t]*)[-\w.]+", r"\1utf-8", text, count=1).encode()
+
+
+def _edit_lines(source: Source, patches: Sequence[SourcePatch], lines: Sequence[Line]) -> tuple[EditLines, ...]:
+    written: dict[Splice, list[int]] = defaultdict(list)
+    gaps: dict[Splice, list[int]] = defaultdict(list)
+    number = 1
+    for line in lines:
+        for splice in line.splices:
+            (written if line.text else gaps)[splice].append(number)
+        if line.text:
+            number += 1
+    edits = []
+    for patch in patches:
+        for label, group in itertools.groupby(patch.splices, key=lambda splice: splice.origin):
+            own_lines: set[int] = set()
+            own_gaps: set[int] = set()
+            original_lines: set[int] = set()
+            for splice in group:
+                own_lines.update(written[splice])
+                own_gaps.update(gaps[splice])
+                if splice.start < splice.end:
+                    original_lines.update(range(source.line_of(splice.start), source.line_of(splice.end - 1) + 1))
+            ordered = (tuple(sorted(each)) for each in (own_lines, own_gaps, original_lines))
+            edits.append(EditLines(patch.key, label, *ordered))
+    return tuple(edits)
+
+
+def _branches(lines: Sequence[Line]) -> tuple[range, ...]:
+    branches = []
+    number = 1
+    for is_in_branch, group in itertools.groupby(lines, key=lambda line: line.is_in_branch):
+        length = len(list(group))
+        if is_in_branch:
+            branches.append(range(number, number + length))
+        number += length
+    return tuple(branches)
+
+
+def _changed_names(source: Source, base: Source, patches: Sequence[SourcePatch]) -> tuple[str, ...]:
+    names = {_top_name(patch) for patch in patches if patch.wrapper and not patch.host_only}
+    if any(not patch.is_routed and not patch.host_only for patch in patches):
+        statements: list[ast.stmt] = [*difference.not_in(source, base), *difference.not_in(base, source)]
+        for statement in statements:
+            names.update(difference.names_affected_by(statement))
+    return tuple(sorted(names))
+
+
+def _top_name(patch: SourcePatch) -> str:
+    return (patch.function or "").partition(".")[0]

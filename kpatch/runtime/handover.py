@@ -1,0 +1,108 @@
+"""Carries the applied recipes to child processes as they were when they were applied."""
+
+from __future__ import annotations
+
+import contextlib
+import marshal
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from kpatch import cache
+from kpatch.process import environment
+from kpatch.runtime import search_path
+
+VARIABLE = "KPATCH_PARENT"
+"""The digest of KPATCH, that of the recipes, and the file that holds the handover, with colons in between."""
+
+_MARSHAL_VERSION = 2  # Every Python reads it, and equal values give equal bytes.
+
+
+class Handover(NamedTuple):
+    requested: tuple[str, ...]
+    files: dict[str, bytes]
+    """Each recipe, and what was read beside it."""
+    included: dict[str, tuple[str, ...]]
+    """For each recipe, those that it includes."""
+    modules: tuple[str, ...]
+    """Every module that the recipes looked for."""
+    ancestors: tuple[str, ...] = ()
+
+    def packed(self) -> bytes:
+        """Without the ancestors, which differ from run to run."""
+        return marshal.dumps((self.requested, self.files, self.included, self.modules), _MARSHAL_VERSION)
+
+    @classmethod
+    def unpacked(cls, content: bytes) -> Handover:
+        return cls(*marshal.loads(content))
+
+    @property
+    def digest(self) -> str:
+        """Of the recipes alone, so that it is the same wherever their targets are."""
+        return cache.digest(sorted((path, cache.digest(content)) for path, content in self.files.items()))
+
+
+def encode(paths: Sequence[str]) -> str:
+    """As a value of KPATCH."""
+    return ",".join(path.replace("%", "%25").replace(",", "%2C") for path in paths)
+
+
+def decode(value: str) -> list[str]:
+    names = [name.strip().replace("%2C", ",").replace("%25", "%") for name in value.split(",")]
+    return [name for name in names if name]
+
+
+def variables(handover: Handover) -> dict[str, str]:
+    """The environment that makes new interpreters apply the same."""
+    if not handover.requested:
+        return {"KPATCH": ""} if environment.own_value("KPATCH") else {}
+    recipes = encode(handover.requested)
+    parent = f"{cache.digest(recipes)}:{handover.digest}:{_stored(handover)}"
+    return {"KPATCH": recipes, VARIABLE: parent, **search_path.variables()}
+
+
+def _stored(handover: Handover) -> str:
+    """Empty if there is no room. Children then read the recipes again, and check them against the digest."""
+    content = handover.packed()
+    name = cache.digest(content)
+    with contextlib.suppress(OSError):
+        folder = cache.filled_folder(f"handover-{name}", lambda folder: cache.ensure_file(f"{folder}/{name}", content))
+        return f"{folder}/{name}"
+    return ""
+
+
+class Parent(NamedTuple):
+    digest: str
+    handover: Handover | None
+    """None if its file is out of reach, as on another machine."""
+
+
+def from_environment() -> Parent | None:
+    """None unless KPATCH is as a parent left it."""
+    recipes, _, rest = os.environ.get(VARIABLE, "").partition(":")
+    digest, _, path = rest.partition(":")
+    if recipes != cache.digest(os.environ.get("KPATCH", "")):
+        return None
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        content = file.read()
+        if cache.digest(content) == os.path.basename(path):
+            return Parent(digest, Handover.unpacked(content))
+    return Parent(digest, None)
+
+
+class _Inheritance:
+    """Unpickled first of all in a child of `multiprocessing`. A fork server's environment is that of its own start."""
+
+    def __init__(self, inherit: Callable[[Handover], None], handover: Handover) -> None:
+        self._inherit, self._handover = inherit, handover
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._inherit, (self._handover,)
+
+
+def follow_multiprocessing(current: Callable[[], Handover], inherit: Callable[[Handover], None]) -> None:
+    spawn: Any = sys.modules["multiprocessing.spawn"]
+    stock = spawn.get_preparation_data
+    if stock.__module__ != __name__:
+        spawn.get_preparation_data = lambda name: {**stock(name), "kpatch": _Inheritance(inherit, current())}

@@ -1,0 +1,154 @@
+"""Goes from one bundle to another in a process where some of their modules have run."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Collection, Iterator
+
+from kpatch.errors import TooLateError, log
+from kpatch.libraries.interface import Commit, Late
+from kpatch.process.modules import Namespace, loaded_modules
+from kpatch.rewrite.patch import SourcePatch
+from kpatch.rewrite.rendered import RenderedFile
+from kpatch.rewrite.source import Source
+from kpatch.runtime.late.caches import Clearing
+from kpatch.runtime.late.callers import Callers, Def
+from kpatch.runtime.late.heap import Cache, Heap, real_path_of
+from kpatch.runtime.late.module import ModuleChange
+from kpatch.runtime.serving import Serving
+
+
+class LateMove:
+    """Raises TooLateError, and has then changed nothing, wherever it cannot show that the change would take effect."""
+
+    def __init__(self, old: Serving, new: Serving, served: dict[str, RenderedFile], moved: Collection[str]) -> None:
+        self._old, self._new, self._served = old, new, served
+        self._heap = Heap(served)
+        self._callers = Callers(self._heap)
+        leaving = [patch for patch in _patches_of(old) if patch.key in moved]
+        self._arriving = [patch for patch in _patches_of(new) if patch.key in moved]
+        self._moved = [*leaving, *self._arriving]
+        self._clearing = Clearing([place for patch in self._moved for place in patch.clears], self._heap)
+        self._changes: list[tuple[ModuleChange, RenderedFile | None]] = []
+        self._forgotten: list[str] = []
+        self._warnings: list[str] = []
+        for real in {**old.files, **new.files}:
+            before, after = old.files.get(real), new.files.get(real)
+            keys = [*after.patches, *(guard.patch for guard in after.guards)] if after else []
+            if before != after or any(key in moved for key in keys):
+                self._add_file(real, before, after)
+
+    @property
+    def late(self) -> Late | None:
+        if not self._changes and not self._forgotten:
+            return None
+        return Late(has_clears=any(patch.clears for patch in self._moved))
+
+    def _add_file(self, real: str, before: RenderedFile | None, after: RenderedFile | None) -> None:
+        file = after or before
+        assert file
+        for namespace in self._namespaces_of(real, file):
+            if file.stamp is None and after is None:
+                self._forgotten.append(namespace["__name__"])
+                continue
+            filename = file.path
+            if after:
+                filename = self._new.path_of(after)
+                self._served[filename] = after
+            original = Source("", file.path) if file.stamp is None else self._heap.source_of(file.path)
+            change = ModuleChange(namespace, real, original, self._heap.source_of(filename), self._heap)
+            change.require_possible()
+            own = [patch for patch in self._moved if os.path.realpath(patch.path) == real]
+            routed = [patch.function for patch in own if patch.is_routed and patch.function]
+            for key in dict.fromkeys([*change.changed_keys(), *routed]):
+                self._check_results(Def(namespace, key), real)
+            self._changes.append((change, after))
+
+    def _namespaces_of(self, real: str, file: RenderedFile) -> list[Namespace]:
+        found = {}
+        for _, namespace in loaded_modules((os.path.basename(real), os.path.basename(file.path))):
+            if real_path_of(namespace["__file__"]) == real:
+                found[namespace["__name__"]] = namespace
+        for namespace in self._heap.namespaces_of(real):
+            # A compiler may have copied a module's globals. The copy has its name, but is no second module.
+            is_a_copy = found.get(namespace.get("__name__"), {}).get("__spec__") is namespace.get("__spec__")
+            if "__file__" in namespace and not (is_a_copy and namespace.get("__name__") in found):
+                found[f"{id(namespace)}"] = namespace
+        return list(found.values())
+
+    def _check_results(self, changed: Def, real: str) -> None:
+        """Have the caches emptied that may be, and raise if an old result would live on elsewhere."""
+        arriving = [patch for patch in self._arriving if os.path.realpath(patch.path) == real]
+        made = self._heap.made_in(real).get(changed.key)
+        own_caches = made.caches if made else []
+        self._clearing.add(own_caches)
+        is_called = any(cache.cache_info().misses for cache in own_caches)
+        if arriving and is_called and not any(patch.clears for patch in arriving):
+            raise TooLateError(
+                f"{arriving[0].label}: {changed.key} has already been called, and its callers may keep the result\n"
+                "  nothing was changed; apply the recipe earlier, or list every cache above the function in `clears`; "
+                f'if there is none, write clears = ["{changed.full_name}"]'
+            )
+        for holder in self._callers.holders(changed):
+            if self._clearing.covers(holder.store):
+                continue
+            complaint = f"{holder.description} already holds a result of {changed.full_name}"
+            if not arriving and isinstance(holder.store, Cache):
+                self._clearing.add([holder.store])
+            elif not arriving and holder.store is None:
+                self._warnings.append(f"{complaint}, which stays as it is")
+            else:
+                advice = "apply the recipe earlier" if arriving else "start a new process"
+                if holder.store is not None:
+                    advice += ", or list that cache in `clears`"
+                label = (arriving or self._moved)[0].label
+                raise TooLateError(f"{label}: {complaint}\n  nothing was changed; {advice}")
+
+    def prepare(self) -> Commit:
+        """Runs the code that the patches add, which may raise."""
+        commits: list[Commit] = [functools.partial(_forget_module, name) for name in self._forgotten]
+        with _restored_on_failure([change.namespace for change, _ in self._changes]):
+            for change, file in self._changes:
+                if file:
+                    self._new.equip(change.namespace.get("__spec__"), file)
+                    commits.append(functools.partial(self._new.run, file))
+                change.add_names()
+                commits += change.prepare()
+
+        def commit() -> None:
+            for step in commits:
+                step()
+            self._clearing.start()
+            for warning in self._warnings:
+                log(warning)
+
+        return commit
+
+    def finish(self) -> None:
+        self._clearing.finish()
+
+
+def _patches_of(serving: Serving) -> list[SourcePatch]:
+    return [patch for part in serving.bundle.parts for patch in part.patches]
+
+
+@contextlib.contextmanager
+def _restored_on_failure(namespaces: list[Namespace]) -> Iterator[None]:
+    copies = [dict(namespace) for namespace in namespaces]
+    try:
+        yield
+    except BaseException:
+        for namespace, before in zip(namespaces, copies):
+            namespace.update(before)
+        raise
+
+
+def _forget_module(name: str) -> None:
+    """Undo the import of a module that a recipe created."""
+    sys.modules.pop(name, None)
+    package, _, attribute = name.rpartition(".")
+    with contextlib.suppress(KeyError, AttributeError):
+        delattr(sys.modules[package], attribute)
