@@ -17,6 +17,8 @@ from kpatch.sources.folders import Checkout, Sources, sources_for
 
 def run_command(options: Namespace) -> int:
     command = options.program
+    if command[:1] == ["--"]:
+        command = command[1:]
     if not command:
         raise UsageError("give a command after --")
     if not (options.patch or options.emulate):
