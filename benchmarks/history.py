@@ -11,6 +11,7 @@ import ast
 import collections
 import gc
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,7 @@ from measure import header, required, row
 
 from kpatch.errors import KpatchError
 from kpatch.recipe import reader, writer
-from kpatch.recipe.model import Recipe
+from kpatch.recipe.model import Patch, Recipe
 from kpatch.recorder.carrying import applied_to, resolver_for
 from kpatch.recorder.layout import module_name
 from kpatch.recorder.modules import record_module, replay
@@ -38,6 +39,7 @@ PLACES = {
     "itself": "the commit itself, as `not-needed`",
 }
 COLUMNS = ("changes", "git apply", "patch", "git cherry-pick", "recipe", "rebased", "wrong")
+IMPORTS = (ast.Import, ast.ImportFrom)
 
 
 class Change(NamedTuple):
@@ -108,7 +110,7 @@ def cherry_picked(change, content):
 def syntax(content, ignore_docstring_spacing=False, ignore_imports=False):
     tree = ast.parse(content)
     if ignore_imports:
-        tree.body = [node for node in tree.body if not isinstance(node, (ast.Import, ast.ImportFrom))]
+        tree.body = [node for node in tree.body if not isinstance(node, IMPORTS)]
     for node in ast.walk(tree) if ignore_docstring_spacing else ():
         if isinstance(node, ast.Expr) and isinstance(getattr(node.value, "value", None), str):
             node.value.value = " ".join(node.value.value.split())
@@ -214,6 +216,19 @@ class Trial:
         if self.patches is not None:
             self.counts["itself/recipe"] += not self.patches or replay(self.patches, change.path, change.after) is None
 
+    def new_modules(self):
+        """The modules that the same commit adds and that the change imports, as `record --commit` would hold them."""
+        commit = self.change.commit
+        added = self.repository.run("diff", "--name-only", "--no-renames", "--diff-filter=A", f"{commit}^", commit)
+        imports = [node for node in ast.walk(ast.parse(self.change.after)) if isinstance(node, IMPORTS)]
+        words = set(re.findall(r"\w+", " ".join(map(ast.unparse, imports))))
+        for path in added.splitlines():
+            module = module_name(path)
+            if module and module.startswith("aiter.") and module.rpartition(".")[2] in words:
+                code = self.repository.content(f"{commit}:{path}").decode()
+                patch = Patch(module, create=code, package=path.endswith("__init__.py"))
+                yield writer.section(writer.as_table(patch), ("patch",))
+
     def at_base(self):
         change = self.change
         picked = self.try_peers("base", change.at_base)
@@ -222,9 +237,10 @@ class Trial:
         if not self.patches:
             self.judge("base", is_right_at_base(change, change.at_base, picked), "recipe", "rebased")
             return
+        text = self.text + "".join(self.new_modules())
         began = time.process_time()
         with tempfile.NamedTemporaryFile(suffix=".toml") as file:
-            Path(file.name).write_text(self.text)
+            Path(file.name).write_text(text)
             try:
                 rebased = rebase(file.name, self.repository, None, self.base)
             except KpatchError as error:
@@ -233,12 +249,12 @@ class Trial:
                 return
             finally:
                 self.counts["rebasing seconds"] += time.process_time() - began
-        (patch,) = reader.parse(rebased.content, "rebased.toml").patches
+        patch = reader.parse(rebased.content, "rebased.toml").patches[0]
         applied = applied_to(resolver_for(Revision(self.repository, self.repository.commit(self.base))), patch, "")
         self.counts["absorbed"] += applied is None
         is_right = applied is None or applied.path == change.path
         is_right = is_right and is_right_at_base(change, applied.text if applied else change.at_base, picked)
-        needed_no_rebase = rebased.content == self.text.encode()
+        needed_no_rebase = rebased.content == text.encode()
         self.judge("base", is_right, *(["recipe", "rebased"] if needed_no_rebase else ["rebased"]))
 
 

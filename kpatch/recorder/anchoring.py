@@ -116,18 +116,14 @@ def _insertions(hunk: Hunk, code: str, scope: str | None) -> list[_Option]:
         after_previous = [_Option(Edit(scope, sketch, after=code), Run.of(node)) for sketch in sketches(node)]
     for node in siblings[gap.start :][:1]:
         before_next = [_Option(Edit(scope, sketch, before=code), Run.of(node)) for sketch in sketches(node)]
-    options = before_next + after_previous if _belongs_to_next(hunk.new) else after_previous + before_next
+    options = before_next + after_previous if _begins_a_paragraph(hunk.new) else after_previous + before_next
     return sorted(options, key=lambda option: not spelling.is_short(option.edit.find or ""))
 
 
-def _belongs_to_next(new: Run) -> bool:
-    """Whether a blank line parts new statements from the previous one, and none from the next."""
-    if new.group.sort != "statement" or new.start == 0 or new.stop == len(new.group.nodes):
+def _begins_a_paragraph(new: Run) -> bool:
+    """Statements that a blank line parts from the previous one belong to what follows."""
+    if new.group.sort != "statement" or new.start == 0:
         return False
-
-    def has_blank_line_above(index: int) -> bool:
-        earlier, later = new.group.nodes[index - 1 : index + 1]
-        between = new.source.text[earlier.span[1] : later.span[0]].split("\n")[1:-1]
-        return any(not line.strip() for line in between)
-
-    return has_blank_line_above(new.start) and not has_blank_line_above(new.stop)
+    previous = new.group.nodes[new.start - 1]
+    lines_between = new.source.text[previous.span[1] : new.span[0]].split("\n")[1:-1]
+    return any(not line.strip() for line in lines_between)

@@ -10,7 +10,7 @@ from kpatch.recipe.model import Edit, Evidence, Search
 from kpatch.recorder import spelling
 from kpatch.recorder.anchoring import Unspellable
 from kpatch.recorder.hunks import Hunk
-from kpatch.recorder.searches import Context, Searcher, contexts_of, ends_of
+from kpatch.recorder.searches import Context, Searcher, SomeSearch, contexts_of, ends_of
 from kpatch.recorder.sketches import loose_sketches, sketches
 from kpatch.rewrite.tree import DEFINITIONS, Node, Run
 
@@ -31,7 +31,8 @@ class Prover:
     def with_tests(self, edit: Edit, hunks: Sequence[Hunk]) -> Edit:
         """Raises Unspellable if nothing tells the two versions apart."""
         upstream = [_shortened(test, edit) for test in self._upstream_tests(edit, hunks)]
-        unless = self._lookalikes(hunks[0]) if self._could_be_made_again(edit) else []
+        lookalikes = self._lookalikes(hunks[0]) if self._could_be_made_again(edit) else []
+        unless = [_without_scope_of(edit, wanted) for wanted in lookalikes]
         return dataclasses.replace(edit, upstream=tuple(upstream), unless=tuple(unless))
 
     def _could_be_made_again(self, edit: Edit) -> bool:
@@ -43,9 +44,12 @@ class Prover:
         signs = _signs(hunks[0], self._new, in_place=len(hunks) == 1)
         found_both_times = None
         for sign in signs:
+            if edit.scope and not sign.scope:
+                continue  # A test without `in` looks where its edit does.
             before, after = self._old.count(sign), self._new.count(sign)
             if after and after != before:
-                return [_evidence(sign, after if before else None), *gone]
+                needs_count = before or not spelling.is_short(sign.find or "")
+                return [_evidence(sign, after if needs_count else None), *gone]
             if after and gone:
                 found_both_times = found_both_times or sign
         if found_both_times:  # The code has only moved, so it is the absence that tells.
@@ -91,9 +95,13 @@ def _evidence(wanted: Search, count: int | None) -> Evidence:
 def _shortened(test: Evidence, edit: Edit) -> Evidence:
     """A test need not repeat long new code."""
     is_new_code = test.find in (edit.replace, edit.after, edit.before)
-    if is_new_code and not spelling.is_short(test.find or ""):
-        return dataclasses.replace(test, find=None)
-    return test
+    if is_new_code and test.count != 0 and not spelling.is_short(test.find or ""):
+        test = dataclasses.replace(test, find=None)
+    return _without_scope_of(edit, test)
+
+
+def _without_scope_of(edit: Edit, search: SomeSearch) -> SomeSearch:
+    return dataclasses.replace(search, scope=None) if search.scope == edit.scope else search
 
 
 def _short_sketches(run: Run) -> Iterator[str]:

@@ -54,10 +54,18 @@ class _Revision:
     def __init__(self, repository: Repository, given: str) -> None:
         self.tree = changes.revision_in(repository, given)
         self.commit = self.tree.commit
-        self.resolver = resolver_for(self.tree)
+        self._resolver = resolver_for(self.tree)
         tags = repository.run("tag", "--points-at", self.commit).split()
         self.name = given if given in tags else next(iter(tags), self.commit[:10])
         """Unlike a branch, it will still mean this commit later."""
+        self._applied: dict[str, Applied | None] = {}
+
+    def applied(self, patch: Patch, where: str = "") -> Applied | None:
+        """None if the patch is not needed. Raises DriftError or AbsentError."""
+        key = repr(patch)  # A guard may be a dict, which cannot be hashed.
+        if key not in self._applied:
+            self._applied[key] = applied_to(self._resolver, patch, where)
+        return self._applied[key]
 
     def plan(self, path: str, content: bytes) -> Plan:
         return make_plan(path, content, Witness(self.tree), run_code=True)
@@ -65,7 +73,7 @@ class _Revision:
     def result_of(self, patch: Patch) -> str | None:
         """The patched text; empty if the patch is not needed, and None if it does not fit."""
         try:
-            applied = applied_to(self.resolver, patch, "")
+            applied = self.applied(patch)
         except (DriftError, AbsentError):
             return None
         return applied.text if applied else ""
@@ -150,7 +158,7 @@ class _Rebase:
         conflicts, misfits = [], []
         for start in starts:
             try:
-                applied = applied_to(start.resolver, patch, where)
+                applied = start.applied(patch, where)
             except (DriftError, AbsentError) as error:
                 misfits.append(f"it does not apply to {start.name}:\n{error}")
                 continue
@@ -184,7 +192,7 @@ class _Rebase:
     def _beside_shared_edits(self, patch: Patch, start: _Revision, whole: Carried) -> Carried | None:
         """An alternative that needs no copy of the patch's own edits, if those still fit."""
         try:
-            applied = applied_to(start.resolver, dataclasses.replace(patch, edits=()), "")
+            applied = start.applied(dataclasses.replace(patch, edits=()))
             own = carry(patch, applied, self._versions(start)) if applied else None
         except (DriftError, AbsentError):
             return None
@@ -226,7 +234,7 @@ class _Rebase:
             if patch.create is not None:
                 stem = patch.module.replace(".", "/")
                 texts[f"{stem}/__init__.py" if patch.package else f"{stem}.py"] = [patch.create]
-            elif _has_edits(patch) and (applied := applied_to(self._target.resolver, patch, "")):
+            elif _has_edits(patch) and (applied := self._target.applied(patch)):
                 texts.setdefault(applied.path, []).append(applied.text)
         target_text = self._versions(self._target).target_text
 

@@ -36,9 +36,13 @@ class EditsDrifted(DriftError):
 
 
 def own_tests(edit: Edit) -> list[Evidence]:
-    """An edit's `upstream` tests. One without a `find` looks for the edit's new code."""
+    """An edit's `upstream` tests. They look where the edit does, and for its new code, unless they say otherwise."""
     written = next(iter(_new_code(edit)), None)
-    return [test if test.find else dataclasses.replace(test, find=written) for test in edit.upstream]
+    tests = []
+    for test in edit.upstream:
+        scope = test.scope if test.scope or test.module else edit.scope
+        tests.append(dataclasses.replace(test, scope=scope, find=test.find or written))
+    return tests
 
 
 def is_upstream(edit: Edit, holds: Holds) -> bool:
@@ -93,7 +97,7 @@ def _found_by_shared_tests(
 
 def _require_no_own_version(placed: PlacedEdit, scopes: Sequence[Node]) -> None:
     for wanted in placed.edit.unless:
-        if found := _matches(wanted, scopes):
+        if found := _matches(dataclasses.replace(wanted, scope=wanted.scope or placed.edit.scope), scopes):
             raise DriftError(
                 f"{placed.where}: upstream may have its own version of this edit\n"
                 f"  unless      {one_line(wanted.find or '')}\n"

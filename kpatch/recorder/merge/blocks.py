@@ -137,12 +137,23 @@ class Transfer:
             self._conflict(Reason.REMOVES_CHANGED, old, added.pieces, gap.stretch.pieces if gap else present)
         elif not added.pieces:
             return
+        elif same_run := self._same_run_in_target(old):
+            self._insert(old, added, Gap.before(same_run[0]))
         elif present:
             self._insert(old, added, Gap.before(present[0]))
         elif gap:
             self._insert(old, added, gap)
         elif not all(piece.kind == "Docstring" for piece in added.pieces):
             self._conflict(Reason.NO_PLACE, old, added.pieces, [])
+
+    def _same_run_in_target(self, old: Stretch) -> list[Piece]:
+        """The counterparts of some statements, if all have one and they still follow each other."""
+        found = list(filter(None, map(self._to_target.counterpart, old.pieces)))
+        if found and found[0].parent:
+            start = found[0].index
+            if found[0].parent.children[start : start + len(old.pieces)] == found:
+                return found
+        return []
 
     def _similar_wrappers(self, old: Stretch, added: Stretch) -> list[Piece]:
         """Blocks like the patch's new ones, into which the target has moved the same statements."""

@@ -7,6 +7,7 @@ changes to it conflict, even to different operands.
 from __future__ import annotations
 
 import ast
+import contextlib
 import copy
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -126,10 +127,13 @@ def _lists_constants(statement: ast.AST) -> bool:
 
 def _merge_exports(old: Any, patched: Any, target: Any) -> ast.AST:
     """`__all__` is a set, which tools like to sort."""
+    merged = copy.copy(target)
+    with contextlib.suppress(Clash):
+        merged.value = _merge(old.value, patched.value, target.value)
+        return merged
     before, after, present = ({item.value for item in each.value.elts} for each in (old, patched, target))
     kept = [item for item in target.value.elts if item.value not in before - after]
     added = [item for item in patched.value.elts if item.value not in before | present]
-    merged = copy.copy(target)
     merged.value = ast.List(kept + added, ast.Load())
     return merged
 
