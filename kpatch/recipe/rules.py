@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from kpatch.recipe.check import validate_checks
 from kpatch.recipe.keys import require
-from kpatch.recipe.model import Alternative, Edit, Evidence, JsonFile, Patch, Recipe, Table
+from kpatch.recipe.model import Alternative, Edit, Evidence, JsonFile, Patch, Recipe, Setting, Table
 from kpatch.recipe.moe import validate_moe_rule
 
 MAX_EDITS = 2000
@@ -34,10 +34,9 @@ def function_of(part: Patch | Alternative, patch: Patch) -> str | None:
 
 def check_rules(recipe: Recipe, where: str) -> None:
     parts = (recipe.include, recipe.patches, recipe.tables, recipe.json_files, recipe.moe_rules, recipe.settings)
-    require(
-        any(parts), where, "it changes nothing; add a [[patch]], [[table]], [[json]], [[moe]], [[env]] or `include`"
-    )
-    edits = sum(len(part.edits) for patch in recipe.patches for part, _ in variants(patch, where))
+    sections = "[[patch]], [[table]], [[json]], [[moe]], [[env]]"
+    require(any(parts), where, f"it changes nothing; add a {sections} or `include`")
+    edits = sum(map(_count_edits, recipe.patches))
     require(edits <= MAX_EDITS, where, f"it has {edits} edits, and the limit is {MAX_EDITS}")
     for patch, place in numbered(recipe.patches, where, "patch"):
         _check_patch(patch, place)
@@ -48,12 +47,24 @@ def check_rules(recipe: Recipe, where: str) -> None:
     for rule, place in numbered(recipe.moe_rules, where, "moe"):
         validate_moe_rule(rule, place)
     for setting, place in numbered(recipe.settings, where, "env"):
-        require(re.fullmatch(r"[A-Za-z_]\w*", setting.name), place, f"{setting.name!r} is not a variable's name")
-        require("\0" not in str(setting.value), place, "a value cannot hold a NUL character")
-        _check_names(place, setting.target)
-        _check_evidence(setting.upstream, place)
-        require(all(test.module for test in setting.upstream), place, "each `upstream` test needs a `module`")
+        _check_setting(setting, place)
     validate_checks(recipe.check, where)
+
+
+def _count_edits(patch: Patch) -> int:
+    return len(patch.edits) + sum(len(alternative.edits) for alternative in patch.alternatives)
+
+
+def _check_setting(setting: Setting, where: str) -> None:
+    require(re.fullmatch(r"[A-Za-z_]\w*", setting.name), where, f"{setting.name!r} is not a variable's name")
+    require("\0" not in str(setting.value), where, "a value cannot hold a NUL character")
+    _check_names(where, setting.target)
+    _check_evidence(setting.upstream, where)
+    require(all(test.module for test in setting.upstream), where, "each `upstream` test needs a `module`")
+
+
+def _is_exactly_one(options: Iterable[object]) -> bool:
+    return len(list(filter(None, options))) == 1
 
 
 def _check_names(where: str, *names: str | None) -> None:
@@ -63,9 +74,11 @@ def _check_names(where: str, *names: str | None) -> None:
 
 
 def _check_patch(patch: Patch, where: str) -> None:
-    _check_names(where, patch.module, patch.function, patch.launch.function if patch.launch else None, *patch.clears)
+    _check_names(where, patch.module, patch.function)
+    if patch.launch:
+        _check_names(where, patch.launch.function)
     changes = [patch.edits or patch.alternatives, patch.wrap, patch.transformer, patch.create is not None]
-    require(sum(map(bool, changes)) == 1, where, "it needs exactly one of `edit`, `wrap`, `transformer` and `create`")
+    require(_is_exactly_one(changes), where, "it needs exactly one of `edit`, `wrap`, `transformer` and `create`")
     require(patch.create is None or not patch.function, where, "`create` makes a module, so it takes no `function`")
     require(patch.create is not None or not patch.package, where, "`package` goes with `create`")
     if patch.when is not None or patch.launch or patch.wrap:
@@ -89,7 +102,7 @@ def _check_edit(edit: Edit, where: str, in_function: bool) -> None:
     _check_names(where, edit.scope)
     inserts = edit.before is not None or edit.after is not None
     actions = [edit.replace is not None, inserts, edit.delete, edit.body is not None]
-    require(sum(actions) == 1, where, "it needs exactly one of `replace`, `before`/`after`, `delete` and `body`")
+    require(_is_exactly_one(actions), where, "it needs exactly one of `replace`, `before`/`after`, `delete` and `body`")
     require(edit.count >= 1, where, "`count` must be at least 1")
     require(edit.nth is None or 1 <= edit.nth <= edit.count, where, "`nth` must be from 1 to `count`")
     narrows = edit.within or edit.follows or edit.position

@@ -15,7 +15,7 @@ from kpatch.recipe import catalog, reader
 from kpatch.recipe.model import Patch, Recipe
 from kpatch.recipe.rules import numbered
 from kpatch.recorder import changes
-from kpatch.recorder.carrying import Carried, applied_to, carry, resolver_for
+from kpatch.recorder.carrying import Applied, Carried, applied_to, carry, resolver_for
 from kpatch.recorder.merge.imports import missing_imports
 from kpatch.recorder.modules import is_same_code
 from kpatch.recorder.recipe_text import RecipeText

@@ -12,10 +12,10 @@ from typing import Any, Protocol
 
 from kpatch.errors import AbsentError, DriftError, RecipeError, suggestion
 from kpatch.recipe.keys import Guard
-from kpatch.recipe.model import Alternative, Evidence, Patch
-from kpatch.recipe.rules import function_of, numbered, variants
+from kpatch.recipe.model import Evidence, Patch
+from kpatch.recipe.rules import numbered, variants
 from kpatch.rewrite import difference, edits, guards, need, soundness, transformer
-from kpatch.rewrite.need import PlacedEdit
+from kpatch.rewrite.generations import Generation, generations_of
 from kpatch.rewrite.patch import LaunchGuard, Place, SourcePatch
 from kpatch.rewrite.source import decode, parse, read_source
 from kpatch.rewrite.splice import Splice, apply_splices
@@ -33,49 +33,9 @@ class Modules(Protocol):
 
 
 @dataclasses.dataclass(frozen=True)
-class Generation:
-    """A patch as it is for one generation of the source: with one alternative's edits and overrides."""
-
-    patch: Patch
-    where: str
-    edits: Sequence[PlacedEdit]
-    upstream: Sequence[Evidence] = ()
-    """The alternative's own tests."""
-    has_edits: bool = True
-    """False for an alternative that only tells when upstream has the change."""
-
-
-@dataclasses.dataclass(frozen=True)
 class Fit:
     generation: Generation
     change: SourcePatch
-
-
-def generations_of(patch: Patch, where: str) -> list[Generation]:
-    shared_edits = [PlacedEdit(*each) for each in numbered(patch.edits, where, "edit")]
-    if not patch.alternatives:
-        return [Generation(patch, where, shared_edits)]
-    generations = []
-    for alternative, place in numbered(patch.alternatives, where, "alternative"):
-        if alternative.name:
-            place += f" ({alternative.name})"
-        own_edits = [PlacedEdit(*each) for each in numbered(alternative.edits, place, "edit")]
-        overridden = _overridden(patch, alternative)
-        generations.append(
-            Generation(overridden, place, shared_edits + own_edits, alternative.upstream, bool(own_edits))
-        )
-    return generations
-
-
-def _overridden(patch: Patch, alternative: Alternative) -> Patch:
-    patch = dataclasses.replace(
-        patch, module=alternative.module or patch.module, function=function_of(alternative, patch)
-    )
-    if alternative.when is not None:
-        patch = dataclasses.replace(patch, when=alternative.when)
-    if alternative.clears is not None:
-        patch = dataclasses.replace(patch, clears=alternative.clears)
-    return patch
 
 
 def validate(patch: Patch, where: str) -> None:
@@ -110,20 +70,23 @@ class Resolver:
 
     def root(self, module: str, where: str) -> Node:
         if module not in self._roots:
-            path = self.modules.find(module)
-            package = module.partition(".")[0]
-            if path is None and self.modules.has(package):
-                raise DriftError(
-                    f"{where}: {package} is there, but has no Python source for the module {module}; "
-                    "it has moved, or is only a .pyc or inside a zip"
-                )
-            if path is None:
-                raise AbsentError(f"{where}: there is no Python source for the module {module}")
-            try:
-                self._roots[module] = root_of(read_source(decode(self.modules.read(path)), path))
-            except (SyntaxError, UnicodeDecodeError) as error:
-                raise DriftError(f"{where}: this Python cannot read {path}: {error}") from None
+            self._roots[module] = self._read(module, where)
         return self._roots[module]
+
+    def _read(self, module: str, where: str) -> Node:
+        path = self.modules.find(module)
+        if path is None:
+            package = module.partition(".")[0]
+            if not self.modules.has(package):
+                raise AbsentError(f"{where}: there is no Python source for the module {module}")
+            raise DriftError(
+                f"{where}: {package} is there, but has no Python source for the module {module}; "
+                "it has moved, or is only a .pyc or inside a zip"
+            )
+        try:
+            return root_of(read_source(decode(self.modules.read(path)), path))
+        except (SyntaxError, UnicodeDecodeError) as error:
+            raise DriftError(f"{where}: this Python cannot read {path}: {error}") from None
 
     def resolve(self, patch: Patch, where: str) -> SourcePatch | None:
         """The change, or None if upstream has it. Raises DriftError or AbsentError."""
@@ -140,7 +103,7 @@ class Resolver:
         fitting: list[Fit] = []
         failures: list[DriftError | AbsentError] = []
         for generation in generations:
-            if generation.has_edits:
+            if not generation.is_only_a_test:
                 try:
                     fitting.append(Fit(generation, self._resolve_generation(generation, where)))
                 except (DriftError, AbsentError) as error:
@@ -184,8 +147,7 @@ class Resolver:
             if self._proves(generation.upstream, generation.patch, [generation]):
                 return True
             holds = functools.partial(self._holds, generation.patch.module, generation.patch.function)
-            planned = generation.edits if generation.has_edits else ()
-            if planned and all(need.is_upstream(each.edit, holds) for each in planned):
+            if generation.edits and all(need.is_upstream(each.edit, holds) for each in generation.edits):
                 return True
         return False
 
@@ -195,7 +157,7 @@ class Resolver:
             return False
         for generation in generations:
             scopes = self._scopes(generation.patch.module, generation.patch.function)
-            if generation.has_edits and scopes and need.contradicts(tests, generation.edits, scopes):
+            if scopes and need.contradicts(tests, generation.edits, scopes):
                 return False
         return True
 
@@ -208,22 +170,27 @@ class Resolver:
         splices = need.needed_splices(generation.edits, scopes, [*patch.upstream, *generation.upstream], holds)
         if patch.transformer:
             loaded = self._load_transformer(patch.transformer)
-            splices = [splice for scope in scopes for splice in transformer.splices_for(loaded, scope, where)]
+            for scope in scopes:
+                splices += transformer.splices_for(loaded, scope, where)
         if patch.when is not None or patch.launch or patch.wrap:
             self._callable(root, patch.function or "", where)
         launch = None
         if patch.launch:
             caller = self.place(patch.launch.function, f"{where}, launch")
             launch = LaunchGuard(caller, self.guard(patch.launch.when, caller.module, caller.name, f"{where}, launch"))
+        when = None
+        if patch.when is not None:
+            when = self.guard(patch.when, patch.module, patch.function or "", where)
+        clears = [self._cache(name, f"{where}, clears", is_below_launch=bool(launch)) for name in patch.clears]
         return SourcePatch(
             where,
             patch.module,
             root.source.name,
             patch.function,
             tuple(splices),
-            None if patch.when is None else self.guard(patch.when, patch.module, patch.function or "", where),
+            when,
             launch,
-            tuple(self._cache(name, f"{where}, clears", bool(launch)) for name in patch.clears),
+            tuple(clears),
             unchecked=patch.unchecked,
         )
 
@@ -239,7 +206,9 @@ class Resolver:
         folder = self.modules.folder(package) if rest else None
         if folder is None:
             raise AbsentError(f"{where}: there is no package {package} to hold the new module")
-        path = os.path.join(folder, *rest, *["__init__"] * patch.package) + ".py"
+        if patch.package:
+            rest.append("__init__")
+        path = os.path.join(folder, *rest) + ".py"
         return SourcePatch(
             where, patch.module, path, splices=(Splice(0, 0, text, where),), creates=True, unchecked=patch.unchecked
         )
@@ -248,7 +217,8 @@ class Resolver:
         """Split a full dotted name into its module and the rest."""
         parts = dotted.split(".")
         for length in range(len(parts) - 1, 0, -1):
-            if path := self.modules.find(module := ".".join(parts[:length])):
+            module = ".".join(parts[:length])
+            if path := self.modules.find(module):
                 return Place(module, path, ".".join(parts[length:]))
         raise DriftError(f"{where}: no module holds {dotted!r}; give its full dotted name")
 
@@ -266,7 +236,8 @@ class Resolver:
         return scopes[0].ast
 
     def _cache(self, dotted: str, where: str, is_below_launch: bool) -> Place:
-        module, _, name = place = self.place(dotted, where)
+        place = self.place(dotted, where)
+        module, name = place.module, place.name
         source = self.root(module, where).source
         known = [*difference.functions_of(source), *difference.top_level_of(source)]
         if name not in known:

@@ -77,6 +77,7 @@ def test_a_file_as_a_spreadsheet_saves_it(aiter, content):
         (ADDED.replace(",2,", ",two,"), "rows.csv line 2: splitK must be a whole number"),
         (ADDED.replace(",", ";").replace("1.75", "1,75"), "decimal point"),
         (ADDED.replace("splitK", "splitX"), "did you mean 'splitK'"),
+        (ADDED.replace("Name", "Name,notes").replace("mine", "mine,good"), "delete it if it is your own"),
         ("M,N\n1,2\n", "it lacks cu_num"),
     ],
 )
@@ -84,6 +85,29 @@ def test_a_bad_row_is_named(aiter, content, message):
     aiter.write("rows.csv", content)
     done = aiter.kpatch("check", table(aiter, 'file = "rows.csv"'))
     assert done.returncode in (1, 2)
+    assert message in done.stdout + done.stderr
+
+
+TYPED = "gfx,cu_num,M,dtype,act,us,kernelName\ngfx950,256,16,torch.int8,Act.Silu,1.5,small\n"
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("228,32,torch.float16,Act.Gelu", "applies"),
+        ("120,32,torch.int8,Act.Silu", "which GPU has cu_num = 120"),
+        ("256,32,int8,Act.Silu", "did you mean 'torch.int8'"),
+        ("256,32,torch.half,Act.Silu", "not how torch prints a dtype"),
+        ("256,32,torch.int8,Silu", "did you mean 'Act.Silu'"),
+        ("256,32,torch.int8,Act.Gel", "is no Act that this aiter uses"),
+        ("256,0,torch.int8,Act.Silu", "M = 0 is no positive number"),
+    ],
+)
+def test_a_row_that_aiter_would_never_match_is_refused(aiter, row, message):
+    aiter.write("aiter/ops.py", "default = Act.Gelu")
+    aiter.write("aiter/configs/untuned_gemm.csv", "M,dtype,act\n")
+    aiter.write("rows.csv", f"cu_num,M,dtype,act,kernelName\n{row},mine\n")
+    done = aiter.kpatch("check", table(aiter, 'file = "rows.csv"'), AITER_CONFIG_GEMM=aiter.write("own.csv", TYPED))
     assert message in done.stdout + done.stderr
 
 
@@ -104,7 +128,7 @@ def test_states_and_diff(aiter):
     done = aiter.kpatch("check", "--json", table(aiter, "rows = [{ cu_num = 256, M = 16, N = 512, splitK = 0 }]"))
     assert json.loads(done.stdout)["recipes"][0]["state"] == "not-needed"
     done = aiter.kpatch("diff", table(aiter, "rows = [{ cu_num = 256, M = 16, N = 512, splitK = 2 }]"))
-    assert "# -256,16,512,0,1.5,small\n# +256,16,512,2,1.5,small\n" in done.stdout
+    assert "-256,16,512,0,1.5,small\n    +256,16,512,2,1.5,small\n" in done.stderr  # A diff cannot hold rows.
 
 
 def test_an_edited_csv_is_recorded(aiter):
