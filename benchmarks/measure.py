@@ -14,10 +14,10 @@ def required(variable, meaning):
     return os.environ[variable]
 
 
-def unpack_aiter(revision, folder):
+def unpack_aiter(revision, folder, *more_paths):
     repository = required("KPATCH_AITER_REPO", "a git clone of aiter, with its tags")
     archive = subprocess.check_output(
-        ["git", "-C", repository, "archive", revision, "aiter", "csrc/include", "setup.py"]
+        ["git", "-C", repository, "archive", revision, "aiter", "csrc/include", "setup.py", *more_paths]
     )
     os.makedirs(folder)
     subprocess.run(["tar", "x", "-C", folder], input=archive, check=True)

@@ -97,6 +97,12 @@ class Project:
         (report,) = json.loads(done.stdout)["recipes"] or [done.stderr]
         return done.returncode, report
 
+    def verify_all(self, *arguments, **variables):
+        """The report of each recipe."""
+        done = self.kpatch("verify", "--json", *arguments, **variables)
+        assert done.returncode != 2, done.stderr
+        return json.loads(done.stdout)["recipes"]
+
     def git(self, *arguments):
         done = self.run("git", "-c", "user.name=test", "-c", "user.email=test@example.org", *arguments)
         assert done.returncode == 0, done.stderr

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import mxfp4
 import torch
+from torch import Tensor
 
 from kpatch.demo import routed_gemm
 
 TOLERANCE = 0.01  # The kernel adds in bf16.
+VARIES = {
+    "tokens": range(1, 1 << 20),
+    "n": range(64, 2049, 64),
+    "k": range(128, 2049, 128),
+    "experts": range(2, 65),
+    "topk": range(1, 5),
+    "routing": mxfp4.ROUTINGS,
+}
 
 
 def inputs(
@@ -20,10 +27,12 @@ def inputs(
     topk: int = 2,
     routing: str = "uniform",
     blank: bool = False,
-) -> dict[str, Any]:
-    rows = mxfp4.sort_rows(
-        *mxfp4.choose_experts(1 if blank else tokens, experts, topk, routing), experts, routed_gemm.TILE_M
-    )
+) -> dict[str, Tensor]:
+    if n % routed_gemm.TILE_N or k % routed_gemm.TILE_K:
+        raise ValueError(f"n must be a multiple of {routed_gemm.TILE_N}, and k of {routed_gemm.TILE_K}")
+    routed_tokens = 1 if blank else tokens
+    chosen = mxfp4.choose_experts(routed_tokens, experts, topk, routing)
+    rows = mxfp4.sort_rows(chosen.experts, chosen.weights, experts, routed_gemm.TILE_M)
     return {
         "x": mxfp4.random_values("fp4", tokens, topk, k, blank=blank),
         "x_scales": mxfp4.random_scales(tokens, topk, k // 32, blank=blank),
@@ -35,12 +44,21 @@ def inputs(
     }
 
 
-def call(**tensors: Any) -> Any:
+def call(**tensors: Tensor) -> Tensor:
     return routed_gemm.routed_gemm(**tensors)
 
 
-def reference(x: Any, x_scales: Any, w: Any, w_scales: Any, row_ids: Any, row_weights: Any, block_experts: Any) -> Any:
-    values, out = mxfp4.dequantise(x, x_scales), torch.zeros(len(x), w.shape[1])
+def reference(
+    x: Tensor,
+    x_scales: Tensor,
+    w: Tensor,
+    w_scales: Tensor,
+    row_ids: Tensor,
+    row_weights: Tensor,
+    block_experts: Tensor,
+) -> Tensor:
+    values = mxfp4.dequantise(x, x_scales)
+    out = torch.zeros(len(x), w.shape[1])
     for expert, rows, tokens, slots in mxfp4.rows_by_expert(row_ids, block_experts, len(x)):
         products = values[tokens, slots] @ mxfp4.dequantise(w[expert], w_scales[expert]).T
         out.index_add_(0, tokens, products * row_weights[rows, None])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import gc
 import importlib
+import itertools
 import os
 import sys
 from collections.abc import Sequence
@@ -117,7 +118,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
 def main(argv: Sequence[str] | None = None) -> int:
     gc.set_threshold(50_000)  # Syntax trees are many objects, and none of them garbage.
     words = list(sys.argv[1:] if argv is None else argv)
-    wants_json = "--json" in words and words[:1] != ["run"]
+    own_words = list(itertools.takewhile(lambda word: word != "--", words))
+    wants_json = "--json" in own_words and words[:1] != ["run"]
     try:
         options = _parse(words)
         status: int = getattr(importlib.import_module(f"kpatch.cli.{options.module}"), f"{options.command}_command")(

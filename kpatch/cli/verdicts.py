@@ -2,95 +2,185 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import os
+import signal
+import sys
 from argparse import Namespace
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from kpatch.cli.printing import print_json, print_labelled, print_table, show
-from kpatch.plan.plan import plan_with_includes, worst
+from kpatch.errors import UsageError
+from kpatch.libraries.emulation import require_packages
+from kpatch.plan.plan import worst
 from kpatch.recipe import catalog
-from kpatch.sources.folders import sources_for
-from kpatch.verifier.bench import bench
-from kpatch.verifier.report import Report
-from kpatch.verifier.verify import verify
+from kpatch.verifier.job import Backend
+from kpatch.verifier.options import DEFAULT_TIMEOUT, Options
+from kpatch.verifier.report import COLUMNS, Count, Report
+
+if TYPE_CHECKING:
+    from kpatch.verifier.bench import Benchmark
+    from kpatch.verifier.verify import Verifier
+
+_FAILED = 1
+_INCONCLUSIVE = 3
+_MOST_ROWS = 40
+_MOST_KERNELS = 6
 
 
-def verify_command(options: Namespace) -> int:
-    named = list(dict.fromkeys(map(catalog.locate, options.recipes)))
+@contextlib.contextmanager
+def _verifier(arguments: Namespace, on: Backend, explore: float = 0) -> Iterator[Verifier]:
+    require_packages("numpy")
+    from kpatch.verifier.verify import verifier
+
+    for number in (signal.SIGTERM, signal.SIGHUP):  # So that the temporary folder is removed
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    command = tuple(arguments.program)
+    timeout = arguments.timeout or DEFAULT_TIMEOUT
+    with verifier(Options(arguments.source, on, arguments.full, explore, command, timeout)) as each:
+        yield each
+
+
+def _located(recipes: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(map(catalog.locate, recipes)))
+
+
+def verify_command(arguments: Namespace) -> int:
+    named = _located(arguments.recipes)
+    if arguments.program and not named:
+        raise UsageError("name the recipe that the command is to verify: verify RECIPE -- COMMAND")
     paths = named or list(catalog.recipes_in([catalog.bundled("patches")]).values())
-    # An invalid recipe is reported before anything runs.
-    states = [worst(plan_with_includes([path], sources_for(options.source))).state for path in paths]
-    reports = []
-    for path in (path for path, state in zip(paths, states) if named or state != "absent"):
-        reports.append(verify(path, options.source, options.on, options.full))
-        if not options.json:
-            _print_report(reports[-1], is_first=len(reports) == 1)
-    if options.json:
+    reports: list[Report] = []
+    with _verifier(arguments, arguments.on, arguments.explore or 0) as verifier:
+        # An invalid recipe is reported before anything runs.
+        states = {path: worst(verifier.plans(path)).state for path in paths}
+        if arguments.asm:
+            _make_folder(arguments.asm)
+        for path in paths:
+            if not named and states[path] == "absent":
+                continue
+            report = verifier.verify(path)
+            if arguments.asm:
+                verifier.write_assembly(report, arguments.asm)
+            if not arguments.json:
+                _print_report(report, is_first=not reports)
+            reports.append(report)
+    if arguments.json:
         print_json([_as_json(report) for report in reports])
+    return _exit_status(reports, are_named=bool(named))
+
+
+def _make_folder(path: str) -> None:
+    try:
+        os.makedirs(path, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"--asm: cannot make the folder {path}: {error.strerror}") from None
+
+
+def _exit_status(reports: list[Report], are_named: bool) -> int:
     verdicts = [report.verdict for report in reports]
     if "fail" in verdicts:
-        return 1
-    if named:
-        return 3 if "inconclusive" in verdicts or "absent" in states else 0
-    return 0 if "pass" in verdicts else 3
+        return _FAILED
+    if are_named:
+        is_settled = "inconclusive" not in verdicts and all(report.state != "absent" for report in reports)
+    else:
+        is_settled = "pass" in verdicts
+    return 0 if is_settled else _INCONCLUSIVE
 
 
-def _as_json(report: Report) -> dict[str, Any]:
+def _as_json(report: Report) -> dict[str, object]:
     return {
         "name": report.name,
         "state": report.state,
         "verdict": report.verdict,
         "hardware": report.hardware,
-        "cases": [dict(zip(report.columns, row)) for row in report.rows],
-        "figures": {
-            name: {"original": original, "patched": patched} for name, (original, patched) in report.figures.items()
-        },
+        "cases": [dict(zip(COLUMNS, row)) for row in report.rows],
+        "figures": _counts_as_json(report.figures),
+        "kernels": [{"name": kernel.name, "figures": _counts_as_json(kernel.counts)} for kernel in report.kernels],
+        "missing": [rule.value for rule in report.missing],
         "failures": report.failures,
         "doubts": report.doubts,
         "notes": report.notes,
     }
 
 
+def _counts_as_json(counts: dict[str, Count]) -> dict[str, dict[str, int]]:
+    return {name: count._asdict() for name, count in counts.items()}
+
+
 def _print_report(report: Report, is_first: bool) -> None:
     if not is_first:
         show()
-    show(f"{report.name}: {report.verdict}" + (f"  ({report.hardware or report.state})"))
+    show(f"{report.name}: {report.verdict}  ({report.hardware or report.state})")
     if report.rows:
         show()
-        print_table([report.columns, *report.rows], "  ")
-    if report.figures:
+        print_table([COLUMNS, *report.rows[:_MOST_ROWS]], "  ")
+        _print_remainder(len(report.rows) - _MOST_ROWS, "cases")
+    for kernel in report.kernels[:_MOST_KERNELS]:
         show()
-        rows = [(name, *map(str, counts)) for name, counts in report.figures.items()]
+        show(f"  {kernel.name}")
+        rows = [(name, str(count.original), str(count.patched)) for name, count in kernel.counts.items()]
         print_table([("counts, not speed", "original", "patched"), *rows], "  ")
-    remarks = [
-        (label, text)
-        for label, texts in (("FAIL", report.failures), ("unsettled", report.doubts), ("note", report.notes))
-        for text in texts
-    ]
-    if remarks and report.rows:
+    _print_remainder(len(report.kernels) - _MOST_KERNELS, "kernels")
+    if report.remarks and report.rows:
         show()
-    for label, text in remarks:
-        print_labelled(label, text, "  ")
+    _print_remarks(report)
 
 
-def bench_command(options: Namespace) -> int:
-    result = bench(catalog.locate(options.recipe), options.source, options.full)
-    if options.json:
-        timings = [{**dataclasses.asdict(each), "conclusion": each.conclusion} for each in result.timings]
-        print_json([{**dataclasses.asdict(result), "timings": timings}])
-        return 0
-    show(f"{result.name}: {result.hardware or result.state}")
-    rows = [
-        (
-            each.case,
-            f"{each.original_us:.2f}",
-            f"{each.patched_us:.2f}",
-            f"{each.speedup:.3f}x",
-            f"{each.low:.3f} to {each.high:.3f}",
-            each.conclusion,
-        )
-        for each in result.timings
-    ]
+def _print_remainder(count: int, noun: str) -> None:
+    if count > 0:
+        show(f"  and {count} more {noun}, which --json shows")
+
+
+def _print_remarks(report: Report) -> None:
+    for label, texts in (("FAIL", report.failures), ("unsettled", report.doubts), ("note", report.notes)):
+        for text in texts:
+            print_labelled(label, text, "  ")
+    if report.verdict == "inconclusive" and report.missing:
+        print_labelled("missing evidence", "; ".join(rule.value for rule in report.missing), "  ")
+
+
+def bench_command(arguments: Namespace) -> int:
+    paths = _located(arguments.recipes)
+    with _verifier(arguments, "gpu") as verifier:
+        from kpatch.verifier.bench import bench
+
+        for path in paths:  # A recipe that is invalid or has drifted is reported before anything runs.
+            worst(verifier.plans(path)).require()
+        benchmarks = [bench(verifier, path) for path in paths]
+    if arguments.json:
+        print_json([_benchmark_as_json(benchmark) for benchmark in benchmarks])
+    else:
+        _print_benchmarks(benchmarks)
+    untimed = [benchmark.report.verdict for benchmark in benchmarks if not benchmark.timings]
+    if "fail" in untimed:
+        return _FAILED
+    return _INCONCLUSIVE if set(untimed) - {"skipped"} else 0
+
+
+def _benchmark_as_json(benchmark: Benchmark) -> dict[str, object]:
+    timings = [{**dataclasses.asdict(each), "conclusion": each.conclusion} for each in benchmark.timings]
+    return {**_as_json(benchmark.report), "timings": timings}
+
+
+def _print_benchmarks(benchmarks: list[Benchmark]) -> None:
+    rows = []
+    for benchmark in benchmarks:
+        report = benchmark.report
+        outcome = report.verdict if benchmark.timings else f"{report.verdict}, and not timed"
+        show(f"{report.name}: {outcome}  ({report.hardware or report.state})")
+        if report.verdict != "pass":
+            _print_remarks(report)
+        for timing in benchmark.timings:
+            times = f"{timing.original_us:.2f}", f"{timing.patched_us:.2f}"
+            interval = f"{timing.low:.3f} to {timing.high:.3f}"
+            rows.append((timing.case, report.name, *times, f"{timing.speedup:.3f}x", interval, timing.conclusion))
     if rows:
-        print_table([("case", "original us", "patched us", "speed-up", "95% interval", ""), *rows], "  ")
-    return 0
+        cases = list(dict.fromkeys(row[0] for row in rows))
+        rows.sort(
+            key=lambda row: (row[0] == "geometric mean", cases.index(row[0]))
+        )  # Variants of a case stand together.
+        show()
+        print_table([("case", "recipe", "original us", "patched us", "speed-up", "95% interval", ""), *rows], "  ")

@@ -1,24 +1,44 @@
-"""Times both sides of a recipe on a GPU."""
+"""Times both sides of a recipe on a GPU, once their outputs have been checked."""
 
 from __future__ import annotations
 
 import math
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from kpatch.errors import KpatchError, RecipeError, UnsupportedError, log
-from kpatch.plan.plan import plan_with_includes, worst
-from kpatch.recipe import catalog, reader
-from kpatch.recipe.check import checks_in
-from kpatch.sources.folders import sources_for
-from kpatch.verifier import verify, workload
-from kpatch.verifier.process import Pair, both_sides
-from kpatch.verifier.protocol import Case, Failure
+from kpatch.errors import KpatchError, RecipeError
+from kpatch.plan.plan import worst
+from kpatch.recipe import catalog
+from kpatch.recipe.check import Case
+from kpatch.verifier import judging, workload_check
+from kpatch.verifier.checking import Checking
+from kpatch.verifier.command import running
+from kpatch.verifier.command.check import command_of, label_of, reaches_patch
+from kpatch.verifier.command.journal import Call, Orders
+from kpatch.verifier.job import Job
+from kpatch.verifier.observations import Failure
+from kpatch.verifier.remote import Both, Remote
+from kpatch.verifier.report import Report, Rule, Weight
+from kpatch.verifier.requests import Time
+from kpatch.verifier.trials import Evidence, Role
+from kpatch.verifier.verify import Verifier
 
-ROUNDS, REPEATS = 16, 25
+ROUNDS = 16
+COMMAND_ROUNDS = 5
+REPEATS = 25
 RESOLUTION = 0.01
 """Two processes differ by up to this much for the same code, which no number of rounds averages away."""
-_STUDENT_T = 2.131  # 95%, for ROUNDS - 1 degrees of freedom
+
+_STUDENT_T = {ROUNDS: 2.131, COMMAND_ROUNDS: 2.776}  # For 95%, by the number of rounds
+# Without these the outputs have still been compared and agree, and a GPU alone often cannot supply them.
+_NOT_ABOUT_OUTPUTS = {Rule.EVERY_EDIT_RAN, Rule.CODE_IS_REAL}
+
+
+class Round(NamedTuple):
+    original: float
+    patched: float
 
 
 @dataclass(frozen=True)
@@ -32,59 +52,113 @@ class Timing:
 
     @property
     def conclusion(self) -> str:
-        return "faster" if self.low > 1 + RESOLUTION else "slower" if self.high < 1 - RESOLUTION else "no difference"
+        if self.low > 1 + RESOLUTION:
+            return "faster"
+        if self.high < 1 - RESOLUTION:
+            return "slower"
+        return "no difference"
 
 
 @dataclass
 class Benchmark:
-    name: str
-    state: str
-    hardware: str = ""
+    report: Report
     timings: list[Timing] = field(default_factory=list)
-    """One for each case, and last their geometric mean."""
+    """One for each case, and last their geometric mean. A recipe whose outputs are in doubt has none."""
 
 
-def bench(path: str, source: str | None = None, full: bool = False) -> Benchmark:
-    sources = sources_for(source)
-    plans, check = plan_with_includes([path], sources), next(iter(checks_in(reader.load(path).check)), None)
-    worst(plans).require()
-    result = Benchmark(catalog.name_of(path), worst(plans).state)
-    if result.state == "not-needed":
-        return result
-    if check is None:
-        raise RecipeError(f"recipe {result.name!r} has no [check] section that names a workload")
-    with both_sides(verify.make_job(plans, check, sources, source, "gpu"), log) as pair:
-        for started in verify.start(pair):
-            _require(started.failure)
-            result.hardware = started.hardware
-        rounds = {workload.describe(case): _rounds(pair, case) for case in verify.cases_of(check, full)}
-    means = [[statistics.geometric_mean(times) for times in zip(*each)] for each in zip(*rounds.values())]
-    result.timings = [summarise(name, each) for name, each in (*rounds.items(), ("geometric mean", means))]
-    return result
-
-
-def _require(failure: object) -> None:
-    if isinstance(failure, Failure):
-        raise {"usage": RecipeError, "unsupported": UnsupportedError, "error": KpatchError}[failure.kind](
-            failure.message
+def bench(verifier: Verifier, path: str) -> Benchmark:
+    plan = worst(verifier.plans(path))
+    plan.require()
+    report = Report(catalog.name_of(path), plan.state)
+    if plan.state == "not-needed":
+        return Benchmark(report)
+    checkings = verifier.checkings(path, verifier.options)
+    if not checkings:
+        raise RecipeError(
+            f"recipe {report.name!r} has no [check] section; add one, or give a test: bench RECIPE -- COMMAND"
         )
+    evidence = [verifier.gather(checking) for checking in checkings]
+    judging.judge(report, evidence)
+    if report.failures or set(report.missing) - _NOT_ABOUT_OUTPUTS:
+        return Benchmark(report)
+    rounds: dict[str, list[Round]] = {}
+    for checking, gathered in zip(checkings, evidence):
+        timer = _time_command if checking.check.command else _time_workload
+        for label, each in timer(checking, gathered).items():
+            rounds[label if label not in rounds else f"{label} #{len(rounds) + 1}"] = each
+    if not rounds:
+        report.add(Weight.DOUBT, "no case both reaches the patched code and runs on both sides, so none was timed")
+        return Benchmark(report)
+    timings = [summarise(label, each) for label, each in rounds.items()]
+    return Benchmark(report, [*timings, summarise("geometric mean", _means(list(rounds.values())))])
 
 
-def _rounds(pair: Pair, case: Case) -> list[list[float]]:
-    """Each round's seconds for the original and the patched side. Who goes first alternates, so drift cancels."""
+def _time_workload(checking: Checking, evidence: Evidence) -> dict[str, list[Round]]:
+    trials = [
+        trial for trial in evidence.trials if trial.role is Role.LISTED and trial.both_returned and trial.is_evidence
+    ]
+    with workload_check.both_sides(checking) as sides:
+        return {trial.label: _rounds(sides, trial.label, trial.case) for trial in trials}
+
+
+def _rounds(sides: Both[Remote], label: str, case: Case) -> list[Round]:
+    """Who goes first alternates, so that drift cancels."""
+    request = Time(case, label, REPEATS)
     rounds = []
     for number in range(ROUNDS + 1):
-        seconds = {}
-        for side in pair.sides[:: -1 if number % 2 else 1]:
-            ((seconds[side],),) = pair.ask([("time", (case, REPEATS))], [workload.describe(case)], (side,))
-            _require(seconds[side])
-        rounds.append([seconds[side] for side in pair.sides])
+        order = [sides.original, sides.patched]
+        if number % 2:
+            order.reverse()
+        seconds = {side: _seconds(side.time(request)) for side in order}
+        rounds.append(Round(seconds[sides.original], seconds[sides.patched]))
     return rounds[1:]  # The first compiles the kernels and wakes the clocks.
 
 
-def summarise(name: str, rounds: list[list[float]]) -> Timing:
+def _seconds(answer: float | Failure) -> float:
+    if isinstance(answer, Failure):
+        raise KpatchError(f"a case that was verified fails when it is timed: {answer.message}")
+    return answer
+
+
+def _time_command(checking: Checking, evidence: Evidence) -> dict[str, list[Round]]:
+    """Each round runs the command once on each side. Calls with the same label count as one case."""
+    checked = [trial for trial in evidence.trials if trial.both_returned and trial.is_evidence]
+    reaching = [trial for trial in checked if reaches_patch(trial)]
+    rounds: dict[str, list[Round]] = {trial.label: [] for trial in reaching or checked}
+    jobs = checking.jobs(1)
+    for number in range(COMMAND_ROUNDS):
+        order = [jobs.original, jobs.patched]
+        if number % 2:
+            order.reverse()
+        seconds = {job: _time_calls(checking, job) for job in order}
+        for label in rounds.keys() & seconds[jobs.original].keys() & seconds[jobs.patched].keys():
+            rounds[label].append(Round(seconds[jobs.original][label], seconds[jobs.patched][label]))
+    return {label: each for label, each in rounds.items() if len(each) == COMMAND_ROUNDS}
+
+
+def _time_calls(checking: Checking, job: Job) -> dict[str, float]:
+    run = running.run(command_of(checking), Orders(job, REPEATS), checking.patience.seconds, checking.tell)
+    seconds: dict[str, list[float]] = {}
+    for call in run.all_of(Call):
+        if call.seconds:
+            seconds.setdefault(label_of(call), []).append(call.seconds)
+    return {label: statistics.median(each) for label, each in seconds.items()}
+
+
+def _means(cases: Sequence[list[Round]]) -> list[Round]:
+    means = []
+    for rounds in zip(*cases):
+        original = statistics.geometric_mean(each.original for each in rounds)
+        patched = statistics.geometric_mean(each.patched for each in rounds)
+        means.append(Round(original, patched))
+    return means
+
+
+def summarise(name: str, rounds: Sequence[Round]) -> Timing:
     """The speed-up with its 95% confidence interval, from the paired log ratios."""
-    ratios = [math.log(original / patched) for original, patched in rounds]
-    mean, margin = statistics.fmean(ratios), _STUDENT_T * statistics.stdev(ratios) / math.sqrt(len(ratios))
-    original, patched = (1e6 * statistics.geometric_mean(times) for times in zip(*rounds))
-    return Timing(name, original, patched, math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))
+    ratios = [math.log(each.original / each.patched) for each in rounds]
+    mean = statistics.fmean(ratios)
+    margin = _STUDENT_T[len(rounds)] * statistics.stdev(ratios) / math.sqrt(len(rounds))
+    original_us = 1e6 * statistics.geometric_mean(each.original for each in rounds)
+    patched_us = 1e6 * statistics.geometric_mean(each.patched for each in rounds)
+    return Timing(name, original_us, patched_us, math.exp(mean), math.exp(mean - margin), math.exp(mean + margin))

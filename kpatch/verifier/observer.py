@@ -1,5 +1,4 @@
-"""Watches, inside a side's process, which patched code runs and which kernels are launched."""
-# mypy: ignore-errors
+"""Gathers, in a side's process, all that happens during a call: lines, launches, stand-ins and guards' choices."""
 
 from __future__ import annotations
 
@@ -7,73 +6,90 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from types import FrameType
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
+from unittest import mock
 
-from kpatch.process.after_import import when_imported
-from kpatch.runtime import virtual
-from kpatch.runtime.live import LivePatch
-from kpatch.runtime.session import SESSION
-from kpatch.verifier.protocol import Outcome
+from kpatch.emulator.outcome import EVERYTHING, Outcome, Portion
+from kpatch.libraries import stand_ins
+from kpatch.libraries.launches import Launch
+from kpatch.runtime import api
+from kpatch.verifier.job import Job
+from kpatch.verifier.observations import Activity, KernelRun, Shape
+from kpatch.verifier.tracing import Tracer, large_imports_untraced
+
+
+class _Choices(NamedTuple):
+    patched: int
+    original: int
+
+
+def _guard_choices() -> dict[str, _Choices]:
+    return {patch.label: _Choices(patch.patched, patch.original) for patch in api.live_patches()}
 
 
 class Observer:
-    def __init__(self) -> None:
-        self.seam: Any = None
-        self.lowered: dict[Any, str] = {}
-        """The FlyDSL code of the last call."""
-        self._triton: list[str] = []
-        self._ran: set[str] = set()
-        self._traced: set[str] = set()
-        self._unseen = [(patch, name) for patch in SESSION.patches for name in patch.change.edited_functions]
-        when_imported("triton", self._watch_triton)
+    """It sees launches while it is among their watchers, and lines while its tracer is started."""
 
-    def _watch_triton(self) -> None:
-        from kpatch.libraries.triton.seam import watch_launches
-
-        watch_launches(self._triton.append)
+    def __init__(self, job: Job) -> None:
+        self.tracer = Tracer(job.watch)
+        self._job = job
+        self._stand_ins: set[stand_ins.StandInCall] = set()
+        self._choices = _guard_choices()
 
     @contextlib.contextmanager
-    def watching(self, outcome: Outcome) -> Iterator[None]:
-        before = {patch: (patch.patched, patch.original) for patch in SESSION.patches}
-        self._triton.clear()
-        if self.seam:
-            self.seam.launched.clear()
-        sys.setprofile(self._on_event if self._unseen else None)
-        try:
+    def installed(self) -> Iterator[None]:
+        with (
+            stand_ins.recording() as self._stand_ins,
+            self._noting_variables(),
+            large_imports_untraced(self._job.packages),
+        ):
             yield
-        finally:
-            sys.setprofile(None)
-            self.lowered = dict(self.seam.launched) if self.seam else {}
-            outcome.code = sorted({*(each.digest for each in self.lowered), *self._triton})
-            outcome.traced = set(self._traced)
-            for patch, (patched, original) in before.items():
-                if patch.original > original:
-                    outcome.declined.add(patch.change.label)
-                if patch.patched > patched or (patch.original == original and self._has_run(patch, bool(self._triton))):
-                    outcome.ran.add(patch.change.label)
-                    outcome.selected |= {patch.change.label} if patch.patched > patched else set()
 
-    def _has_run(self, patch: LivePatch, launched_triton: bool) -> bool:
-        """Earlier runs count, because a cached function runs once for many calls."""
-        change = patch.change
-        if change.is_routed:
-            return patch.patched > 0
-        # A GPU runs no Python of a Triton kernel; there the generated code tells.
-        is_compiled = launched_triton and change.edits_kernel
-        return patch.is_live and (change.label in self._ran or not change.edited_functions or is_compiled)
+    def take(self) -> Activity:
+        """All that has happened since the last time."""
+        activity = self.tracer.activity
+        self.tracer.activity = Activity()
+        activity.stand_ins = set(self._stand_ins)
+        self._stand_ins.clear()
+        earlier = self._choices
+        self._choices = _guard_choices()
+        for label, choices in self._choices.items():
+            before = earlier.get(label, _Choices(0, 0))
+            if choices.patched > before.patched:
+                activity.chosen.add(label)
+            if choices.original > before.original:
+                activity.declined.add(label)
+        return activity
 
-    def _on_event(self, frame: FrameType, event: str, argument: object) -> None:
-        code = frame.f_code
-        if event != "call" or virtual.MARK not in code.co_filename:
-            return
-        path = os.path.realpath(code.co_filename.partition(virtual.MARK)[0])
-        for patch, name in list(self._unseen):
-            if name == code.co_name and os.path.realpath(patch.change.path) == path:
-                self._ran.add(patch.change.label)
-                mlir = sys.modules.get("flydsl._mlir.ir")
-                if mlir and mlir.Context.current is not None:
-                    self._traced.add(patch.change.label)
-                self._unseen = [each for each in self._unseen if each[0] is not patch]
-        if not self._unseen:
-            sys.setprofile(None)
+    def before(self, launch: Launch) -> Portion:
+        return EVERYTHING
+
+    def after(self, launch: Launch, outcome: Outcome | None) -> None:
+        code = launch.code.machine_code()
+        if outcome is not None:
+            outcome = replace(outcome, written={})  # Addresses mean nothing in another process.
+        shape = Shape(code.digest, launch.grid, launch.block, launch.dynamic_lds)
+        kernel = KernelRun(launch.code.name, code, shape, outcome)
+        if kernel not in self.tracer.activity.kernels:
+            self.tracer.activity.kernels.append(kernel)
+
+    def _noting_variables(self) -> contextlib.AbstractContextManager[object]:
+        """That the target reads a variable is the evidence that setting it did anything."""
+        if not self._job.watch.variables:
+            return contextlib.nullcontext()
+        read = type(os.environ).__getitem__
+
+        def read_and_note(environment: Any, name: str) -> str:
+            if name in self._job.watch.variables and self._is_target_asking():
+                self.tracer.activity.variables_read.add(name)
+            return read(environment, name)
+
+        return mock.patch.object(type(os.environ), "__getitem__", read_and_note)
+
+    def _is_target_asking(self) -> bool:
+        frame = sys._getframe(2)
+        while frame.f_back and frame.f_code.co_name in ("get", "getenv", "__contains__"):
+            frame = frame.f_back
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        return package in self._job.packages

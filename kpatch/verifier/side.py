@@ -1,282 +1,200 @@
-"""One side of a comparison, in a process of its own: the workload with the recipe, or without it."""
-# mypy: ignore-errors
+"""One side of a comparison: calls the workload, with the recipe or without it, and notes what happens."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import gc
-import os
 import sys
-import time
-import traceback
-import zlib
-from collections.abc import Iterator
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from kpatch.emulator.cards import CARDS
-from kpatch.errors import KpatchError, UnsupportedError, UsageError
-from kpatch.libraries import gpu
-from kpatch.libraries.aiter import merging, without_rocm
-from kpatch.libraries.emulation import FLYDSL, Emulation, require_packages
-from kpatch.process.after_import import when_imported
-from kpatch.runtime import api
+from kpatch.emulator.outcome import Outcome, Portion
+from kpatch.errors import RecipeError
+from kpatch.libraries import launches, stand_ins
+from kpatch.libraries.launches import Launch
+from kpatch.recipe.check import Case
+from kpatch.verifier import values
+from kpatch.verifier.importing import before_import
+from kpatch.verifier.inputs import InputMaker, refill
+from kpatch.verifier.job import Job
+from kpatch.verifier.observations import RETURNED, Failure, Observation, Reference, failure_of
 from kpatch.verifier.observer import Observer
-from kpatch.verifier.protocol import Case, Failure, Job, Outcome, Started, Summary
-from kpatch.verifier.workload import Workload, is_array, is_tensor, leaves, mapped
-
-_GPU_RUNS = 4
-_PROGRESS_SECONDS = 2
-
-
-def failure_of(error: BaseException) -> Failure:
-    if isinstance(error, (UsageError, UnsupportedError)):
-        return Failure("usage" if isinstance(error, UsageError) else "unsupported", str(error))
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
-    own = [frame for frame in frames if "site-packages" not in frame.filename and "/flydsl/expr" not in frame.filename]
-    place = "".join(f"\n  at  {frame.filename}:{frame.lineno}  {frame.line}" for frame in (own or frames)[-1:])
-    text = str(error)[:1000]
-    return Failure("error", text if isinstance(error, KpatchError) else f"{type(error).__name__}: {text}{place}")
+from kpatch.verifier.recording import Recording
+from kpatch.verifier.reference import OneOf
+from kpatch.verifier.requests import Started, Task, Time, Work
+from kpatch.verifier.sampling import portion_of
+from kpatch.verifier.snapshots import Store
+from kpatch.verifier.workload import Workload
 
 
 class Side:
-    """Its public methods are what the verifier can call."""
+    def __init__(self, job: Job, observer: Observer, path: str, report_progress: Callable[[str], None]) -> None:
+        self._job = job
+        self._observer = observer
+        self._store = Store(job.folder)
+        self._report_progress = report_progress
+        # Tracing starts late, because it would slow the import of torch.
+        with launches.watched_by(observer), before_import(job.watch.modules, observer.tracer.start):
+            self._workload = Workload(path)
+        observer.tracer.stop()
+        self._inputs = InputMaker(self._workload, job.folder)
+        self.started = Started(self._workload.outline(), observer.take())
 
-    def __init__(self, job: Job, report_progress: Any) -> None:
-        self.job, self._report_progress = job, report_progress
-        self._stack = contextlib.ExitStack()
-        self._emulation: Emulation | None = None
-        self._first_lowered: dict[Any, str] = {}
-        self._earlier: tuple[int, Any, Any] | None = None
-        """The smallest case so far: its size, its inputs and its result."""
-        self._last_report = time.monotonic()
-
-    def start(self) -> Started:
-        job, started = self.job, Started()
-        sys.path[:] = [*filter(None, [job.source]), *job.search_path]
+    def work(self, request: Work) -> Observation:
+        observation = Observation()
         try:
-            require_packages("numpy")
-            hardware = self._usable_gpu()
-            started = Started("gpu", hardware) if hardware else Started("cpu", f"CPU, emulating {job.arch}")
-            if job.is_patched:
-                api.apply(job.recipe)
-            self._observer = Observer()
-            self._use_gpu() if hardware else self._use_cpu()
-            self.workload = Workload(job.workload)
-        except Exception as error:
-            return Started(started.backend, started.hardware, failure=failure_of(error))
-        return Started(started.backend, started.hardware, not hardware and hasattr(self.workload.module, "selection"))
+            self._do(request, observation)
+        except (Exception, SystemExit) as error:
+            observation.failure = failure_of(error)
+        return observation
 
-    def _usable_gpu(self) -> str:
-        arch = gpu.of_device() if self.job.on != "cpu" and gpu.may_exist() else ""
-        if arch and (arch.startswith("gfx") or not self.job.needs_rocm):
-            return f"{sys.modules['torch'].cuda.get_device_name()} ({arch})"
-        if self.job.on == "gpu":
-            needed = "an AMD GPU with ROCm's torch" if self.job.needs_rocm else "a GPU that torch can use"
-            raise UnsupportedError(f"this needs {needed}, and {f'this one is {arch}' if arch else 'there is none'}")
-        return ""
+    def _do(self, request: Work, observation: Observation) -> None:
+        if request.task is Task.SHARE:
+            self._inputs.share(request.case)
+            return
+        inputs = self._inputs.make(request.case, request.uses_shared_inputs, blank=self._may_be_blank(request))
+        observation.input_bytes = sum(leaf.nbytes for _, leaf in values.leaves(inputs) if values.is_array(leaf))
+        if request.task is Task.REFERENCE:
+            observation.inputs = self._store.describe(values.leaves(inputs))
+            observation.reference = self._reference(request.case, inputs)
+        elif request.task is Task.COMPILE:
+            self._compile(request, inputs, observation)
+        elif request.task in (Task.RUN, Task.RUN_AGAIN):
+            self._run(request, inputs, observation)
 
-    def _use_gpu(self) -> None:
-        def watch_flydsl() -> None:
-            from kpatch.libraries.flydsl.seam import Seam
+    def _may_be_blank(self, request: Work) -> bool:
+        return request.task in (Task.COMPILE, Task.MEASURE)
 
-            self._observer.seam = Seam()
-            self._stack.enter_context(self._observer.seam.installed())
+    def _run(self, request: Work, inputs: Any, observation: Observation) -> None:
+        wants_reference = request.wants_reference and self._workload.has_reference
+        if wants_reference:
+            untouched = values.copied(inputs)
+        try:
+            if request.task is Task.RUN_AGAIN:
+                self._call_after_another(request, inputs, observation)
+            else:
+                self._call(request, self._on_device(inputs), observation)
+            for _ in range(request.runs - 1):
+                fresh = self._inputs.make(request.case, request.uses_shared_inputs)
+                repeated = Observation()
+                self._call(request, self._on_device(fresh), repeated)
+                observation.runs += repeated.runs
+        except (Exception, SystemExit) as error:
+            observation.failure = failure_of(error)
+        # A launch that ran in part leaves nothing to hold against a reference, which would be as large.
+        if wants_reference and not observation.activity.is_partial:
+            observation.reference = self._reference(request.case, untouched)
 
-        when_imported(FLYDSL, watch_flydsl)
-        when_imported(merging.CORE, merging.make_private)
-        if not gpu.of_device().startswith("gfx"):  # aiter's Triton kernels run here, but its import asks for ROCm.
-            self._stack.enter_context(without_rocm.installed(self.job.arch, CARDS[self.job.arch].compute_units))
+    def _call_after_another(self, request: Work, inputs: Any, observation: Observation) -> None:
+        """The same tensors with new values expose an output that is remembered, or shared between calls."""
+        reused = self._on_device(self._inputs.make_others(request.case, request.uses_shared_inputs))
+        with self._conditions(request):
+            earlier = self._workload.call(reused)
+        reused = refill(reused, self._on_device(inputs))
+        before = self._store.describe(values.leaves(earlier))
+        self._call(request, reused, observation)
+        observation.overwrote_earlier = self._store.describe(values.leaves(earlier)) != before
 
-    def _use_cpu(self) -> None:
-        emulation = self._emulation = Emulation(self.job.arch, threads=self.job.threads)
-        emulation.on_device = lambda device: setattr(device, "progress", self._progress)
-        self._stack.enter_context(emulation.installed())
-        when_imported(FLYDSL, lambda: setattr(self._observer, "seam", emulation.seam))
-        when_imported("torch", lambda: sys.modules["torch"].set_num_threads(self.job.threads))
+    def _call(self, request: Work, inputs: Any, observation: Observation) -> None:
+        recording = Recording(self._store, inputs)
+        observation.inputs = recording.inputs
+        with self._observed(observation), self._conditions(request, recording):
+            result = self._workload.call(inputs)
+        observation.runs.append(recording.outputs(result))
 
-    def _progress(self, kernel: str, done: int, total: int) -> None:
-        if time.monotonic() - self._last_report > _PROGRESS_SECONDS:
-            self._last_report = time.monotonic()
-            self._report_progress(f"{kernel}, {done} of {total} workgroups")
+    def _compile(self, request: Work, inputs: Any, observation: Observation) -> None:
+        """Kernels are generated and not run. If there are none, the outputs are real, and are kept."""
+        with self._observed(observation), self._conditions(request), stand_ins.recording(skip_maths=True):
+            self._workload.call(self._on_device(inputs))
+        activity = observation.activity
+        if not activity.kernels and not activity.stand_ins and not self._workload.takes("blank"):
+            self._call(
+                request, self._on_device(self._inputs.make(request.case, request.uses_shared_inputs)), observation
+            )
+            observation.activity = activity
+
+    @contextlib.contextmanager
+    def _observed(self, observation: Observation) -> Iterator[None]:
+        self._observer.take()  # What `inputs` ran is no evidence.
+        try:
+            with launches.watched_by(self._observer), self._observer.tracer.tracing():
+                yield
+        finally:
+            observation.activity = self._observer.take()
+
+    @contextlib.contextmanager
+    def _conditions(self, request: Work, recording: Recording | None = None) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            if "torch" in sys.modules:
+                from kpatch.verifier import allocation
+
+                stack.enter_context(allocation.poisoning_empty_tensors())
+                if not self._job.machine.is_gpu:
+                    stack.enter_context(allocation.UntouchedHugeTensors())
+            watcher = _LaunchWatcher(self._sample_size(request), recording, self._report_progress)
+            stack.enter_context(launches.watched_by(watcher))
+            yield
+
+    def _sample_size(self, request: Work) -> Portion | None:
+        if request.task is Task.COMPILE:
+            return Portion(0)
+        if "sample" not in request.case or self._workload.takes("sample"):
+            return None
+        sample = request.case["sample"]
+        if type(sample) is not int or sample < 0 or sample == 1:
+            raise RecipeError(f"`sample` is a number of workgroups from 2 up, or 0 for all, not {sample!r}")
+        return Portion(sample or None)
 
     def _on_device(self, inputs: Any) -> Any:
-        if self._emulation:
-            from kpatch.emulator.host.placement import adopt
+        if self._job.machine.is_gpu:
+            return values.copied(inputs, lambda tensor: tensor.to("cuda", copy=True))
+        for _, leaf in values.leaves(inputs):
+            if values.is_tensor(leaf):
+                from kpatch.emulator.host.placement import adopt
 
-            return mapped(inputs, adopt)
+                adopt(leaf)
+        return inputs
 
-        def moved(tensor: Any) -> Any:
-            result = tensor.cuda()
-            vars(result).update(vars(tensor))  # aiter marks shuffled weights with an attribute.
-            return result
+    def _reference(self, case: Case, inputs: Any) -> Reference | None:
+        """A reference may return its answer, or write it into an argument as the call does."""
+        if not self._workload.has_reference:
+            return None
+        recording = Recording(self._store, inputs)
+        result = self._workload.reference(inputs)
+        if isinstance(result, OneOf):
+            answers = result.alternatives.items()
+            alternatives = {name: self._store.keep(values.leaves(answer, RETURNED)) for name, answer in answers}
+        elif result is not None:
+            alternatives = {"": self._store.keep(values.leaves(result, RETURNED))}
+        else:
+            written = recording.outputs(None)
+            del written[RETURNED]
+            if not written:
+                return None
+            alternatives = {"": written}
+        return Reference(alternatives, self._workload.tolerance(case))
 
-        return mapped(inputs, moved)
-
-    def run(self, case: Case) -> Outcome:
-        outcome = Outcome()
-        with self._noting(outcome):
-            inputs = self.workload.inputs(case)
-            self._add_reference(outcome, case, inputs)
-            inputs = self._on_device(inputs)
-            result = self._call(outcome, inputs)
-            self._first_lowered = self._first_lowered or self._observer.lowered
-            if self._earlier is None or outcome.input_bytes < self._earlier[0]:
-                self._earlier = outcome.input_bytes, inputs, result
-            for _ in range(0 if self._emulation else _GPU_RUNS - 1):
-                outcome.runs.append(_snapshot(self.workload.call(self._on_device(self.workload.inputs(case)))))
-        return outcome
-
-    def run_again(self, case: Case) -> Outcome:
-        """Call the smallest case with other values in the same tensors, which exposes a remembered or shared output."""
-        outcome = Outcome()
-        with self._noting(outcome):
-            assert self._earlier
-            _, inputs, earlier = self._earlier
-            _refill(inputs, self.workload.inputs(case, seed_offset=1))
-            self._add_reference(
-                outcome, case, inputs if self._emulation else mapped(inputs, lambda tensor: tensor.cpu())
-            )
-            before = _checksums(earlier)
-            self._call(outcome, inputs)
-            outcome.overwrote_earlier = _checksums(earlier) != before
-        return outcome
-
-    def compile(self, case: Case) -> Outcome:
-        """FlyDSL kernels are generated and not run. Anything else runs, and its output is kept."""
-        outcome, seam = Outcome(), self._observer.seam
-        is_blank = bool(seam) and self.workload.has_blanks
-        with self._noting(outcome), contextlib.ExitStack() as stack:
-            if seam:
-                seam.runs_kernels = False
-                stack.callback(setattr, seam, "runs_kernels", True)
-            if is_blank and self._emulation:
-                from kpatch.emulator.host.torch_cuda import without_filling
-
-                stack.enter_context(without_filling())
-            inputs = self._on_device(self.workload.inputs(case, **({"blank": True} if is_blank else {})))
-            with self._observer.watching(outcome):
-                result = self.workload.call(inputs)
-            outcome.runs = [] if self._observer.lowered or is_blank else [_snapshot(result)]
-        return outcome
-
-    def select(self, cases: list[Case]) -> Any:
-        from kpatch.verifier.selection import survey
-
-        try:
-            return survey(self.workload, cases, self._observer)
-        except Exception as error:
-            return failure_of(error)
-
-    def time(self, case: Case, repeats: int) -> float | Failure:
+    def time(self, request: Time) -> float | Failure:
         from kpatch.verifier.timing import median_seconds
 
         try:
-            return median_seconds(
-                functools.partial(self.workload.call, self._on_device(self.workload.inputs(case))), repeats
-            )
+            inputs = self._on_device(self._inputs.make(request.case, is_shared=False))
+            return median_seconds(functools.partial(self._workload.call, inputs), request.repeats)
         except Exception as error:
             return failure_of(error)
 
-    def summarise(self) -> Summary:
-        figures: dict[str, int] = {}
-        notes = [
-            str(status)
-            for status in api.status()
-            if "because" in status.note or "raised" in status.note or "clears" in status.note
-        ]
-        for lowered in list(self._first_lowered)[:1]:
-            try:
-                figures = lowered.figures()
-            except Exception as error:
-                notes.append(f"the code generator gave no figures: {str(error)[:300]}")
-        waits = self._emulation.device.waits if self._emulation and self._emulation.seam else []
-        return Summary(figures, waits, bool(self._first_lowered), notes)
 
-    def _add_reference(self, outcome: Outcome, case: Case, inputs: Any) -> None:
-        """Only the unpatched side computes it, so that a patch cannot bend its own yardstick."""
-        if not self.job.is_patched and (reference := self.workload.reference(inputs)) is not None:
-            outcome.reference, outcome.tolerance = _snapshot(reference), self.workload.tolerance(case)
+class _LaunchWatcher:
+    def __init__(self, portion: Portion | None, recording: Recording | None, report: Callable[[str], None]) -> None:
+        self._portion = portion
+        self._recording = recording
+        self._report = report
 
-    def _call(self, outcome: Outcome, inputs: Any) -> Any:
-        outcome.input_bytes = sum(getattr(value, "nbytes", 0) for _, value in leaves(inputs, ""))
-        before = _checksums(inputs)
-        with self._observer.watching(outcome), _poisoning_new_tensors(bool(self._emulation)):
-            result = self.workload.call(inputs)
-        outcome.runs.append(_snapshot(result))
-        outcome.changed_inputs = [name for name, checksum in _checksums(inputs).items() if checksum != before.get(name)]
-        return result
+    def before(self, launch: Launch) -> Portion:
+        self._report(launch.code.name)
+        if self._recording:
+            self._recording.note_pointers(launch)
+        return self._portion or portion_of(launch)
 
-    @contextlib.contextmanager
-    def _noting(self, outcome: Outcome) -> Iterator[None]:
-        try:
-            yield
-        except (Exception, SystemExit) as error:
-            outcome.failure = failure_of(error)
-        if self._emulation and self._emulation.seam:
-            outcome.findings, self._emulation.device.findings = self._emulation.device.findings, []
-
-
-def _snapshot(result: Any) -> dict[str, Any]:
-    from kpatch.verifier.outputs import snapshot  # numpy comes only after the recipe, which may set its variables.
-
-    return snapshot(result)
-
-
-def _checksums(value: Any) -> dict[str, int]:
-    def raw(each: Any) -> Any:
-        if is_array(each):
-            return each.tobytes()
-        import torch
-
-        with torch._C.DisableTorchFunction():
-            return each.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
-
-    return {
-        name or "the input": zlib.crc32(raw(each))
-        for name, each in leaves(value, "")
-        if is_tensor(each) or is_array(each)
-    }
-
-
-def _refill(inputs: Any, others: Any) -> None:
-    """Copy a second set of inputs into the first. If a workload draws no random numbers, its floats are changed."""
-    before = _checksums(inputs)
-    pairs = [
-        (old, new)
-        for (_, old), (_, new) in zip(leaves(inputs, ""), leaves(others, ""))
-        if is_tensor(old) or is_array(old)
-    ]
-    if all(old.shape == new.shape for old, new in pairs):
-        for old, new in pairs:
-            old.data.copy_(new) if is_tensor(old) else old.__setitem__(..., new)
-    if _checksums(inputs) == before:
-        for old, _ in pairs:
-            if str(old.dtype).removeprefix("torch.") in ("float64", "float32", "float16", "bfloat16"):
-                (old.data if is_tensor(old) else old)[...] *= 0.75
-
-
-@contextlib.contextmanager
-def _poisoning_new_tensors(is_on: bool) -> Iterator[None]:
-    """`torch.empty` gives NaN, so that an output which nothing wrote is the same in every run, and wrong."""
-    torch = sys.modules.get("torch") if is_on else None
-    if torch:
-        torch._C._set_deterministic_algorithms(True, warn_only=True)
-    try:
-        yield
-    finally:
-        if torch:
-            torch._C._set_deterministic_algorithms(False)
-
-
-def main() -> None:
-    connection = Connection(int(sys.argv[1]))
-    sys.dont_write_bytecode = True  # A checkout stays as it is.
-    gc.set_threshold(200_000, 50)  # Imports and tracing make objects by the million, and hardly any garbage.
-    with contextlib.suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
-        side = Side(connection.recv(), lambda text: connection.send(("progress", text)))
-        while True:
-            method, arguments = connection.recv()
-            connection.send(("result", getattr(side, method)(*arguments)))
-    os._exit(0)  # Taking torch and MLIR down in order takes a second and gains nothing.
+    def after(self, launch: Launch, outcome: Outcome | None) -> None:
+        pass

@@ -3,16 +3,33 @@
 from __future__ import annotations
 
 import inspect
+import json
 import os
-import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from kpatch.errors import RecipeError, suggestion
 from kpatch.process.companions import run_file
 from kpatch.recipe import catalog
-from kpatch.verifier.protocol import Case
+from kpatch.recipe.check import Case
+from kpatch.verifier.seeding import seed_all
+
+RESERVED_KEYS = ("seed", "expect", "sample", "extreme")
+"""Keys of a case that are meant for `verify`. A workload gets one only if it has a parameter of that name."""
+
+_TOML_VALUES = (bool, int, float, str)
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What the verifier knows of a workload, which it never imports itself."""
+
+    parameters: frozenset[str]
+    defaults: Case
+    varies: dict[str, Sequence[Any]]
+    guard_names: dict[str, str]
 
 
 def locate(name: str, recipe: str) -> str:
@@ -23,6 +40,7 @@ def locate(name: str, recipe: str) -> str:
             raise RecipeError(f"{where}: there is no workload file {path}")
         return os.path.abspath(path)
     folder = catalog.bundled("verify")
+    # The files without a hyphen are modules that the workloads import.
     known = [catalog.name_of(entry) for entry in sorted(os.listdir(folder)) if "-" in entry and entry.endswith(".py")]
     if name not in known:
         raise RecipeError(f"{where}: there is no bundled workload {name!r}{suggestion(name, known)}")
@@ -33,97 +51,109 @@ class Workload:
     def __init__(self, path: str) -> None:
         self.name = catalog.name_of(path)
         sys.path += [os.path.dirname(path), catalog.bundled("verify")]
+        seed_all(0)
         self.module = run_file(path, catalog.read(path))
         for name in ("inputs", "call"):
             if not callable(getattr(self.module, name, None)):
                 raise RecipeError(f"the workload {path} has no function {name}()")
-        self._parameters = inspect.signature(self.module.inputs).parameters
+        self._signature = inspect.signature(self.module.inputs)
+        self.has_reference = hasattr(self.module, "reference")
 
-    @property
-    def has_blanks(self) -> bool:
-        """Whether it can skip filling the inputs of a case that is only compiled."""
-        return "blank" in self._parameters
+    def outline(self) -> Outline:
+        defaults = {}
+        for name, parameter in self._signature.parameters.items():
+            if isinstance(parameter.default, _TOML_VALUES) and name != "blank":
+                defaults[name] = parameter.default
+        guard_names = getattr(self.module, "GUARD_NAMES", {})
+        if not isinstance(guard_names, dict):
+            raise RecipeError(f"the workload {self.name}: GUARD_NAMES must be a dict")
+        return Outline(frozenset(self._signature.parameters), defaults, self._varies(), guard_names)
 
-    def inputs(self, case: Case, seed_offset: int = 0, **extra: Any) -> Any:
-        """The same on both sides: every generator is seeded first."""
-        seed = case.get("seed", 0)
-        if type(seed) is not int or not 0 <= seed < 1 << 31:
-            raise RecipeError(f"`seed` must be a whole number from 0 to 2**31, not {seed!r}")
-        _seed(seed + seed_offset)
-        return self.checked(self.module.inputs, {**case, "seed": seed + seed_offset, **extra})
+    def _varies(self) -> dict[str, Sequence[Any]]:
+        varies = getattr(self.module, "VARIES", {})
+        example = '{"rows": range(1, 100), "mode": ["a", "b"]}'
+        complaint = f"the workload {self.name}: VARIES must give each parameter its values, as in {example}"
+        if not isinstance(varies, dict):
+            raise RecipeError(complaint)
+        for name, choices in varies.items():
+            self._require_parameter(name)
+            if not isinstance(choices, (range, list, tuple)) or not choices:
+                raise RecipeError(complaint)
+            if not isinstance(choices, range) and not all(isinstance(each, _TOML_VALUES) for each in choices):
+                raise RecipeError(
+                    f"the workload {self.name}: the values of {name!r} in VARIES must be ones that TOML has"
+                )
+        return varies
 
-    def checked(self, function: Callable[..., Any], case: Case) -> Any:
-        """Call one of the workload's functions with a case."""
-        arguments = {name: value for name, value in case.items() if name != "seed" or name in self._parameters}
-        takes_any = any(each.kind == each.VAR_KEYWORD for each in self._parameters.values())
-        for name in arguments.keys() - self._parameters.keys():
-            # A workload that passes further options on still should not swallow a misspelt one.
-            advice = suggestion(name, self._parameters)
-            if not takes_any or "did you mean" in advice:
-                raise RecipeError(f"the workload {self.name} has no parameter {name!r}{advice}")
+    def takes(self, name: str) -> bool:
+        return name in self._signature.parameters
+
+    def inputs(self, case: Case, blank: bool = False) -> Any:
+        """With `blank`, no kernel will read the tensors, so the workload need not fill them."""
+        arguments = self._arguments(case)
+        if blank and self.takes("blank"):
+            arguments["blank"] = True
+        for name in arguments:
+            self._require_parameter(name)
+        seed_all(case.get("seed", 0))
         try:
-            return function(**arguments)
+            return self.module.inputs(**arguments)
         except (TypeError, ValueError) as error:
-            raise RecipeError(
-                f"the workload {self.name} cannot make the case {describe(arguments)}: {error}"
-            ) from error
+            raise RecipeError(f"the workload {self.name} cannot make the case {describe(case)}: {error}") from error
+
+    def _arguments(self, case: Case) -> Case:
+        arguments = {"seed": 0, **case}
+        return {name: value for name, value in arguments.items() if name not in RESERVED_KEYS or self.takes(name)}
+
+    def _require_parameter(self, name: str) -> None:
+        """A workload that passes further options on still should not swallow a misspelt one."""
+        import difflib
+
+        parameters = self._signature.parameters
+        if name in parameters:
+            return
+        takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+        if not takes_any or difflib.get_close_matches(name.lower(), parameters, cutoff=0.8):
+            raise RecipeError(f"the workload {self.name} has no parameter {name!r}{suggestion(name, parameters)}")
 
     def call(self, inputs: Any) -> Any:
         return _spread(self.module.call, inputs)
 
     def reference(self, inputs: Any) -> Any:
-        return _spread(self.module.reference, inputs) if hasattr(self.module, "reference") else None
+        return _spread(self.module.reference, inputs)
 
     def tolerance(self, case: Case) -> float | None:
         tolerance = getattr(self.module, "TOLERANCE", None)
-        return tolerance(**case) if callable(tolerance) else tolerance
-
-
-def describe(case: Case) -> str:
-    return (
-        " ".join(f"{name}={str(value).lower() if isinstance(value, bool) else value}" for name, value in case.items())
-        or "defaults"
-    )
+        if callable(tolerance):
+            tolerance = tolerance(**{name: value for name, value in self._arguments(case).items() if name in case})
+        if tolerance is not None and not isinstance(tolerance, (int, float)):
+            raise RecipeError(f"the workload {self.name}: TOLERANCE must be a number, not {tolerance!r}")
+        return tolerance
 
 
 def _spread(function: Callable[..., Any], inputs: Any) -> Any:
     if isinstance(inputs, dict):
         return function(**inputs)
-    return function(*inputs) if isinstance(inputs, tuple) else function(inputs)
+    if isinstance(inputs, tuple):
+        return function(*inputs)
+    return function(inputs)
 
 
-def _seed(seed: int) -> None:
-    random.seed(seed)
-    if numpy := sys.modules.get("numpy"):
-        numpy.random.seed(seed)
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+def describe(case: Case) -> str:
+    words = []
+    for name, value in case.items():
+        if isinstance(value, bool):
+            value = str(value).lower()
+        words.append(f"{name}={value}")
+    return " ".join(words) or "defaults"
 
 
-def is_tensor(value: object) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
-
-
-def is_array(value: object) -> bool:
-    return "numpy" in sys.modules and isinstance(value, sys.modules["numpy"].ndarray)
-
-
-def leaves(value: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """What is inside nested dicts, lists and tuples, each with a name for messages."""
-    if isinstance(value, dict) and value:
-        for key, item in value.items():
-            yield from leaves(item, f"{name}.{key}" if name else str(key))
-    elif isinstance(value, (list, tuple)) and any(not isinstance(item, (int, float, str)) for item in value):
-        for index, item in enumerate(value):
-            yield from leaves(item, f"{name}[{index}]")
-    else:
-        yield name, value
-
-
-def mapped(value: Any, change: Callable[[Any], Any]) -> Any:
-    """The same structure with each tensor changed."""
+def as_toml(value: object) -> str:
+    """A case, or one of its values, as it is written in a recipe."""
     if isinstance(value, dict):
-        return {key: mapped(item, change) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(mapped(item, change) for item in value)
-    return change(value) if is_tensor(value) else value
+        return "{ " + ", ".join(f"{name} = {as_toml(item)}" for name, item in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(as_toml, value)) + "]"
+    if isinstance(value, (str, bool)):
+        return json.dumps(value, ensure_ascii=False)
+    return str(value)

@@ -1,0 +1,230 @@
+"""The rules that each case must meet by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from kpatch.verifier import comparison, findings
+from kpatch.verifier.comparison import Difference
+from kpatch.verifier.observations import Cause, Observation
+from kpatch.verifier.recording import is_returned
+from kpatch.verifier.report import Remark, Rule, Weight
+from kpatch.verifier.trials import Role, Trial
+
+
+class Objection(NamedTuple):
+    weight: Weight
+    text: str
+
+
+def failure(text: str) -> Objection:
+    return Objection(Weight.FAILURE, text)
+
+
+def doubt(text: str) -> Objection:
+    return Objection(Weight.DOUBT, text)
+
+
+def note(text: str) -> Objection:
+    return Objection(Weight.NOTE, text)
+
+
+def both_sides_ran(trial: Trial) -> Iterator[Objection]:
+    original, patched = trial.original.failure, trial.patched.failure
+    unsupported = [each for each in (original, patched) if each and each.cause is Cause.UNSUPPORTED]
+    if unsupported:
+        yield doubt(unsupported[0].message)
+    elif trial.is_refusal:
+        return
+    elif original and patched:
+        if trial.role is not Role.CALL:
+            yield doubt(f"neither side runs: {original.message}")
+        elif original.exception != patched.exception:  # A test may well expect an error.
+            yield failure(f"the original raises {original.exception}, and the patched side {patched.message}")
+    elif original and not trial.is_repair:
+        yield doubt(
+            f"the original does not run: {original.message}\n"
+            'if the recipe is meant to cure that, give it expect = "fixes"'
+        )
+    elif patched:
+        advice = ""
+        if trial.is_repair and patched.cause is Cause.RAISED:
+            advice = '\nif the recipe is meant to refuse this case, give the case expect = "raises"'
+        yield failure(f"the patched side fails: {patched.message}{advice}")
+
+
+def same_inputs(trial: Trial) -> Iterator[Objection]:
+    if not trial.different_inputs or trial.is_repair:
+        return
+    if trial.follows_difference and not trial.disagreements:
+        return
+    names = ", ".join(trial.different_inputs[:5])
+    if trial.follows_difference:
+        yield doubt(f"an earlier difference has reached its inputs ({names}), and its outputs differ too")
+    else:
+        yield doubt(f"the sides were given different inputs ({names}); seed whatever makes them")
+
+
+def steady_original(trial: Trial) -> Iterator[Objection]:
+    for difference in trial.disagreements:
+        if trial.spread.is_beyond_measure(difference.name) and not trial.is_repair:
+            where = trial.spread.of(difference.name)[0].where
+            yield doubt(f"the original differs from itself: {where}\nmake the call repeatable, or set a `tolerance`")
+            return
+
+
+def everything_compared(trial: Trial) -> Iterator[Objection]:
+    for run in trial.patched.runs[:1]:
+        for name, value in comparison.uncomparable(run).items():
+            # What a command does with a kernel or a function that it is given shows in its later calls.
+            if is_returned(name) and not (value.is_code and trial.role is Role.CALL):
+                yield doubt(f"{name} is {value}, which cannot be compared; return what it holds or computes")
+    if trial.is_sampled and not trial.is_sample_comparable:
+        yield doubt(
+            "it is too large to run whole, and the patch changes which workgroup does what, so their samples cannot "
+            "be compared; verify this size on a GPU, or give the case `sample = 0`"
+        )
+    if trial.role is Role.CALL and trial.original.inputs is None and not trial.is_repair:
+        yield doubt("only the patched side made this call")
+
+
+def agreement(trial: Trial) -> Iterator[Objection]:
+    if trial.patched.overwrote_earlier and not trial.original.overwrote_earlier and trial.both_returned:
+        yield failure("the second call overwrote the output of the first")
+    if trial.different_inputs or not trial.is_sample_comparable:
+        return
+    shown = [each for each in trial.disagreements if not trial.spread.is_beyond_measure(each.name)]
+    for difference in shown:
+        if _is_input_changed(trial, difference):
+            if not trial.is_repair or (trial.patched_accuracy is not None and _returns_arrays(trial.patched)):
+                yield failure(f"the patched side changes its input {difference.name}, which the original leaves alone")
+        elif not trial.is_repair:
+            yield failure(f"the outputs differ: {difference.where}")
+            return
+
+
+def _is_input_changed(trial: Trial, difference: Difference) -> bool:
+    return difference.name in (trial.patched.inputs or {}) and difference.name not in trial.original.runs[0]
+
+
+def _returns_arrays(side: Observation) -> bool:
+    """If so, the reference speaks of those, and vouches for no change to an argument."""
+    return any(is_returned(name) and str(value) != "None" for name, value in side.runs[0].items())
+
+
+def reference_is_met(trial: Trial) -> Iterator[Objection]:
+    for name, accuracy in (("original", trial.original_accuracy), ("patched side", trial.patched_accuracy)):
+        if accuracy is None or accuracy.miss is None:
+            continue
+        miss = accuracy.miss
+        text = f"the {name} misses the reference, by {miss.error:.2g} against {accuracy.tolerance:.2g}: {miss.where}"
+        if accuracy is trial.original_accuracy:
+            yield note(text)
+        elif trial.role is Role.LISTED or not (trial.original_accuracy and trial.original_accuracy.miss):
+            yield failure(text)
+        elif trial.is_repair and trial.differences:  # Nobody has said that the reference holds for a made-up case.
+            yield doubt(text)
+
+
+def fix_is_a_fix(trial: Trial) -> Iterator[Objection]:
+    if trial.is_outside:
+        return
+    if trial.expect == "raises" and not trial.patched.failure:
+        yield failure('expect = "raises", but the patched side takes the case')
+    elif not trial.is_repair:
+        if trial.case.get("expect", "same") != "same" or trial.is_refusal:
+            yield doubt(
+                "nothing shows the original wrong here: it neither fails, nor misses a reference, nor has a finding "
+                "that the patch removes"
+            )
+    elif not trial.patched.failure and not _is_shown_right(trial):
+        yield doubt("the original is wrong, but nothing shows the patched side right; the workload needs a `reference`")
+    elif trial.original.failure:
+        yield note(f"the original is wrong: {trial.fault_of_original}")
+
+
+def _is_shown_right(trial: Trial) -> bool:
+    if trial.patched_accuracy is not None:
+        return True  # If it misses, the rule on the reference says so.
+    if trial.test and trial.test.patched_error is None and not trial.original.failure:
+        return True
+    if trial.test and trial.test.is_fixed:
+        return True
+    return trial.both_returned and not trial.disagreements
+
+
+def no_new_finding(trial: Trial) -> Iterator[Objection]:
+    for finding in trial.original.activity.findings:
+        if findings.is_fault(finding):
+            yield note(f"the original has a finding: {finding}")
+    for finding in trial.added_findings:
+        if findings.is_fault(finding):
+            yield failure(f"new finding: {finding}")
+    original_code = {shape.digest for shape in trial.original.activity.shapes}
+    for kernel in trial.patched.activity.kernels:
+        if kernel.outcome is None or kernel.shape.digest in original_code:
+            continue
+        for finding in kernel.outcome.findings:
+            if not findings.is_fault(finding):
+                yield doubt(f"{finding}\nonly a run on a GPU can add evidence")
+
+
+def guard_holds(trial: Trial) -> Iterator[Objection]:
+    activity = trial.patched.activity
+    if trial.original.failure or trial.patched.failure:
+        return
+    patching = trial.setup.patching
+    own = {guard.label for guard in patching.guards if guard.is_own}
+    own |= {change.label for change in patching.others if change.is_own and change.is_counted and not change.wrapper}
+    if trial.role is Role.OUTSIDE and activity.chosen & own:
+        yield failure("the guard chose the patched side")
+    elif trial.role is Role.BEYOND_EDGE and trial.guard in activity.chosen:
+        yield note("the guard chose the patched side, so the workload does not pass this value on as it is")
+    elif trial.role is Role.LISTED and activity.declined & own and not activity.chosen and patching.is_all_guarded:
+        yield doubt(f"its guard chose the original; {_guard_advice(trial)}")
+    elif trial.must_be_original and (trial.has_changed_code or trial.has_changed_stand_ins):
+        yield failure("outside the guard, the generated code is not the original's")
+
+
+def _guard_advice(trial: Trial) -> str:
+    if any("arch" in guard.names for guard in trial.setup.patching.guards):
+        return "it asks for the GPU's architecture, so verify it on the hardware that it names"
+    return "put the case inside the guard, or list it under `outside`"
+
+
+def no_stand_in_hides_the_change(trial: Trial) -> Iterator[Objection]:
+    if trial.is_outside:
+        return
+    for call in sorted(trial.patched.activity.stand_ins - trial.original.activity.stand_ins):
+        yield doubt(
+            f"the patch selects {call}, a HIP or CK kernel for which torch code stood in; "
+            "run `verify --on gpu` on an AMD GPU"
+        )
+
+
+RULES: dict[Rule, Callable[[Trial], Iterator[Objection]]] = {
+    Rule.BOTH_SIDES_RAN: both_sides_ran,
+    Rule.SAME_INPUTS: same_inputs,
+    Rule.STEADY_ORIGINAL: steady_original,
+    Rule.ALL_COMPARED: everything_compared,
+    Rule.AGREEMENT: agreement,
+    Rule.REFERENCE: reference_is_met,
+    Rule.FIX_IS_A_FIX: fix_is_a_fix,
+    Rule.NO_NEW_FINDING: no_new_finding,
+    Rule.GUARD_HOLDS: guard_holds,
+    Rule.STAND_INS: no_stand_in_hides_the_change,
+}
+
+
+def remarks_on(trial: Trial) -> list[Remark]:
+    """Without the case's label, so that equal remarks on several cases can be told as one."""
+    remarks = []
+    for rule, objections_to in RULES.items():
+        for objection in objections_to(trial):
+            remarks.append(Remark(objection.weight, rule, objection.text))
+    return remarks
+
+
+def fails(trial: Trial) -> bool:
+    return any(remark.weight is Weight.FAILURE for remark in remarks_on(trial))

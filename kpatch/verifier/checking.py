@@ -1,0 +1,83 @@
+"""One check of one recipe, made ready to run."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+
+from kpatch.recipe import catalog
+from kpatch.recipe.check import Check
+from kpatch.verifier import coverage, machine, workload
+from kpatch.verifier.job import GuardedFunction, Job, Watch
+from kpatch.verifier.options import Options
+from kpatch.verifier.patching import Patching
+from kpatch.verifier.processes import Patience
+from kpatch.verifier.remote import Both
+from kpatch.verifier.snapshots import Store
+from kpatch.verifier.trials import Setup
+
+_NEEDS_ROCM = re.compile(rb"(?m)^\s*(?:(?:import|from) \S*flydsl|NEEDS_ROCM = True)")
+
+
+@dataclass(frozen=True)
+class Checking:
+    recipe: str
+    check: Check
+    options: Options
+    setup: Setup
+
+    @property
+    def where(self) -> str:
+        return f"recipe {catalog.name_of(self.recipe)!r}, check"
+
+    @property
+    def patience(self) -> Patience:
+        return Patience(self.options.timeout, self.setup.machine.is_gpu)
+
+    def tell(self, text: str) -> None:
+        self.options.progress(f"{catalog.name_of(self.recipe)}: {text}")
+
+    def jobs(self, sides_at_once: int) -> Both[Job]:
+        source = self.options.source and os.path.abspath(self.options.source)
+        patching = self.setup.patching
+        threads = max(1, machine.available_threads() // sides_at_once)
+
+        def job(recipe: str | None, watch: Watch) -> Job:
+            packages = frozenset(patching.packages)
+            return Job(
+                recipe, source, self.setup.machine, self.check.arch, watch, packages, self.setup.store.folder, threads
+            )
+
+        return Both(job(None, _original_watch(patching)), job(self.recipe, _patched_watch(patching)))
+
+
+def prepare(recipe: str, check: Check, patching: Patching, options: Options, folder: str) -> Checking:
+    """Raises UnsupportedError if the machine that is asked for is not there."""
+    texts = [file.rendered.content for file in patching.files.values()]
+    if check.workload:
+        texts.append(catalog.read(workload.locate(check.workload, recipe)))
+    needs_rocm = any(_NEEDS_ROCM.search(text) for text in texts)
+    chosen = machine.choose(options.on, check.arch, needs_rocm)
+    return Checking(recipe, check, options, Setup(patching, Store(folder), chosen, check.expect, check.tolerance))
+
+
+def _original_watch(patching: Patching) -> Watch:
+    """Its lines matter only for deletions, but watching them all makes its run the same for any edit of the recipe."""
+    return Watch(frozenset(file.rendered.module for file in patching.files.values()), frozenset(patching.files))
+
+
+def _patched_watch(patching: Patching) -> Watch:
+    guarded = []
+    for guard in patching.guards:
+        if guard.file and guard.function:
+            subjects = tuple(bound.subject for bound in guard.bounds)
+            guarded.append(GuardedFunction(guard.label, guard.file, guard.function.rpartition(".")[2], subjects))
+    return Watch(
+        modules=frozenset(file.rendered.module for file in patching.files.values()),
+        files=frozenset(patching.files) | {function.file for function in guarded},
+        branching_files=frozenset(edit.file.path for edit in patching.edits if coverage.has_new_branches(edit)),
+        guarded=tuple(guarded),
+        wrappers=frozenset(change.wrapper for change in patching.others if change.wrapper),
+        variables=frozenset(change.variable for change in patching.others if change.variable),
+    )

@@ -1,0 +1,31 @@
+"""Tells the verifier how each test ended, so that one which fails does not hide the others."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from kpatch.verifier.command import journal
+from kpatch.verifier.observations import Cause, Failure, failure_of
+from kpatch.verifier.seeding import seed_all
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """A test that ends early on one side must not shift the random numbers of the next."""
+    seed_all(zlib.crc32(item.nodeid.encode()) >> 1)
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    if report.failed:
+        failure = Failure(Cause.RAISED, "it was expected to fail")
+        if call.excinfo:
+            failure = failure_of(call.excinfo.value)
+        journal.of_this_process().write(journal.TestEnded(item.nodeid, failure))
+    elif report.passed and call.when == "call":
+        journal.of_this_process().write(journal.TestEnded(item.nodeid, None))

@@ -1,0 +1,236 @@
+"""How two snapshots differ, and whether one says anything at all."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kpatch.verifier.snapshots import Array, Opaque, Snapshot, Store, Text, Value, as_numbers, is_float
+
+PEAK_FACTOR = 4
+"""One value may be off by this many times the tolerance."""
+
+_CHUNK_ELEMENTS = 1 << 20
+_SHORTEST_ROW = 8  # Fewer values give no scale: one that has cancelled to nearly zero would be held to its own size.
+_LARGEST_SCALE_IN_MEDIANS = 32
+_MASK_RATIO = 1000
+
+
+class Precision(NamedTuple):
+    step: float
+    """The largest relative distance between neighbouring values."""
+    smallest: float
+    default_tolerance: float
+
+
+_FLOAT32 = Precision(2**-23, 2**-149, 1e-4)
+_PRECISIONS = {
+    "float64": Precision(2**-52, 0.0, 1e-9),
+    "float16": Precision(2**-10, 2**-24, 2e-3),
+    "bfloat16": Precision(2**-7, 2**-133, 1e-2),
+    "float8_e4m3fn": Precision(2**-3, 2**-9, 0.07),
+    "float8_e4m3fnuz": Precision(2**-3, 2**-10, 0.07),
+    "float8_e5m2": Precision(2**-2, 2**-16, 0.14),
+    "float8_e5m2fnuz": Precision(2**-2, 2**-17, 0.14),
+}
+
+
+class Names(NamedTuple):
+    expected: str
+    found: str
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Of one output. The errors are infinite for what no tolerance covers: integers, shapes, text, a NaN."""
+
+    name: str
+    where: str
+    error: float = math.inf
+    """The RMS error of the worst row, relative to that row's size."""
+    peak: float = math.inf
+    """The largest error of one value, relative to its row's size."""
+    count: int = 1
+    size: int = 1
+    precision: Precision = _FLOAT32
+
+    def is_within(self, tolerance: float) -> bool:
+        return tolerance > 0 and self.error <= tolerance and self.peak <= PEAK_FACTOR * tolerance
+
+
+def compare(
+    store: Store, expected: Snapshot, found: Snapshot, names: Names, same_dtypes: bool = True
+) -> list[Difference]:
+    """One entry for each output that differs."""
+    differences = []
+    for name in {**expected, **found}:
+        if name not in found:
+            differences.append(Difference(name, f"{name} is set by the {names.expected}, and not by the {names.found}"))
+        elif name not in expected:
+            differences.append(Difference(name, f"{name} is set by the {names.found}, and not by the {names.expected}"))
+        elif difference := _compare_values(store, name, expected[name], found[name], names, same_dtypes):
+            differences.append(difference)
+    return differences
+
+
+def _compare_values(
+    store: Store, name: str, expected: Value, found: Value, names: Names, same_dtypes: bool
+) -> Difference | None:
+    if expected == found:
+        return None
+    if isinstance(expected, Array) and isinstance(found, Array):
+        are_dtypes_fit = expected.dtype == found.dtype or not same_dtypes
+        if expected.shape == found.shape and are_dtypes_fit:
+            return _compare_arrays(store, name, expected, found, names, signed_zeros=same_dtypes)
+    return Difference(name, f"{name}: {names.expected} {expected}, {names.found} {found}")
+
+
+def _compare_arrays(
+    store: Store, name: str, expected: Array, found: Array, names: Names, signed_zeros: bool
+) -> Difference | None:
+    precision = _PRECISIONS.get(found.dtype, _FLOAT32)
+    row_length = _row_length(found.shape)
+    tally = _Tally(found.shape)
+    for (start, want), (_, got) in zip(_rows(store, expected, row_length), _rows(store, found, row_length)):
+        differs = _differs(want, got, signed_zeros)
+        if not differs.any():
+            continue
+        errors = np.where(differs, math.inf, 0)
+        if is_float(found):
+            errors = _relative_errors(want, got, differs, precision)
+        tally.add(start, want, got, differs, errors)
+    if not tally.count:
+        return None
+    box = ", ".join(f"{low}:{high + 1}" for low, high in zip(tally.low, tally.high))
+    worst = f"{names.expected} {tally.expected_at_peak}, {names.found} {tally.found_at_peak}"
+    where = f"{name}: {worst}"
+    if found.shape:
+        where = (
+            f"{tally.count} of {found.size} values differ, within {name}[{box}]; the worst is at {tally.place}: {worst}"
+        )
+    return Difference(name, where, tally.error, tally.peak, tally.count, found.size, precision)
+
+
+class _Tally:
+    """Sums up the differences of an array, a chunk of rows at a time."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self._shape = shape or (1,)
+        self.count = 0
+        self.error = self.peak = -1.0
+        self.low = list(self._shape)
+        self.high = [0] * len(self._shape)
+        self.place: list[int] = []
+        self.expected_at_peak = self.found_at_peak = ""
+
+    def add(self, start: int, want: np.ndarray, got: np.ndarray, differs: np.ndarray, errors: np.ndarray) -> None:
+        offsets = np.flatnonzero(differs)
+        self.count += len(offsets)
+        for axis, indices in enumerate(np.unravel_index(start + offsets, self._shape)):
+            self.low[axis] = min(self.low[axis], int(indices.min()))
+            self.high[axis] = max(self.high[axis], int(indices.max()))
+        with np.errstate(over="ignore"):
+            row_errors = np.sqrt(np.square(errors).mean(axis=1))
+        self.error = max(self.error, float(row_errors.max()))
+        worst = offsets[errors.flat[offsets].argmax()]
+        peak = (
+            float(errors.flat[worst]) / PEAK_FACTOR
+        )  # The largest of a row's values is about this many times its RMS.
+        if peak > self.peak:
+            self.peak = peak
+            self.place = [int(index) for index in np.unravel_index(start + worst, self._shape)]
+            self.expected_at_peak = str(want.flat[worst])
+            self.found_at_peak = str(got.flat[worst])
+
+
+def _row_length(shape: tuple[int, ...]) -> int:
+    length = 1
+    for extent in reversed(shape):
+        if length >= _SHORTEST_ROW:
+            break
+        length *= extent
+    return max(length, 1)
+
+
+def _rows(store: Store, array: Array, row_length: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Chunks of whole rows, each with the offset of its first element. An array may be larger than memory allows."""
+    step = max(1, _CHUNK_ELEMENTS // row_length) * row_length
+    for start in range(0, array.size, step):
+        elements = store.read(array)[start : start + step]  # Mapped anew, so that pages which were read are let go.
+        yield start, as_numbers(array, elements).reshape(-1, row_length)
+
+
+def _differs(want: np.ndarray, got: np.ndarray, signed_zeros: bool) -> np.ndarray:
+    if signed_zeros and got.dtype.kind == "f" and got.itemsize <= 8:
+        bits = f"u{got.itemsize}"
+        differs = want.view(bits) != got.view(bits)
+    else:
+        differs = want != got
+    if differs.any() and want.dtype.kind in "fc" and got.dtype.kind in "fc":
+        differs &= ~(np.isnan(want) & np.isnan(got))
+    return differs
+
+
+def _relative_errors(want: np.ndarray, got: np.ndarray, differs: np.ndarray, precision: Precision) -> np.ndarray:
+    """Each value's error over the size of its row, or over its own size if it stands far above the row."""
+    wide = np.result_type(want, got, np.float64)
+    with np.errstate(all="ignore"):
+        gaps = np.where(differs, np.abs(want.astype(wide) - got), 0)
+        gaps[gaps <= precision.smallest / 2] = 0  # The type cannot come closer.
+        sizes = np.nan_to_num(np.abs(want.astype(wide)), posinf=0)
+        scales = np.maximum(_row_scales(sizes, differs), sizes / PEAK_FACTOR)
+        errors = np.where(gaps == 0, 0, gaps / scales)
+    return np.nan_to_num(errors, nan=math.inf, posinf=math.inf)
+
+
+def _row_scales(sizes: np.ndarray, differs: np.ndarray) -> np.ndarray:
+    """The RMS of each row, as far as large values do not inflate it.
+
+    A few of them are held down by the row's median. A mask such as -1e9 may fill most of a row, and is known by being
+    equal on both sides and far above both 1 and all that differs.
+    """
+    largest_differing = np.where(differs, sizes, 1).max(axis=1, keepdims=True, initial=1)
+    sizes = np.where(sizes > _MASK_RATIO * largest_differing, 0, sizes)
+    nonzero = np.count_nonzero(sizes, axis=1, keepdims=True)
+    middle = sizes.shape[1] - 1 - nonzero // 2
+    medians = np.take_along_axis(np.sort(sizes, axis=1), middle, axis=1)
+    rms = np.sqrt(np.square(sizes).mean(axis=1, keepdims=True))
+    return np.minimum(rms, _LARGEST_SCALE_IN_MEDIANS * medians)
+
+
+def says_something(store: Store, snapshot: Snapshot) -> bool:
+    """False if all is zero, NaN or as `torch.empty` left it. Beside arrays, a returned size or flag does not count."""
+    arrays = [value for value in snapshot.values() if isinstance(value, Array)]
+    large = [array for array in arrays if array.size > 1]
+    if large:
+        return any(_has_values(store, array) for array in large)
+    if any(_has_values(store, array) for array in arrays):
+        return True
+    return any(isinstance(value, Text) and value.text != "None" for value in snapshot.values())
+
+
+def _has_values(store: Store, array: Array) -> bool:
+    for _, chunk in _rows(store, array, 1):
+        if chunk.dtype.kind in "fc":
+            telling = np.isfinite(chunk) & (chunk != 0)
+        elif chunk.dtype.kind in "iu":
+            telling = (chunk != 0) & (chunk != np.iinfo(chunk.dtype).max)
+        else:
+            telling = chunk.view(np.uint8) != 0
+        if telling.any():
+            return True
+    return False
+
+
+def is_all_nan(store: Store, value: Value) -> bool:
+    if not isinstance(value, Array) or not is_float(value) or value.size < 2:
+        return False
+    return all(np.isnan(chunk).all() for _, chunk in _rows(store, value, 1))
+
+
+def uncomparable(snapshot: Snapshot) -> dict[str, Opaque]:
+    return {name: value for name, value in snapshot.items() if isinstance(value, Opaque)}

@@ -1,0 +1,54 @@
+"""What a side's process is told when it starts. It imports little, since the recipe must be applied first."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Backend = Literal["auto", "cpu", "gpu"]
+
+
+@dataclass(frozen=True)
+class Machine:
+    is_gpu: bool
+    arch: str
+    """Of the GPU, or the one that is emulated."""
+    description: str
+
+
+@dataclass(frozen=True)
+class GuardedFunction:
+    label: str
+    file: str
+    name: str
+    subjects: tuple[str, ...]
+    """The expressions that its guard holds to a bound, such as `x.shape[0]`."""
+
+
+@dataclass(frozen=True)
+class Watch:
+    """What to look out for. Files go by the real paths of the installed ones."""
+
+    modules: frozenset[str] = frozenset()
+    files: frozenset[str] = frozenset()
+    branching_files: frozenset[str] = frozenset()
+    """Those in which an edit lies in a branch of an expression, so that its line does not show whether it ran."""
+    guarded: tuple[GuardedFunction, ...] = ()
+    variables: frozenset[str] = frozenset()
+    wrappers: frozenset[str] = frozenset()
+    """The names of the functions that the recipe wraps around the target's."""
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: str | None
+    """None on the original side."""
+    source: str | None
+    machine: Machine
+    emulated_arch: str
+    watch: Watch
+    packages: frozenset[str]
+    """The target: the top-level packages that the recipe changes."""
+    folder: str
+    """Where arrays and records go."""
+    threads: int

@@ -1,0 +1,149 @@
+"""What a side saw during one call."""
+
+from __future__ import annotations
+
+import enum
+import traceback
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kpatch.emulator.findings import Finding
+from kpatch.emulator.machine_code import MachineCode
+from kpatch.emulator.outcome import Line, Outcome
+from kpatch.errors import KpatchError, UnsupportedError, UsageError
+from kpatch.libraries.stand_ins import StandInCall
+from kpatch.verifier.snapshots import Snapshot
+
+RETURNED = "output"
+"""The name of what a call returns, among its outputs."""
+
+
+class Cause(enum.Enum):
+    USAGE = "a bad workload or case"
+    UNSUPPORTED = "something that cannot run here"
+    RAISED = "an exception"
+    DIED = "the process ended"
+    HUNG = "the process made no progress"
+
+
+@dataclass(frozen=True)
+class Failure:
+    cause: Cause
+    message: str
+    exception: str = ""
+    """The name of its class."""
+
+
+def failure_of(error: BaseException) -> Failure:
+    name = type(error).__name__
+    if isinstance(error, UsageError):
+        return Failure(Cause.USAGE, str(error), name)
+    if unsupported := _unsupported_cause(error):
+        return Failure(Cause.UNSUPPORTED, str(unsupported), name)
+    text = str(error)[:1000]
+    if isinstance(error, KpatchError):
+        return Failure(Cause.RAISED, text, name)
+    return Failure(Cause.RAISED, f"{name}: {text}{_place_of(error)}", name)
+
+
+def _unsupported_cause(error: BaseException) -> BaseException | None:
+    """Libraries wrap what the emulator raises in errors of their own."""
+    seen: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in seen:
+        if isinstance(link, UnsupportedError):
+            return link
+        seen.append(link)
+        link = link.__cause__ or link.__context__
+    return None
+
+
+def _place_of(error: BaseException) -> str:
+    """The innermost line that is the user's or the target's, or failing that any."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
+    own = [frame for frame in frames if "site-packages" not in frame.filename and "/flydsl/expr" not in frame.filename]
+    if not frames:
+        return ""
+    frame = (own or frames)[-1]
+    return f"\n  at  {frame.filename}:{frame.lineno}  {frame.line}"
+
+
+class Span(NamedTuple):
+    """A stretch of source. Its ends are a line and a column each."""
+
+    file: str
+    start: tuple[int, int]
+    end: tuple[int, int]
+
+
+class Shape(NamedTuple):
+    """What makes two launches the same work, apart from their data."""
+
+    digest: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    dynamic_lds: int
+
+
+@dataclass(frozen=True)
+class KernelRun:
+    name: str
+    code: MachineCode
+    shape: Shape
+    outcome: Outcome | None
+    """None on a GPU."""
+
+    @property
+    def is_partial(self) -> bool:
+        return self.outcome is not None and self.outcome.workgroups_run < self.outcome.workgroups
+
+
+@dataclass
+class Activity:
+    lines: set[Line] = field(default_factory=set)
+    """The Python lines that ran, in the watched files."""
+    spans: set[Span] = field(default_factory=set)
+    """The expressions that ran, in the branching files."""
+    kernels: list[KernelRun] = field(default_factory=list)
+    stand_ins: set[StandInCall] = field(default_factory=set)
+    chosen: set[str] = field(default_factory=set)
+    """The labels of the changes whose guard chose them."""
+    declined: set[str] = field(default_factory=set)
+    arguments: dict[str, dict[str, set[str]]] = field(default_factory=dict)
+    """By label and parameter, the plain values that guarded functions were given."""
+    subjects: dict[str, int] = field(default_factory=dict)
+    """The values of the expressions that guards hold to a bound."""
+    variables_read: set[str] = field(default_factory=set)
+
+    @property
+    def shapes(self) -> set[Shape]:
+        return {kernel.shape for kernel in self.kernels}
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [finding for kernel in self.kernels if kernel.outcome for finding in kernel.outcome.findings]
+
+    @property
+    def is_partial(self) -> bool:
+        return any(kernel.is_partial for kernel in self.kernels)
+
+
+@dataclass(frozen=True)
+class Reference:
+    alternatives: dict[str, Snapshot]
+    """Most workloads have one, with an empty name."""
+    tolerance: float | None
+
+
+@dataclass
+class Observation:
+    inputs: Snapshot | None = None
+    """None if the side did not get as far."""
+    runs: list[Snapshot] = field(default_factory=list)
+    """What was returned, and each argument that changed. The call may have been made several times."""
+    failure: Failure | None = None
+    activity: Activity = field(default_factory=Activity)
+    reference: Reference | None = None
+    input_bytes: int = 0
+    overwrote_earlier: bool = False
+    """The call changed what an earlier one had returned."""

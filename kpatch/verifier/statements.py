@@ -1,0 +1,129 @@
+"""A module's statements, with the lines that each has to itself."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+from kpatch.emulator.outcome import Line
+
+_DEFS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_KERNEL_DECORATORS = ("jit", "kernel")
+
+
+@dataclass(eq=False)
+class Statement:
+    node: ast.stmt
+    path: str
+    parent: Statement | None
+    block: list[Statement]
+    """It and its siblings."""
+    children: list[Statement] = field(default_factory=list)
+
+    @property
+    def numbers(self) -> range:
+        """Of a compound statement, only the heading."""
+        decorators = getattr(self.node, "decorator_list", [])
+        first = min(node.lineno for node in (self.node, *decorators))
+        last = self.node.end_lineno or first
+        if self.children:
+            last = max(self.node.lineno, self.children[0].numbers.start - 1)
+        return range(first, last + 1)
+
+    @property
+    def lines(self) -> set[Line]:
+        return {Line(self.path, number) for number in self.numbers}
+
+    @property
+    def text(self) -> str:
+        """Its heading, or all of a simple statement, in one spelling."""
+        text = ast.unparse(self.node)
+        if not self.children:
+            return text
+        return "\n".join(text.splitlines()[: len(getattr(self.node, "decorator_list", [])) + 1]).strip()
+
+    @property
+    def is_def(self) -> bool:
+        return isinstance(self.node, _DEFS)
+
+    @property
+    def is_inert(self) -> bool:
+        """Python makes no code for it."""
+        if isinstance(self.node, ast.Expr):
+            return isinstance(self.node.value, ast.Constant)
+        if isinstance(self.node, ast.AnnAssign):
+            return self.node.value is None
+        return isinstance(self.node, (ast.Global, ast.Nonlocal))
+
+    @property
+    def kernel(self) -> Statement | None:
+        """The outermost Triton or FlyDSL function that it is in."""
+        found = None
+        for ancestor in self.ancestors():
+            if ancestor.is_kernel_def:
+                found = ancestor
+        return found
+
+    @property
+    def is_kernel_def(self) -> bool:
+        for decorator in getattr(self.node, "decorator_list", []):
+            if isinstance(decorator, ast.Call):
+                decorator = decorator.func
+            owner, _, name = ast.unparse(decorator).rpartition(".")
+            if name in _KERNEL_DECORATORS and not owner.startswith(("numba", "nb", "jax", "torch")):
+                return True
+        return False
+
+    def ancestors(self) -> Iterator[Statement]:
+        """From the innermost outwards."""
+        ancestor = self.parent
+        while ancestor:
+            yield ancestor
+            ancestor = ancestor.parent
+
+    def with_descendants(self) -> Iterator[Statement]:
+        yield self
+        for child in self.children:
+            yield from child.with_descendants()
+
+    def expressions(self) -> Iterator[ast.AST]:
+        """Every node that is its own, and not a nested statement's."""
+        pending: list[ast.AST] = [self.node]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending += [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.stmt)]
+
+
+class Module:
+    def __init__(self, path: str, content: bytes) -> None:
+        self._path = path
+        self._statements: list[Statement] = []
+        self._add_block(ast.parse(content).body, None)
+
+    def at(self, numbers: Collection[int]) -> list[Statement]:
+        """The statements that have any of these lines, in order."""
+        found = []
+        for statement in self._statements:
+            if not statement.is_inert and any(number in numbers for number in statement.numbers):
+                found.append(statement)
+        return found
+
+    def _add_block(self, nodes: list[ast.stmt], parent: Statement | None) -> None:
+        block: list[Statement] = []
+        for node in nodes:
+            statement = Statement(node, self._path, parent, block)
+            block.append(statement)
+            self._statements.append(statement)
+            if parent:
+                parent.children.append(statement)
+            for nested in _blocks_of(node):
+                self._add_block(nested, statement)
+
+
+def _blocks_of(node: ast.stmt) -> list[list[ast.stmt]]:
+    blocks = [getattr(node, "body", [])]
+    for clause in (*getattr(node, "handlers", []), *getattr(node, "cases", [])):
+        blocks.append(clause.body)
+    return [*blocks, getattr(node, "orelse", []), getattr(node, "finalbody", [])]

@@ -1,0 +1,299 @@
+"""One case as both sides ran it, and what can be measured of that. The rules say what it means."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+from dataclasses import dataclass, field
+
+from kpatch.emulator.findings import Finding
+from kpatch.recipe.check import Case, Expectation
+from kpatch.verifier import comparison, findings
+from kpatch.verifier.comparison import Difference, Names
+from kpatch.verifier.job import Machine
+from kpatch.verifier.observations import RETURNED, Activity, Cause, Observation, Reference
+from kpatch.verifier.patching import Patching
+from kpatch.verifier.recording import is_returned
+from kpatch.verifier.report import Remark, Rule, Weight
+from kpatch.verifier.snapshots import Array, Opaque, Snapshot, Store, Text
+from kpatch.verifier.spread import Spread, has_float_atomics
+
+_SIDES = Names("original", "patched")
+
+
+class Role(enum.Enum):
+    LISTED = "a case of the recipe"
+    DERIVED = "one that verify made up, inside the guard as far as it knew"
+    OUTSIDE = "one that the recipe lists as outside its guard"
+    BEYOND_EDGE = "one just outside a bound of a guard"
+    CALL = "a call that a command made"
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all cases of one check have in common."""
+
+    patching: Patching
+    store: Store
+    machine: Machine
+    expect: Expectation | None
+    tolerance: float
+
+
+@dataclass(frozen=True)
+class Test:
+    """The command's own assertions: those of one pytest test, or else of the whole command."""
+
+    name: str
+    original_error: str | None
+    patched_error: str | None
+    is_whole_command: bool = False
+    is_unsupported: bool = False
+
+    @property
+    def is_fixed(self) -> bool:
+        return self.original_error is not None and self.patched_error is None and not self.is_unsupported
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """How far one side is from the nearest of the reference's answers."""
+
+    alternative: str
+    error: float
+    miss: Difference | None
+    tolerance: float
+
+
+@dataclass
+class Trial:
+    setup: Setup
+    label: str
+    role: Role
+    original: Observation
+    patched: Observation
+    case: Case = field(default_factory=dict)
+    test: Test | None = None
+    guard: str | None = None
+    """For a case at an edge, the label of the change whose guard it is."""
+    follows_difference: bool = False
+    """An earlier call of the command gave different results, which may be this one's inputs."""
+    is_sample_comparable: bool = True
+
+    @property
+    def expect(self) -> Expectation:
+        if "expect" in self.case:
+            return self.case["expect"]
+        if self.setup.expect is None and self.test and self.test.is_fixed:
+            return "fixes"
+        if self.setup.expect == "raises" and self.role is not Role.LISTED:
+            return "fixes"
+        return self.setup.expect or "same"
+
+    @property
+    def is_outside(self) -> bool:
+        return self.role in (Role.OUTSIDE, Role.BEYOND_EDGE)
+
+    @property
+    def both_returned(self) -> bool:
+        return bool(self.original.runs and self.patched.runs) and not (self.original.failure or self.patched.failure)
+
+    @property
+    def is_sampled(self) -> bool:
+        return not self.is_outside and (self.original.activity.is_partial or self.patched.activity.is_partial)
+
+    @property
+    def has_changed_code(self) -> bool:
+        return self.original.activity.shapes != self.patched.activity.shapes
+
+    @property
+    def has_changed_stand_ins(self) -> bool:
+        return self.original.activity.stand_ins != self.patched.activity.stand_ins
+
+    @property
+    def must_be_original(self) -> bool:
+        """The recipe says so, or every guard that had a say chose the original."""
+        activity = self.patched.activity
+        if self.role is Role.OUTSIDE:
+            return True
+        if not self.setup.patching.is_all_guarded or activity.chosen or not activity.declined:
+            return False
+        # One of several kernels may have been built by an earlier call, inside a guard.
+        return self.role is Role.BEYOND_EDGE or len(activity.kernels) == 1
+
+    @property
+    def different_inputs(self) -> list[str]:
+        before, after = self.original.inputs, self.patched.inputs
+        if before is None or after is None:
+            return []
+        names = list({**before, **after})
+        if self.role is Role.CALL:  # The patch may add a parameter, or change a default.
+            names = [name for name in before if name in after]
+        return [name for name in names if before.get(name) != after.get(name)]
+
+    @functools.cached_property
+    def spread(self) -> Spread:
+        """How the original differs from itself."""
+        differences = []
+        for first, second in itertools.combinations(_distinct(self.original.runs), 2):
+            differences += comparison.compare(self.setup.store, first, second, Names("one run", "another"))
+        kernels = self.original.activity.kernels + self.patched.activity.kernels
+        may_reorder = self.setup.machine.is_gpu and any(has_float_atomics(kernel.code) for kernel in kernels)
+        return Spread(differences, self.setup.machine.is_gpu, may_reorder)
+
+    @functools.cached_property
+    def differences(self) -> list[Difference]:
+        """Of each patched run from the original's first, the worst first."""
+        if not self.both_returned:
+            return []
+        found = []
+        for run in _distinct(self.patched.runs):
+            if run not in self.original.runs:
+                found += comparison.compare(self.setup.store, self.original.runs[0], run, _SIDES)
+        return sorted(found, key=lambda difference: -difference.error)
+
+    @property
+    def disagreements(self) -> list[Difference]:
+        """The differences that neither the tolerance nor the original's spread allows."""
+        if self.follows_other_reference:
+            return []
+        beyond = [each for each in self.differences if not each.is_within(self.setup.tolerance)]
+        return [each for each in beyond if not self.spread.allows(each)]
+
+    @property
+    def follows_other_reference(self) -> bool:
+        """The workload has several right answers, and each side gives another of them."""
+        before, after = self.original_accuracy, self.patched_accuracy
+        if before is None or after is None or before.miss or after.miss:
+            return False
+        return before.alternative != after.alternative
+
+    @property
+    def reference(self) -> Reference | None:
+        return self.original.reference or self.patched.reference
+
+    @functools.cached_property
+    def original_accuracy(self) -> Accuracy | None:
+        return self._accuracy_of(self.original, "original")
+
+    @functools.cached_property
+    def patched_accuracy(self) -> Accuracy | None:
+        return self._accuracy_of(self.patched, "patched")
+
+    def _accuracy_of(self, side: Observation, name: str) -> Accuracy | None:
+        if self.reference is None or not side.runs or side.failure or self.is_sampled or self.different_inputs:
+            return None
+        errors = []
+        for alternative, expected in self.reference.alternatives.items():
+            differences = []
+            for run in _distinct(side.runs):
+                found = _counterpart(expected, run)
+                differences += comparison.compare(self.setup.store, expected, found, Names("reference", name), False)
+            errors.append(_accuracy(alternative, differences, self.reference.tolerance))
+        return min(errors, key=lambda each: (each.miss is not None, each.error))
+
+    @functools.cached_property
+    def added_findings(self) -> list[Finding]:
+        return findings.added(self.original.activity.findings, self.patched.activity.findings, self.setup.patching)
+
+    @property
+    def fault_of_original(self) -> str:
+        """What shows the original wrong, if anything does."""
+        failure = self.original.failure
+        if failure and failure.cause in (Cause.RAISED, Cause.DIED, Cause.HUNG):
+            return f"it fails: {failure.message}"
+        if self.original_accuracy and self.original_accuracy.miss:
+            return f"it misses the reference: {self.original_accuracy.miss.where}"
+        if self.test and self.test.is_fixed:
+            return f"it fails {self.test.name}"
+        before, after = self.original.activity.findings, self.patched.activity.findings
+        for finding in findings.removed(before, after, self.setup.patching):
+            if findings.is_fault(finding):
+                return f"it has a finding: {finding.kind} in {finding.kernel}"
+        return ""
+
+    @property
+    def is_repair(self) -> bool:
+        """The patch is meant to change this case, so the sides need not agree."""
+        return self.expect != "same" and not self.is_outside and bool(self.fault_of_original)
+
+    @property
+    def is_valid(self) -> bool:
+        """For a case that verify made up: the original takes it, or the recipe is meant to and does."""
+        if self.original.failure is None:
+            return True
+        return self.is_repair and self.patched.failure is None
+
+    @property
+    def is_refusal(self) -> bool:
+        failure = self.patched.failure
+        return self.expect == "raises" and failure is not None and failure.cause is Cause.RAISED
+
+    @functools.cached_property
+    def says_something(self) -> bool:
+        return bool(self.patched.runs) and comparison.says_something(self.setup.store, self.patched.runs[0])
+
+    @property
+    def returns_code(self) -> bool:
+        """It builds a kernel or a function, which later calls put to the test."""
+        returned = [value for run in self.patched.runs[:1] for name, value in run.items() if is_returned(name)]
+        return any(isinstance(value, Opaque) and value.is_code for value in returned)
+
+    @property
+    def is_evidence(self) -> bool:
+        """Whether what the patched side ran here was put to a test."""
+        if self.is_refusal:
+            return True
+        if self.patched.failure or self.is_outside or not self.says_something:
+            return False
+        if self.is_repair:
+            return True
+        is_fair = not self.different_inputs or self.follows_difference
+        return self.both_returned and is_fair and self.is_sample_comparable
+
+
+@dataclass
+class Evidence:
+    """All that one check has gathered."""
+
+    setup: Setup
+    trials: list[Trial] = field(default_factory=list)
+    tests: list[Test] = field(default_factory=list)
+    original_imports: list[Activity] = field(default_factory=list)
+    """What ran outside any case, such as while the target was imported."""
+    patched_imports: list[Activity] = field(default_factory=list)
+    explored: list[Trial] = field(default_factory=list)
+    """Drawn cases that met every rule. They are too many to list, but what they ran counts."""
+    remarks: list[Remark] = field(default_factory=list)
+    """On what could not be gathered."""
+
+    def note(self, text: str) -> None:
+        self.remarks.append(Remark(Weight.NOTE, Rule.GUARD_HOLDS, text))
+
+
+def _distinct(runs: list[Snapshot]) -> list[Snapshot]:
+    distinct: list[Snapshot] = []
+    for run in runs:
+        if run not in distinct:
+            distinct.append(run)
+    return distinct
+
+
+def _counterpart(expected: Snapshot, run: Snapshot) -> Snapshot:
+    """The outputs of a call that a reference speaks of."""
+    if not any(map(is_returned, expected)):
+        return {name: value for name, value in run.items() if name in expected}
+    written = [value for name, value in run.items() if not is_returned(name) and isinstance(value, Array)]
+    if run.get(RETURNED) == Text("None") and len(written) == len(expected):  # The call writes into its arguments.
+        return dict(zip(expected, written))
+    return {name: value for name, value in run.items() if is_returned(name)}
+
+
+def _accuracy(alternative: str, differences: list[Difference], tolerance: float | None) -> Accuracy:
+    error = max((each.error for each in differences), default=0.0)
+    for difference in sorted(differences, key=lambda each: -each.error):
+        allowed = difference.precision.default_tolerance if tolerance is None else tolerance
+        if not difference.is_within(allowed):
+            return Accuracy(alternative, error, difference, allowed)
+    return Accuracy(alternative, error, None, tolerance or 0.0)

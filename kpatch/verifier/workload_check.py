@@ -1,0 +1,101 @@
+"""Gathers the evidence of a check that names a workload."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from kpatch.errors import RecipeError
+from kpatch.recipe.check import Case, Check
+from kpatch.verifier import case_rules, workload
+from kpatch.verifier.checking import Checking
+from kpatch.verifier.edges import EdgeFinder
+from kpatch.verifier.exploring import Explorer
+from kpatch.verifier.observations import Cause, Failure
+from kpatch.verifier.remembered import RememberedRemote
+from kpatch.verifier.remote import Both, Remote, at_once
+from kpatch.verifier.report import Remark, Rule, Weight
+from kpatch.verifier.requests import Started, Task
+from kpatch.verifier.runner import Order, Runner
+from kpatch.verifier.trials import Evidence, Role, Trial
+
+
+@contextlib.contextmanager
+def both_sides(checking: Checking) -> Iterator[Both[Remote]]:
+    assert checking.check.workload
+    path = workload.locate(checking.check.workload, checking.recipe)
+    original = RememberedRemote(checking.jobs(sides_at_once=2).original, path, checking.patience, checking.tell)
+    jobs = checking.jobs(sides_at_once=1 if original.has_memory else 2)
+    patched = Remote(jobs.patched, path, checking.patience, checking.tell)
+    patched.other = original
+    with contextlib.closing(original), contextlib.closing(patched):
+        yield Both(original, patched)
+        original.remember()
+
+
+def listed_cases(check: Check, full: bool) -> dict[str, Case]:
+    """By their labels."""
+    cases = list(check.cases)
+    if full:
+        cases += check.full
+    labels = [workload.describe(case) for case in cases]
+    labelled = {}
+    for number, (label, case) in enumerate(zip(labels, cases), 1):
+        if labels.count(label) > 1:
+            label += f" #{number}"
+        labelled[label] = case
+    return labelled
+
+
+def gather(checking: Checking) -> Evidence:
+    evidence = Evidence(checking.setup)
+    with both_sides(checking) as sides:
+        started = at_once(sides, Remote.start)
+        if isinstance(started.original, Failure) and started.original.cause is Cause.USAGE:
+            raise RecipeError(f"{checking.where}: {started.original.message}")
+        if isinstance(started.patched, Failure):
+            evidence.remarks.append(_failure_to_start(started.original, started.patched))
+            return evidence
+        evidence.patched_imports.append(started.patched.activity)
+        if isinstance(started.original, Started):
+            evidence.original_imports.append(started.original.activity)
+        runner = Runner(sides, checking.setup, checking.where, isinstance(started.original, Started))
+        _run_cases(checking, runner, evidence)
+        outline = started.patched.outline
+        if not any(map(case_rules.fails, evidence.trials)):
+            EdgeFinder(runner, outline, evidence, checking.options.full).add_cases()
+        if checking.options.explore and not any(map(case_rules.fails, evidence.trials)):
+            Explorer(runner, outline, evidence).explore(checking.options.explore)
+    return evidence
+
+
+def _failure_to_start(original: Started | Failure, patched: Failure) -> Remark:
+    if patched.cause is Cause.UNSUPPORTED:
+        return Remark(Weight.DOUBT, Rule.BOTH_SIDES_RAN, patched.message)
+    if isinstance(original, Failure):
+        return Remark(Weight.DOUBT, Rule.BOTH_SIDES_RAN, f"neither side runs: {original.message}")
+    return Remark(
+        Weight.FAILURE, Rule.BOTH_SIDES_RAN, f"importing the workload: the patched side fails: {patched.message}"
+    )
+
+
+def _run_cases(checking: Checking, runner: Runner, evidence: Evidence) -> None:
+    check = checking.check
+    listed = [Order(label, case, Role.LISTED) for label, case in listed_cases(check, checking.options.full).items()]
+    evidence.trials += runner.run(listed)
+    later = _second_call(evidence.trials)
+    base = {name: value for name, value in check.cases[0].items() if name != "expect"}
+    for change in check.outside:
+        later.append(Order(f"outside: {workload.describe(change)}", {**base, **change}, Role.OUTSIDE, Task.COMPILE))
+    evidence.trials += runner.run(later)
+
+
+def _second_call(trials: list[Trial]) -> list[Order]:
+    """Of the smallest case that ran on both sides."""
+    candidates = [trial for trial in trials if trial.both_returned and not trial.is_sampled]
+    if not candidates or any(map(case_rules.fails, trials)):
+        return []
+    smallest = min(candidates, key=lambda trial: trial.patched.input_bytes)
+    case = {name: value for name, value in smallest.case.items() if name != "expect"}
+    number = [trial.label for trial in trials].index(smallest.label) + 1
+    return [Order(f"case {number} again, inputs changed", case, Role.DERIVED, Task.RUN_AGAIN)]

@@ -1,0 +1,84 @@
+"""The path for a GPU, which no test machine has: the emulator runs the launches behind it."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support import edit
+
+from kpatch.verifier.bench import ROUNDS, Round, summarise
+
+HEADER = 'module = "kpatch.demo.routed_gemm"\nfunction = "compile_routed_gemm"'
+CHECK = 'workload = "routed-gemm"\ncases = [{ tokens = 21, n = 128 }]'
+HARMLESS = edit("thread % 32 * 2", "(31 - thread % 32) * 2")
+PYTHON = """
+    import time
+
+    def f(x):
+        time.sleep(0.002)
+        return x * 2
+"""
+
+
+def on(card, **more):
+    return {"path": str(Path(__file__).with_name("pretend_gpu")), "PRETEND_GPU": card, **more}
+
+
+def test_auto_adds_what_only_the_emulator_can_see_and_atomics_fail_nothing(project):
+    conditional = edit("stage_row(thread)", "stage_row(TILE_M - 1 - thread)")
+    recipe = project.planted(HEADER, [conditional], CHECK)
+    status, report = project.verify(recipe, "--on", "gpu", **on("gfx950", PRETEND_ATOMICS="1"))
+    assert (status, report["missing"], report["cases"][0]["findings"]) == (3, ["every edit ran"], "not checked")
+    status, report = project.verify(recipe, **on("gfx950", PRETEND_ATOMICS="1"))
+    assert (status, report["hardware"]) == (0, "A pretended GPU (gfx950); CPU, emulating gfx950")
+
+
+def test_a_race_that_the_gpu_does_not_show_fails(project):
+    racy = edit("stage_row(thread)", after="hw.store(thread, lds_tile + lds_bytes)")
+    roomier = edit("smem=lds_bytes,", "smem=lds_bytes + 4")
+    status, report = project.verify(project.planted(HEADER, [racy, roomier], CHECK), **on("gfx950"))
+    assert status == 1
+    assert report["failures"][0].startswith("emulated: ")
+
+
+def test_the_spread_does_not_hide_another_rounding(project):
+    rounding = edit("value.to(fx.BFloat16)", "(value * (1 + 2**-8)).to(fx.BFloat16)")
+    status, report = project.verify(project.planted(HEADER, [rounding], CHECK), **on("gfx950", PRETEND_ATOMICS="1"))
+    assert status == 1
+    assert "the outputs differ" in report["failures"][0]
+
+
+def test_auto_leaves_a_card_that_cannot_run_the_recipe(project):
+    status, report = project.verify(project.planted(HEADER, [HARMLESS], CHECK), **on("gfx942"))
+    assert (status, report["hardware"]) == (0, "CPU, emulating gfx950")
+
+
+@pytest.mark.parametrize("command", [(), ("--", "python", "script.py")])
+def test_bench_times_only_what_is_right(project, command):
+    project.module("m", PYTHON)
+    project.write("work.py", "import torch\nfrom lib.m import f as call\ninputs = lambda: torch.rand(4)")
+    project.write("script.py", "import numpy\nfrom lib import m\nm.f(numpy.ones(4))")
+    for name, body in (("quick", "return x + x"), ("wrong", "return x")):
+        patch = f'[[patch]]\nmodule = "lib.m"\nfunction = "f"\nedit = [{{ body = "{body}" }}]'
+        project.recipe(name, f'{patch}\n[check]\nworkload = "work.py"')
+    done = project.kpatch("bench", "quick.toml", "wrong.toml", "--json", *command, **on("gfx950"))
+    quick, wrong = json.loads(done.stdout)["recipes"]
+    assert (done.returncode, wrong["verdict"], wrong["timings"]) == (1, "fail", [])
+    assert quick["timings"][0]["original_us"] > 2000
+    assert [each["case"] for each in quick["timings"]][1:] == ["geometric mean"]
+
+
+def test_bench_without_a_gpu(project):
+    if Path("/dev/kfd").exists():
+        pytest.skip("there is a GPU")
+    done = project.kpatch("bench", "demo")
+    assert done.returncode == 3
+    assert "this needs an AMD GPU" in done.stderr
+
+
+@pytest.mark.parametrize(("factor", "conclusion"), [(1, "no difference"), (0.5, "faster"), (1.1, "slower")])
+def test_the_interval_of_a_timing(factor, conclusion):
+    noise = [1.02, 1 / 1.02] * (ROUNDS // 2)
+    timing = summarise("case", [Round(1e-5, 1e-5 * factor * each) for each in noise])
+    assert timing.low < 1 / factor < timing.high
+    assert (timing.speedup, timing.conclusion) == (pytest.approx(1 / factor), conclusion)
