@@ -95,6 +95,16 @@ def _parser() -> argparse.ArgumentParser:
     add("--arch", choices=["gfx950", "gfx942"], default="gfx950", type=str.lower, help="the GPU to emulate")
     add("program", metavar="-- COMMAND", nargs=argparse.REMAINDER, help="the command and its arguments")
 
+    add = command("export", "export", "write one Python file that applies recipes, and needs no kpatch")
+    add("recipes", metavar="RECIPE", nargs="+", help=recipe_help)
+    add("-o", "--output", metavar="FILE.py", required=True, help="the file to write")
+    add("--force", action="store_true", help="overwrite the file even if it is no export")
+
+    add = command("status", "status", "show what is live in running processes", has_source=False)
+    add("--pid", metavar="PID", type=int, help="one process and its descendants; by default, all of yours")
+    require_help = "exit with 1 unless each is live in some process"
+    add("--require", metavar="RECIPE", nargs="+", action="extend", default=[], help=require_help)
+
     commands.add_parser("schema", help="print the JSON Schema of a recipe, for editors").set_defaults(
         module="states", json=False
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import io
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from importlib import resources
@@ -35,7 +36,7 @@ def unified_diff(plans: Sequence[Plan], sources: Sources) -> bytes:
         if isinstance(sources, Checkout) and path.startswith(sources.root + os.sep):
             root = sources.root
         before = sources.read(path) if sources.is_file(path) else None
-        parts += file_diff(os.fsencode(os.path.relpath(path, root)), before, after)
+        parts += _file_diff(os.fsencode(os.path.relpath(path, root)), before, after)
     return b"".join(parts)
 
 
@@ -67,7 +68,7 @@ def _files_of(bundle: Bundle, sources: Sources) -> dict[str, _NewContent]:
     return files
 
 
-def file_diff(name: bytes, before: bytes | None, after: bytes) -> Iterator[bytes]:
+def _file_diff(name: bytes, before: bytes | None, after: bytes) -> Iterator[bytes]:
     if before == after:
         return
     yield b"diff --git a/%s b/%s\n" % (name, name)
@@ -75,8 +76,16 @@ def file_diff(name: bytes, before: bytes | None, after: bytes) -> Iterator[bytes
     if before is None:
         old_name = b"/dev/null"
         yield b"new file mode 100644\n"
-    old, new = io.BytesIO(before or b"").readlines(), io.BytesIO(after).readlines()
-    for line in difflib.diff_bytes(difflib.unified_diff, old, new, old_name, b"b/" + name):
+    if not after and before is None:  # Git has no hunk for an empty file.
+        return
+    yield b"--- %s\n+++ b/%s\n" % (old_name, name)
+    yield from hunks(before or b"", after)
+
+
+def hunks(before: bytes, after: bytes) -> Iterator[bytes]:
+    """The lines of a unified diff, without its header."""
+    old, new = io.BytesIO(before).readlines(), io.BytesIO(after).readlines()
+    for line in itertools.islice(difflib.diff_bytes(difflib.unified_diff, old, new), 2, None):
         yield line
         if not line.endswith(b"\n"):
             yield b"\n\\ No newline at end of file\n"

@@ -20,6 +20,10 @@ def name_of(path: str) -> str:
     return os.path.splitext(os.path.basename(path))[0]
 
 
+def is_path(recipe: str) -> bool:
+    return os.sep in recipe or recipe.lower().endswith(".toml")
+
+
 def recipes_in(folders: list[str]) -> dict[str, str]:
     """Paths by recipe name. An earlier folder hides a later one."""
     found: dict[str, str] = {}
@@ -40,7 +44,7 @@ def locate(recipe: str | os.PathLike[str], beside: str | None = None) -> str:
     if not isinstance(recipe, (str, os.PathLike)):
         raise RecipeError(f"a recipe is a name or a path, not {recipe!r}")
     wanted = os.fspath(recipe)
-    if os.sep in wanted or wanted.lower().endswith(".toml"):
+    if is_path(wanted):
         path = os.path.abspath(os.path.join(beside or "", os.path.expanduser(wanted)))
         if not os.path.isfile(path):
             raise RecipeError(f"there is no recipe file {path}")

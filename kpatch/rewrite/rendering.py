@@ -58,7 +58,7 @@ def render(module: str, path: str, original: bytes | None, patches: tuple[Source
         guards=tuple(scaffolding.guards),
         support=tuple(scaffolding.support_modules),
         changed_names=_changed_names(source, base, own),
-        guarded_names=tuple(_top_name(patch) for patch in own if patch.is_guarded and not patch.host_only),
+        guarded_names=tuple(sorted({_top_name(patch) for patch in own if patch.is_guarded and not patch.host_only})),
     )
 
 

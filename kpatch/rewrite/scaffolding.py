@@ -20,9 +20,11 @@ def _kpatch_guard(test):
 
     def holds(*arguments):
         try:
-            return bool(test(*arguments))
+            if test(*arguments):
+                return True
         except Exception:
-            return False
+            pass
+        return False
 
     holds.__prepare_scriptable__ = lambda: test  # TorchScript has no `try`.
     return getattr(__spec__, "kpatch_watch", lambda test, holds: holds)(test, holds)'''
@@ -52,7 +54,7 @@ class Scaffolding:
         return list(dict.fromkeys(self._imports.values()))
 
     def lines(self) -> list[Line]:
-        imports = [f"from {module} import {name} as {PREFIX}{name}" for name, module in self._imports.items()]
+        imports = [f"from {module} import {name} as {PREFIX}{name}" for name, module in sorted(self._imports.items())]
         blocks = []
         if imports:
             blocks.append(self._lines("\n".join(imports)))

@@ -22,8 +22,9 @@ Event = Literal["applied", "live", "note", "live below", "selected below"]
 
 class Board:
     def __init__(self) -> None:
-        self._log = _deleted_file(LOG_NAME)
-        self._counts = _deleted_file(COUNTS_NAME)
+        token = os.urandom(8).hex()
+        self._log = _deleted_file(LOG_NAME + token)
+        self._counts = _deleted_file(COUNTS_NAME + token)
         self._pages: list[mmap.mmap] = []
         self._views: list[memoryview] = []
 
@@ -95,7 +96,7 @@ def _is_ours(descriptor: int) -> bool:
 def _deleted_file(name: str) -> int:
     """-1 if there is no room for one. The process is then patched all the same, and only `status` misses it."""
     for folder in ("/dev/shm", os.environ.get("TMPDIR", "/tmp")):
-        path = os.path.join(folder, name + os.urandom(8).hex())
+        path = os.path.join(folder, name)
         with contextlib.suppress(OSError):
             descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
             os.unlink(path)

@@ -7,7 +7,7 @@ import copy
 import os
 import sys
 import threading
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Protocol
@@ -49,8 +49,9 @@ class Hook:
         self._packages: set[str] = set()
         self._thread = threading.local()
         self._is_installed = False
-        self.kpatch_served: Container[str] = ()
-        """The files that it has handed out. The hook of an export, which is of another class, looks here."""
+        self.kpatch_claims: set[str] = set()
+        """The files that it has handed out and the variables that are set with it. The hook of an export, which is of
+        another class, looks here."""
 
     def watch(self, paths: Iterable[str], modules: Sequence[str]) -> None:
         self.file_names |= {os.path.basename(path) for path in paths}

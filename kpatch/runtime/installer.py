@@ -69,7 +69,6 @@ class Installer:
         self._active: dict[str, Active[Change]] = {}
         self.served: dict[str, RenderedFile] = {}
         """Every rendering that has been handed out, by its file name."""
-        self.hook.kpatch_served = self.served
         self._address = self.roster.board.address
         for module in LIBRARIES:
             when_imported(module, functools.partial(self._library_imported, module))
@@ -124,6 +123,7 @@ class Installer:
         for_children = dict(self._owner.variables_for_children())
         if self.roster.bundle.parts:
             for_children[ANCESTORS] = "\n".join(self.addresses)
+        self.hook.kpatch_claims = {*self.served, *(f"${name}" for name in variables)}
         environment.assign({**variables, **for_children})
 
     @property
@@ -148,6 +148,7 @@ class Installer:
             after = [each for each in active.values() if type(each.change) is kind]
             activation = kind.activate(before, after)
             for name, value in activation.variables.items():
+                self._require_unclaimed(f"${name}")
                 if variables.setdefault(name, value) != value:
                     raise ConflictError(f"{after[0].change.label} and another change both set {name}")
             if activation.commit:
@@ -170,12 +171,12 @@ class Installer:
             has_run = True
         return has_run
 
-    def _require_unclaimed(self, path: str) -> None:
+    def _require_unclaimed(self, claim: str) -> None:
         """Where an export is imported beside another, or beside kpatch, each has an installer of its own."""
         for finder in sys.meta_path:
-            if finder is not self.hook and path in getattr(finder, "kpatch_served", ()):
+            if finder is not self.hook and claim in getattr(finder, "kpatch_claims", ()):
                 raise ConflictError(
-                    f"{cache.unmirrored(path)} is patched twice, by separate exports or by an export and kpatch\n"
+                    f"{cache.unmirrored(claim)} is changed twice, by separate exports or by an export and kpatch\n"
                     "  export the recipes together"
                 )
 
@@ -241,6 +242,7 @@ class Installer:
             self._require_unclaimed(path)
             served = self._serving.path_of(file)
             self.served[served] = file
+            self.hook.kpatch_claims.add(served)
             return served
 
     def prepare(self, spec: ModuleSpec) -> None:

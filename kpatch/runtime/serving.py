@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import FunctionType
 
-from kpatch import cache
+from kpatch import cache, support
 from kpatch.errors import DriftError
 from kpatch.plan.bundle import Bundle
 from kpatch.rewrite.rendered import GuardFunction, RenderedFile
@@ -80,7 +80,7 @@ class Serving:
         """Give a rendered module what it looks for as it runs."""
         for alias in file.support:
             name = alias.rpartition(".")[2]
-            module = sys.modules.setdefault(alias, importlib.import_module(f"kpatch.support.{name}"))
+            module = sys.modules.setdefault(alias, importlib.import_module(f"{support.__name__}.{name}"))
             if name == "launches" and self._doubt not in module.on_doubt:
                 module.on_doubt.append(self._doubt)
         if spec and file.guards:

@@ -146,8 +146,15 @@ def _collector_paused() -> Iterator[None]:
 
 
 def inherit(given: Handover) -> None:
-    """What a worker of `multiprocessing` or Ray calls."""
+    """A function, because `multiprocessing` pickles it."""
     SESSION.inherit(given)
+
+
+def start_ray_worker() -> None:
+    """Ray calls it by this name."""
+    from kpatch.runtime import ray
+
+    ray.start_worker(inherit)
 
 
 SESSION = Session()

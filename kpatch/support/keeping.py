@@ -6,7 +6,7 @@ import ast
 import functools
 import linecache
 from collections.abc import Callable, Iterator, Mapping
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -42,7 +42,7 @@ def _definitions_in(text: str) -> list[Definition]:
 
 def keepers(function: Definition, is_source: IsSource, namespace: Mapping[str, Any], depth: int = 0) -> list[str]:
     """The names, such as a global dict or `self`, through which a function stores a value or what it makes of it."""
-    flow = _Flow(function, is_source)
+    flow = _Flow(function, is_source, namespace)
     found = list(flow.keepers())
     if depth < _HELPER_DEPTH:
         for call in flow.calls:
@@ -68,7 +68,8 @@ def _kept_by_helper(call: ast.Call, flow: _Flow, namespace: Mapping[str, Any], d
 class _Flow:
     """Follows a value through the names of one function, without regard to the order of its statements."""
 
-    def __init__(self, function: Definition, is_source: IsSource) -> None:
+    def __init__(self, function: Definition, is_source: IsSource, namespace: Mapping[str, Any]) -> None:
+        self._namespace = namespace
         self._is_source = is_source
         nodes = list(_own_nodes(function))
         self.calls = [node for node in nodes if isinstance(node, ast.Call)]
@@ -110,7 +111,9 @@ class _Flow:
             if not any(map(self.carries, [*call.args, *call.keywords])):
                 continue
             if isinstance(call.func, ast.Attribute) and call.func.attr in _STORING_METHODS:
-                yield _root_of(call.func), call.func.value
+                holder = call.func.value
+                if not isinstance(self._namespace.get(getattr(holder, "id", "")), ModuleType):  # As in `tl.store`
+                    yield _root_of(holder), holder
             elif _root_of(call.func) == "setattr" and call.args:
                 yield _root_of(call.args[0]), call.args[0]
 

@@ -14,10 +14,14 @@ def _run(name: str, folders: "list[str]") -> None:
 
 
 _here = os.path.dirname(os.path.abspath(__file__))
-_is_asked = os.environ.get("KPATCH") or os.environ.get("KPATCH_EMULATE")
+_root, _package = os.path.split(os.path.dirname(os.path.dirname(_here)))
+_is_export = _package != "kpatch"
+_is_asked = _is_export or os.environ.get("KPATCH") or os.environ.get("KPATCH_EMULATE")
 if _is_asked and sys.hexversion >= 0x030A0000:  # An older Python cannot run the targets either.
-    if "kpatch" not in sys.modules:
-        _run("kpatch", [os.path.dirname(os.path.dirname(os.path.dirname(_here)))])
-    importlib.import_module("kpatch.runtime.children").start()
-# This file hides the installation's own sitecustomize.
-_run("sitecustomize", [folder for folder in sys.path if os.path.abspath(folder) != _here])
+    if _package not in sys.modules:
+        _run(_package, [_root])
+    importlib.import_module(_package + (".runtime.exported" if _is_export else ".runtime.children")).start()
+
+# This file hides any other sitecustomize further down the path.
+_folders = [os.path.abspath(folder) for folder in sys.path]
+_run("sitecustomize", [folder for folder in _folders[_folders.index(_here) :] if folder != _here])

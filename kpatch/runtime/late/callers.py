@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import re
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from kpatch.rewrite.source import Source, one_line
 from kpatch.runtime.late.heap import Heap, real_path_of
 from kpatch.sources.folders import Sources
 from kpatch.support import keeping
+
+_KERNEL_DECORATOR = re.compile(r"(flyc|flydsl|triton|gluon)\.([\w.]+\.)?(jit|kernel)\b")
 
 
 class Def(NamedTuple):
@@ -104,8 +107,9 @@ class Callers:
             source = self._heap.source_of(filename)
         except (KpatchError, SyntaxError, UnicodeError):
             return references
+        traced = _traced_later(source)
         for node, key in difference.nodes_with_owners(source):
-            candidates = [node]
+            candidates = [] if node in traced else [node]
             if key is None:
                 candidates = [node.func] if isinstance(node, ast.Call) else getattr(node, "decorator_list", [])
             for each in candidates:
@@ -140,6 +144,17 @@ class Callers:
             is_empty = store is None or (isinstance(store, (dict, list, set)) and not store)
             if not is_empty and name not in difference.parameters_of(function):
                 yield Holder(f"{caller.namespace.get('__name__')}.{name}", store)
+
+
+def _traced_later(source: Source) -> set[ast.AST]:
+    """The nodes in the kernels that builders make. To build one runs none of it, and its library's caches are reset."""
+    nodes: set[ast.AST] = set()
+    for builder in difference.functions_of(source).values():
+        for inner in difference.statements_below(builder)[1:]:
+            decorators = map(ast.unparse, getattr(inner, "decorator_list", ()))
+            if any(map(_KERNEL_DECORATOR.match, decorators)):
+                nodes.update(ast.walk(inner))
+    return nodes
 
 
 def _text_of(filename: str) -> str:

@@ -127,7 +127,9 @@ class ModuleChange:
     def _prepare_kernels(self, key: str, made: Made) -> list[Commit]:
         own = [each for each in made.kernels if routing.function_of(each).__globals__.get("__name__") == self.name]
         version = functions.new_version(self.new, key, self.namespace, kept_defaults=None)
-        return [functools.partial(functions.become_kernel, kernel, version) for kernel in own]
+        # Triton's interpreter keeps a second object, of another class, for each kernel.
+        alike = [kernel for kernel in own if type(kernel).__name__ == type(version).__name__]
+        return [functools.partial(functions.become_kernel, kernel, version) for kernel in alike]
 
     def _relocate(self, key: str, function: FunctionType) -> None:
         """Tools such as torch's AOT compiler need a function's lines to be those of its module's file."""
