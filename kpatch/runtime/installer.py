@@ -223,9 +223,9 @@ class Installer:
         return self._serving.created_spec(name)
 
     def found(self, spec: ModuleSpec) -> None:
-        with _logged():
+        with _logged(), self.hook.paused():
             self._serving.require_planned_file(spec)
-        self._serving.redirect_package(spec)
+            self._serving.redirect_package(spec)
 
     def file_for(self, path: str) -> str:
         with self.lock:
@@ -235,7 +235,7 @@ class Installer:
         if file and file.stamp not in (None, Sources().stamp(file.path)):
             with _logged(), self.hook.paused():
                 self._owner.refresh()
-        with self.lock, _logged():
+        with self.lock, _logged(), self.hook.paused():
             file = self._serving.file_at(path)
             if file is None:
                 return cache.unmirrored(path) if path in self.served else path
