@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from kpatch.emulator.ir.types import round_up
 from kpatch.emulator.memory import Array, Tensor
 from kpatch.emulator.native import races, state
 
 NOWHERE_SLOT, DISPATCH_SLOT, IMPLICIT_SLOT, CONSTANTS_SLOT, FIRST_TENSOR_SLOT = range(5)
 _MAPPED_FROM_BYTES = 1 << 16
-_HUGE_PAGES_FROM_BYTES = 2 << 20
 _MAP_NORESERVE = 0x4000
 
 
@@ -27,6 +28,13 @@ def zeros(size: int, is_dense: bool = False) -> Array:
     return np.frombuffer(mapping, np.uint8)
 
 
+def prefer_huge_pages(memory: Tensor) -> None:
+    """An output is often fresh memory, and then most of the time to write it goes into page faults."""
+    start = round_up(memory.address, mmap.PAGESIZE)
+    length = (memory.address + memory.size - start) // mmap.PAGESIZE * mmap.PAGESIZE
+    ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
+
+
 def virtual_address(slot: int) -> int:
     return slot << state.GLOBAL_SLOT_SHIFT
 
@@ -35,27 +43,40 @@ def slot_of(address: int) -> int:
     return (address + (1 << (state.GLOBAL_SLOT_SHIFT - 1))) >> state.GLOBAL_SLOT_SHIFT
 
 
-class Region:
-    """A stretch of memory that can change, with what the checks keep about it."""
+class Shadow:
+    """What the checks keep about a stretch of memory. Fresh pages are dear, so it can serve many launches."""
 
-    def __init__(
-        self, memory: Tensor, checks_races: bool, keeps_backup: bool = False, is_sampled: bool = False
-    ) -> None:
-        self.memory = memory
-        is_dense = memory.size >= _HUGE_PAGES_FROM_BYTES and not is_sampled
+    def __init__(self, size: int, is_dense: bool) -> None:
         # The spare room keeps planes from falling into the same sets of the CPU's cache.
-        plane_bytes = 8 * (memory.size + (4 << races.COARSEST_SHIFT)) // 64 * 64 + 64
-        self._stamps = zeros(races.PLANES * plane_bytes if checks_races else 0, is_dense)
-        self._pages = zeros((memory.size >> state.PAGE_SHIFT) + 1)
-        self._backup = zeros(memory.size if keeps_backup else 0, is_dense)
+        plane_bytes = 8 * round_up(size, 64) + 576
+        self._planes = zeros(races.PLANES * plane_bytes, is_dense).reshape(races.PLANES, plane_bytes)
+        self.pages = zeros((size >> state.PAGE_SHIFT) + 1)
+        self.backup = zeros(size, is_dense)
         self.record = np.zeros(1, state.Region.layout())
-        backup = self._backup.ctypes.data if keeps_backup else 0
-        stamps, pages = self._stamps.ctypes.data, self._pages.ctypes.data
-        self.record[0] = memory.address, memory.size, stamps, plane_bytes, 0, races.COARSEST_SHIFT, pages, backup
+        self.record["size"], self.record["plane_bytes"] = size, plane_bytes
+        self.record["stamps"], self.record["pages"] = self._planes.ctypes.data, self.pages.ctypes.data
+
+    def reset(self, start: int, keeps_backup: bool) -> None:
+        (record,) = self.record
+        for number, plane in enumerate(self._planes):
+            if (record["planes_used"] >> number) & 1:
+                plane[: 8 * ((record["size"] >> record["shift"]) + races.SPARE_STAMPS)] = 0
+        self.pages[:] = 0
+        record["start"], record["planes_used"], record["shift"] = start, 0, races.COARSEST_SHIFT
+        record["backup"] = self.backup.ctypes.data if keeps_backup else 0
+
+
+class Region:
+    """A stretch of memory that can change."""
+
+    def __init__(self, memory: Tensor, shadow: Shadow, keeps_backup: bool = False) -> None:
+        shadow.reset(memory.address, keeps_backup)
+        self.memory, self.record = memory, shadow.record
+        self._shadow = shadow
 
     def written(self) -> list[range]:
         """The offsets of the pages that were written."""
-        edges = np.flatnonzero(np.diff(self._pages, prepend=0, append=0)).tolist()
+        edges = np.flatnonzero(np.diff(self._shadow.pages, prepend=0, append=0)).tolist()
         offsets = [min(page << state.PAGE_SHIFT, self.memory.size) for page in edges]
         return [range(start, stop) for start, stop in zip(offsets[::2], offsets[1::2])]
 
@@ -64,7 +85,7 @@ class Region:
         view = self.memory.view()
         for offsets in self.written():
             part = slice(offsets.start, offsets.stop)
-            view[part], self._backup[part] = self._backup[part], view[part].copy()
+            view[part], self._shadow.backup[part] = self._shadow.backup[part], view[part].copy()
 
 
 class Table:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kpatch.emulator import scheduler
-from kpatch.emulator.buffers import Region, Table
+from kpatch.emulator.buffers import Region, Shadow, Table, prefer_huge_pages
 from kpatch.emulator.collecting import UNWRITTEN_LDS, collect
 from kpatch.emulator.findings import Finding, collapse
 from kpatch.emulator.kernel import KernelLaunch
@@ -22,6 +22,8 @@ from kpatch.emulator.worker import Job, Worker
 from kpatch.errors import UsageError
 
 DEFAULT_STEP_LIMIT = 200_000_000
+_SMALLEST_DENSE_BYTES, _LARGEST_DENSE_BYTES = 1 << 20, 64 << 20
+"""A tensor between these sizes is taken to be written all over. A larger one, such as a cache, often is not."""
 _SECOND_POISON = 0x00  # Every bit differs from the first, and as an index or a flag it takes the other branch.
 
 
@@ -41,6 +43,7 @@ class Device:
         self.findings: list[Finding] = []
         self.on_findings: Callable[[], object] = lambda: None
         self._lock = threading.RLock()
+        self._kept_shadow = functools.lru_cache(maxsize=4)(lambda size, position: Shadow(size, is_dense=True))
 
     def run(self, launch: KernelLaunch, portion: Portion = EVERYTHING) -> Outcome:
         launch.check_limits()
@@ -48,10 +51,10 @@ class Device:
         job = Job(program, launch.grid, launch.block, launch.dynamic_lds, launch.seen.dwords, self.step_limit)
         wait_states = kernel.wait_states(job.threads <= state.LANES) if self.checks_races else None
         job = dataclasses.replace(job, wait_states=wait_states, sample=_sample(job, portion))
-        table = _table(launch, job)
         block_runs = np.zeros_like(program.block_runs)
         found: list[Finding] = []
         with self._lock:
+            table = self._table(launch, job)
             if job.workgroups_to_run:
                 workers = self._run(job, table)
                 block_runs = np.sum([worker.block_runs for worker in workers], axis=0)
@@ -62,9 +65,26 @@ class Device:
             if found:
                 self.findings = collapse([*self.findings, *found])
                 self.on_findings()
+            written = _written(table)
         blocks_run = tuple(np.flatnonzero(block_runs).tolist())
         lines, lines_run = program.lines_in(range(len(block_runs))), program.lines_in(blocks_run)
-        return Outcome(job.workgroups_to_run, job.workgroups, lines, lines_run, _written(table), tuple(found))
+        return Outcome(job.workgroups_to_run, job.workgroups, lines, lines_run, written, tuple(found))
+
+    def _table(self, launch: KernelLaunch, job: Job, is_second_run: bool = False) -> Table:
+        table = Table(launch.tensors_by_slot(), state.GLOBAL_SLOT_SHIFT, launch.foreign_tensors)
+        keeps_backup = self.checks_races and job.program.code.uses_lds
+        for memory, slots in table.stretches():
+            if not job.workgroups_to_run or launch.written_tensors.isdisjoint(table.tensors[slot] for slot in slots):
+                continue
+            is_dense = job.sample is None and _SMALLEST_DENSE_BYTES <= memory.size <= _LARGEST_DENSE_BYTES
+            if is_dense:
+                prefer_huge_pages(memory)
+            if is_dense and not is_second_run:
+                shadow = self._kept_shadow(memory.size, len(table.regions))
+            else:
+                shadow = Shadow(memory.size, is_dense)
+            table.attach(Region(memory, shadow, keeps_backup), slots)
+        return table
 
     def _run(self, job: Job, table: Table) -> list[Worker]:
         return scheduler.run(job, table, self.threads, functools.partial(self.progress, job.program.name))
@@ -75,7 +95,7 @@ class Device:
         for region in first.regions:
             region.swap_with_backup()
         other_job = dataclasses.replace(job, poison=_SECOND_POISON, wait_states=None)
-        second = _table(launch, other_job, keeps_backup=True)
+        second = self._table(launch, other_job, is_second_run=True)
         self._run(other_job, second)
         if _written(second) == _written(first) and all(map(np.array_equal, results, _contents(second))):
             return False
@@ -90,16 +110,6 @@ def _sample(job: Job, portion: Portion) -> Array | None:
     if wanted is None or wanted >= job.workgroups or (wanted and job.program.code.polls):
         return None
     return np.linspace(0, job.workgroups - 1, wanted).round().astype(np.int64)
-
-
-def _table(launch: KernelLaunch, job: Job, keeps_backup: bool = False) -> Table:
-    table = Table(launch.tensors_by_slot(), state.GLOBAL_SLOT_SHIFT, launch.foreign_tensors)
-    checks_races = job.wait_states is not None
-    keeps_backup |= checks_races and job.program.code.uses_lds
-    for memory, slots in table.stretches():
-        if any(table.tensors[slot] in launch.written_tensors for slot in slots):
-            table.attach(Region(memory, checks_races, keeps_backup, is_sampled=job.sample is not None), slots)
-    return table
 
 
 def _contents(table: Table) -> list[Array]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kpatch.emulator.buffers import Region, Table, zeros
+from kpatch.emulator.buffers import Region, Shadow, Table, zeros
 from kpatch.emulator.ir.types import round_up
 from kpatch.emulator.memory import Array, Tensor
 from kpatch.emulator.native import executor, intervals, loader, memory, races, state
@@ -126,7 +126,12 @@ class Worker:
             records["all_lanes"][-1] = (1 << (job.threads % LANES)) - 1
         records["worker"] = self._address
         records["stamp"] = np.arange(count) << state.WAVE_SHIFT
-        for name, words in (("waiting", len(program.block_addresses) + 1), ("marks", state.MAX_IN_FLIGHT)):
+        tables = {
+            "waiting": len(program.block_addresses) + 1,
+            "marks": state.MAX_IN_FLIGHT,
+            "last_reads": len(program.code.sites),
+        }
+        for name, words in tables.items():
             records[name] = self._allocate(8 * words * count) + 8 * words * np.arange(count)
         return waves
 
@@ -149,7 +154,7 @@ class Worker:
                 overlapping_sites=self._allocate(len(job.program.code.sites)),
             )
         if job.wait_states is not None and total:
-            region = Region(Tensor("LDS", start, total), checks_races=True)
+            region = Region(Tensor("LDS", start, total), Shadow(total, is_dense=False))
             table.attach(region, [slot for slot, each in enumerate(wanted) if not each.is_private])
             bitmap_bytes = total // 8 + 8
             self._set(

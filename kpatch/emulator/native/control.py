@@ -34,6 +34,12 @@ def store(address: Value, value: Operand) -> None:
     emit(f"store {like(value, common_type(value))}, {_pointer(address)}, align 1")
 
 
+def prefetch(address: Value) -> None:
+    """Into the second level of the cache. Any address is harmless."""
+    current.get().declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+    emit(f"call void @llvm.prefetch.p0({_pointer(address)}, i32 0, i32 2, i32 1)")
+
+
 def copy_bytes(target: Value, source: Value, count: Value | int) -> None:
     """The two may overlap."""
     current.get().declarations.add("declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)")

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kpatch.emulator.native.control import Variable, as_long_as, count_up, either, load, set_bits, store, when
+from kpatch.emulator.native.control import Variable, as_long_as, count_up, either, load, prefetch, set_bits, store, when
 from kpatch.emulator.native.staging import (
     S32,
     U8,
@@ -42,6 +42,7 @@ from kpatch.emulator.native.step import Register
 LDS, GLOBAL, RESOURCE = "lds", "global", "resource"
 REGISTER_COUNTS = {LDS: 1, GLOBAL: 2, RESOURCE: 4}
 """The registers of an address: the offset; the upper half of what it counts from; the lower half; the limit."""
+_CACHE_LINE = 64
 _LAST_OFFSET = 0xFFFFFFFF
 
 
@@ -149,14 +150,27 @@ def fetch(access: Access, size: int) -> Value:
     base = access.base
 
     def scattered() -> Value:
-        if size > 4:
+        if size > 8:
             return concatenated([load(base + access.offset(lane), piece_type(size)) for lane in range(LANES)])
-        block = like(0, block_type(size))
+        piece = Type("u", 8 * size)
+        block = like(0, piece.times(LANES))
         for lane in range(LANES):
-            block = block.replaced(lane, load(base + access.offset(lane), block.type.times(0)))
-        return block
+            block = block.replaced(lane, load(base + access.offset(lane), piece))
+        return block.cast(block_type(size))
 
     return either(access.is_contiguous != 0, lambda: load(base + access.offset(0), block_type(size)), scattered)
+
+
+def fetch_ahead(access: Access, size: int, last_start: Value) -> None:
+    """Asks the CPU for what the same instruction will read next time, if it goes on by the same step.
+
+    `last_start` is the address of a word that remembers where it read last.
+    """
+    start = access.base + access.offset(0)
+    ahead = access.base + start - load(last_start)
+    store(last_start, start)
+    for lane in range(0, LANES, min(_CACHE_LINE // size, 16)):
+        prefetch(ahead + access.offset(lane))
 
 
 def deposit(access: Access, size: int, data: Value) -> None:

@@ -22,6 +22,7 @@ from kpatch.emulator.native.locating import (
     block_type,
     deposit,
     fetch,
+    fetch_ahead,
     in_lanes,
     piece_type,
 )
@@ -116,6 +117,7 @@ class _Instruction:
             window.record(access, READ, worker.dated(self.stamp))
             with when((window.buffer.region != 0) & (worker.check_read != 0)):
                 call(worker.check_read, access.address, worker.address)
+            fetch_ahead(access, window.size, self.step.wave.last_reads + 8 * site_of(self.stamp))
         return in_lanes(window.lanes, fetch(access, window.size))
 
     def write(self, block: Value, size: int, write_window: Callable[[Window, Value], None]) -> None:

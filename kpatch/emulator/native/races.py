@@ -42,6 +42,8 @@ _RIVAL_PLANES = {
     ATOMIC: (WRITE, READ, _SECOND_READ),
 }
 COARSEST_SHIFT = 4
+SPARE_STAMPS = 2 << COARSEST_SHIFT
+"""Refining a last, partial stamp may reach so many past the region's end."""
 
 
 def check_tensor(access: Value, worker: Value, kind: int) -> None:

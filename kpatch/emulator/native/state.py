@@ -189,6 +189,7 @@ class Wave(Record):
     stores_landed = Field()
     marks = Field()  # The value of `transfers` at the last MAX_IN_FLIGHT asynchronous marks
     mark_count = Field()
+    last_reads = Field()  # By site: the host address that it last read from a tensor
 
 
 class Worker(Record):

@@ -59,6 +59,12 @@ RULES.update({f"llvm.{name}": rule for name, rule in _INTRINSICS.items()})
 for _scalar in ("f16", "f32", "f64"):
     RULES.update({f"__ocml_{name}_{_scalar}": rule for name, rule in _DEVICE_LIBRARY.items()})
 
+_OPERAND_COUNTS: dict[RuleLike, int] = {
+    **dict.fromkeys([*_INSTRUCTIONS.values(), _host("pow"), _host("atan2")], 2),
+    **dict.fromkeys([rules.max_number, rules.min_number, rules.max_or_nan, rules.min_or_nan], 2),
+    **dict.fromkeys([_host("fma"), rules.median], 3),
+}
+"""The other rules take one."""
 _HARDWARE_RULES: dict[str, RuleLike] = {
     "exp2": rules.exp2,
     "log": _host("log2"),
@@ -122,7 +128,8 @@ def hardware_math(b: Builder, name: str, scalar: str, value: Element) -> Element
 
 @handles(*RULES, flags=FAST_MATH)
 def elementwise(b: Builder, op: Op, *operands: Elements) -> Elements:
-    """LLVM and the device library fix the number of operands for each name."""
+    if len(operands) != _OPERAND_COUNTS.get(RULES[op.name], 1):
+        raise UnsupportedError(f"its form with {len(operands)} operands is not implemented")
     return [floating(b, RULES[op.name], op.type.scalar, *each) for each in zip(*operands)]
 
 
