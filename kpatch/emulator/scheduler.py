@@ -112,7 +112,7 @@ def _run_interleaved(job: Job, tensors: Table) -> list[Worker]:
     workers: list[Worker] = []
     idle: list[Worker] = []
     waiting: deque[Worker] = deque()
-    upcoming = 0
+    upcoming, started = 0, time.perf_counter()
     while waiting or upcoming < job.workgroups_to_run:
         if upcoming < job.workgroups_to_run and len(waiting) < _RESIDENT_WORKGROUPS:
             if not idle:
@@ -129,6 +129,8 @@ def _run_interleaved(job: Job, tensors: Table) -> list[Worker]:
                 return workers
             if status == state.FINISHED:
                 idle.append(worker)
+                if time.perf_counter() - started > _SECONDS_WORTH_FUSING:
+                    job.program.speed_up(worker.block_runs * (job.workgroups_to_run / upcoming))
             else:
                 waiting.append(worker)
     return workers

@@ -54,7 +54,7 @@ class Writer:
     def expression(self, width):
         kind, left, right = f"i{width}", self.operand(width), self.operand(width)
         name = self.random.choice(
-            ["add", "add", "sub", "mul", "and", "or", "xor", "shl", "lshr", "ashr", "udiv", "srem", "smax", "fshl", "select", "copy", "float", "vector"]
+            "add add sub mul and or xor shl lshr ashr udiv srem smax fshl select copy float vector".split()
         )
         if "sh" in name and name != "fshl":
             right = self.value(f"urem {kind} {right}, {width}")

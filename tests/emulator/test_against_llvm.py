@@ -49,7 +49,7 @@ def calling(name, result, kinds, extra=""):
     return f"%r = call {result} @{name}({operands}{extra})"
 
 
-@proves_each(["add", "sub", "mul", "and", "or", "xor", "shl", "lshr", "ashr", "udiv", "urem", "sdiv", "srem"])
+@proves_each("add sub mul and or xor shl lshr ashr udiv urem sdiv srem".split())
 @pytest.mark.parametrize("width", WIDTHS)
 def test_integer_instructions(name, width):
     columns, kind, ones = integers(width), f"i{width}", (1 << width) - 1
@@ -69,7 +69,7 @@ def test_integer_instructions(name, width):
 
 
 INTEGER_INTRINSICS = {
-    **dict.fromkeys(["smax", "smin", "umax", "umin", "sadd.sat", "ssub.sat", "uadd.sat", "usub.sat", "expect"], (2, "")),
+    **dict.fromkeys("smax smin umax umin sadd.sat ssub.sat uadd.sat usub.sat expect".split(), (2, "")),
     **dict.fromkeys(["abs", "ctlz", "cttz"], (1, ", i1 false")),
     **dict.fromkeys(["ctpop", "bitreverse", "bswap"], (1, "")),
     **dict.fromkeys(["fshl", "fshr"], (3, "")),
@@ -98,7 +98,7 @@ def test_overflow(name, width):
 @pytest.mark.parametrize("width", WIDTHS)
 def test_integer_comparisons(width):
     kinds = [f"i{width}"] * 2
-    for predicate in ["eq", "ne", "ult", "ule", "ugt", "uge", "slt", "sle", "sgt", "sge"]:
+    for predicate in "eq ne ult ule ugt uge slt sle sgt sge".split():
         assert_agree(f"%r = icmp {predicate} i{width} %a, %b", "i1", kinds, integers(width))
     for name in ("scmp", "ucmp"):
         assert_agree(calling(f"llvm.{name}.i8.i{width}", "i8", kinds), "i8", kinds, integers(width))
@@ -112,7 +112,7 @@ def test_changes_of_width(name):
             assert_agree(f"%r = {name} i{source} %a to i{target}", f"i{target}", [f"i{source}"], integers(source))
 
 
-@proves_each([f"llvm.vector.reduce.{name}" for name in ["add", "mul", "and", "or", "xor", "smax", "smin", "umax", "umin"]])
+@proves_each([f"llvm.vector.reduce.{name}" for name in "add mul and or xor smax smin umax umin".split()])
 def test_integer_reductions(name):
     for count, width in ((8, 8), (4, 16), (2, 32)):
         kinds = [f"<{count} x i{width}>"]
@@ -164,7 +164,7 @@ def test_float_instructions(name, kind):
 
 EXACT = {
     **dict.fromkeys(
-        ["floor", "ceil", "trunc", "round", "roundeven", "rint", "nearbyint", "sqrt", "fabs", "canonicalize", "arithmetic.fence"], 1
+        "floor ceil trunc round roundeven rint nearbyint sqrt fabs canonicalize arithmetic.fence".split(), 1
     ),
     **dict.fromkeys(["copysign", "maximum", "minimum", "maximumnum", "minimumnum", "maxnum", "minnum"], 2),
     "fma": 3,
@@ -193,7 +193,7 @@ def test_a_multiply_add_is_fused_as_on_the_gpu():
 
 
 @proves_each(
-    [f"llvm.{name}" for name in ["exp", "exp2", "log", "log2", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "atan2", "pow"]]
+    [f"llvm.{name}" for name in "exp exp2 log log2 log10 sin cos tan sinh cosh tanh asin acos atan atan2 pow".split()]
 )
 @pytest.mark.parametrize("kind", FLOAT_BITS)
 def test_approximate_float_intrinsics(name, kind):
@@ -211,7 +211,7 @@ def test_approximate_float_intrinsics(name, kind):
 @pytest.mark.parametrize("kind", FLOAT_BITS)
 def test_comparing_and_taking_floats_apart(kind):
     columns, suffix = floats(kind), f"f{FLOAT_BITS[kind]}"
-    for predicate in ["false", "oeq", "ogt", "oge", "olt", "ole", "one", "ord", "ueq", "ugt", "uge", "ult", "ule", "une", "uno", "true"]:
+    for predicate in "false oeq ogt oge olt ole one ord ueq ugt uge ult ule une uno true".split():
         assert_agree(f"%r = fcmp {predicate} {kind} %a, %b", "i1", [kind] * 2, columns)
     for bit in range(10):
         assert_agree(calling(f"llvm.is.fpclass.{suffix}", "i1", [kind], f", i32 {1 << bit}"), "i1", [kind], columns)
@@ -291,7 +291,7 @@ def test_private_memory():
     assert_agree(body, "i64", ["i48", "i16", "i32"], integers(64))
 
 
-ATOMICS = ["xchg", "add", "sub", "and", "nand", "or", "xor", "max", "min", "umax", "umin", "uinc_wrap", "udec_wrap"]
+ATOMICS = "xchg add sub and nand or xor max min umax umin uinc_wrap udec_wrap".split()
 
 
 @proves("atomicrmw", "cmpxchg")

@@ -36,9 +36,9 @@ def test_bf16():
 LIBRARY = {
     **{
         name: getattr(math, name)
-        for name in ["exp", "expm1", "log", "log2", "log10", "log1p", "sqrt", "erf", "erfc", "floor", "ceil", "trunc", "fabs"]
+        for name in "exp expm1 log log2 log10 log1p sqrt erf erfc floor ceil trunc fabs".split()
     },
-    **{name: getattr(math, name) for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "atan2", "pow", "fmod"]},
+    **{name: getattr(math, name) for name in "sin cos tan sinh cosh tanh asin acos atan atan2 pow fmod".split()},
     "cbrt": lambda x: x ** (1 / 3),
     "exp2": lambda x: 2**x,
     "rsqrt": lambda x: x**-0.5,

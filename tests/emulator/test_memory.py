@@ -219,6 +219,7 @@ def wait_for(signaller, out):
         br label %spin
         spin:
         %flag = call i32 asm "global_load_dword $0, $1, off sc1\0Abuffer_inv sc0 sc1", "=v,v"({GLOBAL} %p0)
+        call void @llvm.amdgcn.s.barrier()
         %is_clear = icmp eq i32 %flag, 0
         br i1 %is_clear, label %spin, label %done
         done:

@@ -44,14 +44,13 @@ def run_prologue(address: Value, unused: Value) -> None:
 def run_workgroups(address: Value, unused: Value) -> None:
     """Runs up to `end`. After any status but FINISHED and ABORTED, another call goes on where this one stopped."""
     worker = Worker(address)
-    idle_rounds = Variable(0)
+    polls = Variable(0)
     with as_long_as(lambda: worker.position < worker.end):
         with when(worker.is_started == 0):
             _start_workgroup(worker)
         statuses = _run_waves(worker)
-        is_polling = (statuses & (1 << POLLING)) != 0
-        idle_rounds.set(choose(is_polling, idle_rounds.get() + 1, 0))
-        with when(idle_rounds.get() > _POLLS_BEFORE_YIELDING):
+        polls.set(polls.get() + ((statuses >> POLLING) & 1))
+        with when(polls.get() > _POLLS_BEFORE_YIELDING):
             leave(POLLING)
         with when((statuses & (1 << POLLING | 1 << YIELDING)) == 0):
             _end_interval(worker)
