@@ -9,6 +9,7 @@ first stopped. Each mutant is also written to disk and run by `plain_run`, which
 import ast
 import copy
 import json
+import math
 import os
 import random
 import shutil
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import plain_run
+import warm_pytest
 from measure import header, required, row, unpack_aiter
 
 from kpatch.verifier.options import Options
@@ -110,8 +112,9 @@ def simple_statements(function):
 class Subject:
     """One kernel, with the mutants of those of its statements that its test runs."""
 
-    def __init__(self, kernel, folder):
+    def __init__(self, kernel, folder, pytest):
         self.kernel = kernel
+        self.pytest = pytest
         self.checkout = folder / kernel.checkout
         self.scratch = folder / f"{kernel.checkout}-mutated"
         self.file = Path(*kernel.module.split(".")).with_suffix(".py")
@@ -160,7 +163,7 @@ class Subject:
         edit |= {"delete": True} if mutant.replacement == "pass" else {"replace": mutant.replacement}
         lines = ["[[patch]]", f"module = {json.dumps(self.kernel.module)}", "[[patch.edit]]"]
         lines += [f"{key} = {json.dumps(value)}" for key, value in edit.items()]
-        lines += ["[check]", f"command = {json.dumps(['python', '-m', 'pytest', *self.arguments])}"]
+        lines += ["[check]", f"command = {json.dumps([*self.pytest, *self.arguments])}"]
         return "\n".join(lines)
 
 
@@ -194,12 +197,12 @@ def prepare(folder):
         shutil.copytree(folder / name, folder / f"{name}-mutated", dirs_exist_ok=True, copy_function=shutil.copyfile)
 
 
-def run_kernel(kernel, folder, count):
+def run_kernel(kernel, folder, count, pytest):
     path = folder / f"{kernel.name}.json"
     results = json.loads(path.read_text()) if path.exists() else []
     if len([each for each in results if each]) >= count:
         return results
-    subject = Subject(kernel, folder)
+    subject = Subject(kernel, folder, pytest)
     with verifier(Options(str(subject.checkout), "cpu", progress=lambda text: None)) as checker:
         for mutant in subject.mutants[len(results) :]:
             results.append(try_mutant(subject, mutant, checker, folder / "mutant.toml"))
@@ -223,16 +226,21 @@ def main(folder, count=200):
     folder.mkdir(exist_ok=True)
     prepare(folder)
     here = os.path.dirname(os.path.abspath(__file__))
-    os.environ.update(VARIABLES, PYTHONPATH=os.pathsep.join(filter(None, [here, os.environ.get("PYTHONPATH")])))
+    os.environ.update(
+        VARIABLES,
+        PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
+        PYTHONPATH=os.pathsep.join(filter(None, [here, os.environ.get("PYTHONPATH")])),
+    )
     header(
         "kernel", "mutants", "fail", "inconclusive", "pass", "memory differs", "of those, test passes", "verify passes"
     )
     everything = []
-    for number, kernel in enumerate(KERNELS):
-        share = -(-(int(count) - len(everything)) // (len(KERNELS) - number))
-        results = [each for each in run_kernel(kernel, folder, share) if each][:share]
-        print_row(f"`{kernel.name}`", results)
-        everything += results
+    with warm_pytest.serving(str(folder / "pytest.socket")) as pytest:
+        for number, kernel in enumerate(KERNELS):
+            share = math.ceil((int(count) - len(everything)) / (len(KERNELS) - number))
+            results = [each for each in run_kernel(kernel, folder, share, pytest) if each][:share]
+            print_row(f"`{kernel.name}`", results)
+            everything += results
     print_row("All", everything)
 
 

@@ -6,6 +6,7 @@ It shares no code with `verify`, whose verdicts the benchmarks hold against it.
 import contextlib
 import ctypes
 import hashlib
+import importlib
 import multiprocessing
 import os
 import random
@@ -15,12 +16,22 @@ from dataclasses import dataclass, field
 import numpy
 import pytest
 import torch
-import torch._dynamo  # aiter imports it. Here that is paid for once, and not in every fork.
 
 import kpatch
 from kpatch.libraries import launches
 
 SECONDS = 300
+
+for library in (
+    "torch._dynamo",
+    "torch._inductor.standalone_compile",
+    "pandas",
+    "triton",
+    "flydsl.compiler",
+    "flydsl.expr",
+):
+    importlib.import_module(library)  # Once, and not in every fork
+importlib.import_module("flydsl._mlir.dialects.llvm")
 
 
 @dataclass

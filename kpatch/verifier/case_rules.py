@@ -160,7 +160,7 @@ def no_new_finding(trial: Trial) -> Iterator[Objection]:
             yield note(f"the original has a finding: {finding}")
     for finding in trial.added_findings:
         if findings.is_fault(finding):
-            yield failure(f"new finding: {finding}")
+            yield failure(f"new finding: {findings.with_installed_lines(finding, trial.setup.patching)}")
     original_code = {shape.digest for shape in trial.original.activity.shapes}
     for kernel in trial.patched.activity.kernels:
         if kernel.outcome is None or kernel.shape.digest in original_code:

@@ -72,7 +72,8 @@ def _patched_watch(patching: Patching) -> Watch:
     for guard in patching.guards:
         if guard.file and guard.function:
             subjects = tuple(bound.subject for bound in guard.bounds)
-            guarded.append(GuardedFunction(guard.label, guard.file, guard.function.rpartition(".")[2], subjects))
+            label = None if guard.is_on_launch else guard.label
+            guarded.append(GuardedFunction(label, guard.file, guard.function.rpartition(".")[2], subjects))
     return Watch(
         modules=frozenset(file.rendered.module for file in patching.files.values()),
         files=frozenset(patching.files) | {function.file for function in guarded},

@@ -41,7 +41,7 @@ class EdgeFinder:
             if not guard.is_own or not bases:
                 continue
             for bound in guard.bounds:
-                parameter = parameter_for(bound.subject, self._outline, bases)
+                parameter = parameter_for(bound.subject, self._outline, self._evidence.trials)
                 if parameter is None:
                     self._not_checked(bound, "no parameter of the workload sets it; GUARD_NAMES can name one")
                 else:

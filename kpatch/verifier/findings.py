@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from kpatch.emulator.findings import UNPROVEN, Access, Finding
 from kpatch.emulator.outcome import Line
@@ -29,6 +30,20 @@ def added(original: Sequence[Finding], patched: Sequence[Finding], patching: Pat
 
 def removed(original: Sequence[Finding], patched: Sequence[Finding], patching: Patching) -> list[Finding]:
     return [each for each in original if not any(_is_same(each, finding, patching) for finding in patched)]
+
+
+def with_installed_lines(finding: Finding, patching: Patching) -> Finding:
+    """A finding of the patched side, in which only the edits' own lines are still those of the patched file."""
+    accesses = []
+    for access in finding.accesses:
+        lines = []
+        for line in access.lines:
+            origins = patching.origins(line)
+            if real_path(line.file) in patching.files and origins and not patching.edits_at(line):
+                line = origins.pop()
+            lines.append(line)
+        accesses.append(replace(access, lines=tuple(lines)))
+    return replace(finding, accesses=tuple(accesses))
 
 
 def _is_same(original: Finding, patched: Finding, patching: Patching) -> bool:

@@ -30,6 +30,7 @@ class Guard:
     file: str | None
     function: str | None
     is_own: bool
+    is_on_launch: bool = False
 
     @functools.cached_property
     def conditions(self) -> list[ast.expr]:

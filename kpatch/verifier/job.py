@@ -18,7 +18,8 @@ class Machine:
 
 @dataclass(frozen=True)
 class GuardedFunction:
-    label: str
+    label: str | None
+    """None for the function of a launch guard, whose other arguments the patch never sees."""
     file: str
     name: str
     subjects: tuple[str, ...]

@@ -28,6 +28,8 @@ def judge(report: Report, checks: Sequence[Evidence]) -> None:
     if all(check.trials or check.tests for check in checks):  # Otherwise a remark has said why there are none.
         report.remarks += recipe_rules.remarks_on(checks)
         report.is_judged = True
+    if report.failures:  # A side that goes wrong leaves much unreached, which is beside the point.
+        report.remarks = [remark for remark in report.remarks if remark.rule is not Rule.EVERY_EDIT_RAN]
 
 
 def _labelled(labels: dict[Remark, list[str]]) -> list[Remark]:

@@ -132,7 +132,9 @@ def _add_patch(patching: Patching, patch: SourcePatch, is_own: bool) -> None:
         patching.guards.append(Guard(patch.label, patch.when, real_path(patch.path), patch.function, is_own))
     if patch.launch:
         place = patch.launch.place
-        patching.guards.append(Guard(patch.label, patch.launch.when, real_path(place.path), place.name, is_own))
+        patching.guards.append(
+            Guard(patch.label, patch.launch.when, real_path(place.path), place.name, is_own, is_on_launch=True)
+        )
 
 
 def _add_change(patching: Patching, change: Change, is_own: bool) -> None:

@@ -98,7 +98,7 @@ class Side:
     def _call(self, request: Work, inputs: Any, observation: Observation) -> None:
         recording = Recording(self._store, inputs)
         observation.inputs = recording.inputs
-        with self._observed(observation), self._conditions(request, recording):
+        with self._observed(observation), self._conditions(request, recording), self._observer.tracer.tracing():
             result = self._workload.call(inputs)
         observation.runs.append(recording.outputs(result))
 
@@ -117,7 +117,7 @@ class Side:
     def _observed(self, observation: Observation) -> Iterator[None]:
         self._observer.take()  # What `inputs` ran is no evidence.
         try:
-            with launches.watched_by(self._observer), self._observer.tracer.tracing():
+            with launches.watched_by(self._observer):
                 yield
         finally:
             observation.activity = self._observer.take()

@@ -81,9 +81,9 @@ class Tracer:
 
     def _note_arguments(self, function: GuardedFunction, frame: FrameType) -> None:
         arguments = arguments_of(frame)
-        seen = self.activity.arguments.setdefault(function.label, {})
         for name, value in arguments.items():
-            if isinstance(value, _PLAIN):
+            if function.label and isinstance(value, _PLAIN):
+                seen = self.activity.arguments.setdefault(function.label, {})
                 seen.setdefault(name, set()).add(repr(value))
         for subject in function.subjects:
             with contextlib.suppress(Exception):  # The guard may rule it out first, as with `x is not None and ...`.

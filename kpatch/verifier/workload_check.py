@@ -50,7 +50,7 @@ def listed_cases(check: Check, full: bool) -> dict[str, Case]:
 def gather(checking: Checking) -> Evidence:
     evidence = Evidence(checking.setup)
     with both_sides(checking) as sides:
-        started = at_once(sides, Remote.start)
+        started = at_once(sides, lambda side: side.start())
         if isinstance(started.original, Failure) and started.original.cause is Cause.USAGE:
             raise RecipeError(f"{checking.where}: {started.original.message}")
         if isinstance(started.patched, Failure):
