@@ -67,6 +67,7 @@ class Resolver:
         self.modules = modules
         self._load_transformer = load_transformer
         self._roots: dict[str, Node] = {}
+        self._holds = functools.cache(self._try_test)
 
     def root(self, module: str, where: str) -> Node:
         if module not in self._roots:
@@ -127,7 +128,7 @@ class Resolver:
     def upstream_has(self, tests: Sequence[Evidence], module: str, function: str | None) -> bool:
         return bool(tests) and all(self._holds(module, function, test) for test in tests)
 
-    def _holds(self, module: str, function: str | None, test: Evidence) -> bool:
+    def _try_test(self, module: str, function: str | None, test: Evidence) -> bool:
         if test.module:
             module, function = test.module, None
         scopes = self._scopes(module, function)
