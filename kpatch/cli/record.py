@@ -36,10 +36,11 @@ def record_command(options: Namespace) -> int:
     if options.when is not None:
         guards.expression(options.when, "--when")
     check = _check_section(options)
+    only = [os.path.normpath(path) for path in options.only]
     source = Checkout(options.source or os.curdir)
     with contextlib.ExitStack() as stack:
         if options.diff:
-            found = diffs.of_diff(_diff_text(options.diff), source, _history_of(source, stack))
+            found = diffs.of_diff(_diff_text(options.diff), source, _history_of(source, stack), only)
             summary = "Recorded from a diff."
         elif options.commit:
             repository = stack.enter_context(Repository(source.root))
@@ -48,7 +49,7 @@ def record_command(options: Namespace) -> int:
         else:
             found = changes.uncommitted(stack.enter_context(Repository(source.root)))
             summary = "Recorded from a checkout."
-        request = Request(output, options.summary or summary, options.when, check, options.only, options.unchecked)
+        request = Request(output, options.summary or summary, options.when, check, only, options.unchecked)
         recording = record(_without_own_files(found, source, output, options), request)
     if not (recording.text or recording.notes):
         raise UsageError(f"there is no change to record in {source.root}")

@@ -84,13 +84,12 @@ def _recipe_paths(given: Sequence[str]) -> list[str]:
         return sorted(catalog.recipes_in(catalog.search_path()).values(), key=catalog.name_of)
     paths: list[str] = []
     for recipe in given:
-        in_folder = catalog.recipes_in([recipe])
-        if in_folder:
-            paths += in_folder.values()
-        elif os.path.isdir(recipe) and recipe not in catalog.recipes_in(catalog.search_path()):
-            raise UsageError(f"the folder {recipe} holds no .toml file")
-        else:
+        if not os.path.isdir(recipe) or recipe in catalog.recipes_in(catalog.search_path()):
             paths.append(catalog.locate(recipe))
+        elif in_folder := catalog.recipes_in([recipe]):
+            paths += in_folder.values()
+        else:
+            raise UsageError(f"the folder {recipe} holds no .toml file")
     return list(dict.fromkeys(paths))
 
 

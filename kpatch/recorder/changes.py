@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kpatch.sources.folders import Checkout, Sources
 from kpatch.sources.git import Repository, Revision
@@ -22,6 +22,11 @@ class Changes:
     revision: str | None = None
     """The commit that `base` is, if it is one."""
     notes: Sequence[str] = ()
+    other_bases: dict[str, bytes] = field(default_factory=dict)
+    """What a table or JSON file was before, if the change was made to another version than `base` has."""
+
+    def before(self, name: str) -> bytes | None:
+        return self.other_bases[name] if name in self.other_bases else content_in(self.base, name)
 
 
 def content_in(source: Checkout, name: str) -> bytes | None:

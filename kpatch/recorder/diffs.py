@@ -6,19 +6,17 @@ import functools
 import os
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from kpatch.errors import DriftError, UsageError
-from kpatch.recorder import changes
 from kpatch.recorder.carrying import merged
-from kpatch.recorder.changes import Changes, content_in
-from kpatch.recorder.layout import module_name, package_path
-from kpatch.recorder.modules import as_file
+from kpatch.recorder.changes import Changes, changed_names, content_in, revision_in
+from kpatch.recorder.layout import module_name, package_path, reason_to_leave_out
+from kpatch.recorder.modules import as_file, read_module
 from kpatch.recorder.preimage import guess_old_text
 from kpatch.recorder.unified import FileDiff, split_diff
 from kpatch.recorder.versions import Versions
-from kpatch.rewrite.source import decode
 from kpatch.sources.folders import Checkout
 from kpatch.sources.git import Repository, Revision, git
 
@@ -27,42 +25,137 @@ _MOST_VERSIONS_TRIED = 300
 Files = dict[str, bytes | None]
 
 
-def of_diff(diff: str, source: Checkout, repository: Repository | None) -> Changes:
+def of_diff(diff: str, source: Checkout, repository: Repository | None, only: Sequence[str]) -> Changes:
     """The diff is applied to copies, so the source is never written to. `repository` holds the source's history."""
     # A pasted diff loses its last line end and gains trailing blanks, which git would take for part of a file's name.
     diff = re.sub(r"(?m)^((?:---|\+\+\+|diff --git) \S.*?) +(?=\r?$)", r"\1", diff.removesuffix("\n") + "\n")
-    files: Files = {}
-    notes = []
-
-    def read(name: str) -> bytes | None:
-        return files[name] if name in files else content_in(source, name)
-
     try:
-        files.update(_applied_exactly(diff, read))
+        files = _applied_exactly(diff, functools.partial(content_in, source))
     except UsageError as error:
         parts = split_diff(diff)
         if not parts:
             raise UsageError(f"the diff does not apply to {source.root}: {error}") from None
+        return _Merger(source, repository, only).changes(parts)
+    return Changes(source, files, _revision_of(files, source, repository))
+
+
+class _Merger:
+    """Takes a diff file by file."""
+
+    def __init__(self, source: Checkout, repository: Repository | None, only: Sequence[str]) -> None:
+        self._source = source
+        self._repository = repository
+        self._only = only
+        self._files: Files = {}
+        self._other_bases: dict[str, bytes] = {}
+        self._notes: list[str] = []
+
+    def changes(self, parts: Sequence[FileDiff]) -> Changes:
+        _require_inside([part.name for part in parts])
         conflicts = []
         for part in parts:
             try:
-                files.update(_applied_exactly(part.text, read))
-            except UsageError as error:
-                try:
-                    files.update(_merged(part, source, repository, str(error), files))
-                    notes.append(f"{part.name}: the diff does not apply exactly, so it was merged")
-                except DriftError as conflict:
-                    conflicts.append(str(conflict))
+                self._add(part)
+            except DriftError as conflict:
+                conflicts.append(str(conflict))
         if conflicts:
-            raise DriftError("\n".join([f"the diff conflicts with {source.root}", *conflicts])) from None
-    return Changes(source, files, _revision_of(files, source, repository), notes)
+            raise DriftError("\n".join([f"the diff conflicts with {self._source.root}", *conflicts]))
+        revision = _revision_of(self._files, self._source, self._repository)
+        return Changes(self._source, self._files, revision, self._notes, self._other_bases)
+
+    def _read(self, name: str) -> bytes | None:
+        return self._files[name] if name in self._files else content_in(self._source, name)
+
+    def _add(self, part: FileDiff) -> None:
+        try:
+            self._files.update(_applied_exactly(part.text, self._read))
+            return
+        except UsageError as error:
+            failure = DriftError(f"{part.name}: {error}\n  --only can leave the file out")
+        content = self._read(part.name)
+        if reason_to_leave_out(part.name, content or part.text.encode(), self._only):
+            self._files[part.name] = content  # It gets its note along with the others.
+            return
+        if not part.hunks or part.is_creation_or_deletion:
+            raise failure
+        if module_name(package_path(part.name, self._source)):
+            self._merge_module(part)
+        elif not (part.name.endswith((".csv", ".json")) and self._take_values(part)):
+            raise failure
+        self._notes.append(f"{part.name}: the diff does not apply exactly, so it was merged")
+
+    def _merge_module(self, part: FileDiff) -> None:
+        source = self._source
+        path = package_path(part.name, source)
+        old_tree = self._base_in_history(part)
+        if self._repository and old_tree:
+            versions = Versions(old_tree, source, functools.partial(changed_names, self._repository, old_tree.commit))
+        else:
+            content = content_in(source, part.name)
+            if content is None:
+                raise UsageError(f"the diff changes {part.name}, which {source.root} does not have")
+            old_text, part = guess_old_text(part, read_module(content, part.name).text)
+            versions = Versions(source, source).with_old_text(path, old_text)
+        patched_text = part.apply_to(versions.old_text(path) or "")
+        if patched_text is None:
+            raise DriftError(f"{part.name}: the diff's hunks overlap here")
+        texts = merged(path, patched_text, versions).texts
+        if not texts:
+            self._notes.append(f"{part.name}: it has the change already")
+        for changed, text in texts.items():
+            name = _name_in(source, changed)
+            if name in self._files:
+                raise DriftError(f"{name}: the diff changes it twice, and does not apply exactly; record it in parts")
+            self._files[name] = as_file(text)
+
+    def _take_values(self, part: FileDiff) -> bool:
+        """Rows and keys do not depend on their neighbours, so any version to which the diff applies shows them."""
+        old_tree = self._base_in_history(part)
+        if old_tree:
+            before = (content_in(old_tree, part.name) or b"").decode(errors="replace")
+        elif part.name.endswith(".csv"):
+            before = _rows_around(part, self._read(part.name) or b"")
+        else:
+            return False
+        after = part.apply_to(before)
+        if after is None or part.name in self._files:
+            return False
+        self._other_bases[part.name] = before.encode()
+        self._files[part.name] = after.encode()
+        return True
+
+    def _base_in_history(self, part: FileDiff) -> Revision | None:
+        """The commit with the file that the diff names by its hash, or else the latest to which the diff applies."""
+        repository = self._repository
+        if repository is None:
+            return None
+        commits = repository.run("log", "--all", f"-{_MOST_VERSIONS_TRIED}", "--format=%H", "--", part.name).split()
+        root = revision_in(repository, "HEAD").root
+        trees = [Revision(repository, commit, root) for commit in commits]
+        if part.old_hash:
+            path = os.path.join(root, part.name)
+            trees = [tree for tree in trees if (tree.stamp(path) or "").startswith(part.old_hash)] + trees
+        for tree in trees:
+            content = content_in(tree, part.name)
+            if content is not None and part.apply_to(content.decode(errors="replace")) is not None:
+                return tree
+        return None
+
+
+def _rows_around(part: FileDiff, table: bytes) -> str:
+    """The diff's old rows under the table's header. One must be in the table, to show that the columns are the same."""
+    lines = table.decode("utf-8-sig", errors="replace").splitlines()
+    rows = [row for hunk in part.hunks for row in hunk.before]
+    if set(lines).isdisjoint(filter(None, rows)):
+        return ""
+    return "\n".join(rows if rows[0] == lines[0] else [lines[0], *rows]) + "\n"
 
 
 def _revision_of(files: Files, source: Checkout, repository: Repository | None) -> str | None:
     """HEAD, if the files that the diff changes are as they are there."""
     if repository is None:
         return None
-    head = changes.revision_in(repository, "HEAD")
+    head = revision_in(repository, "HEAD")
     return head.commit if all(content_in(head, name) == content_in(source, name) for name in files) else None
 
 
@@ -106,47 +199,8 @@ def _require_inside(names: list[str]) -> None:
         raise UsageError("the diff names a file outside the source")
 
 
-def _merged(part: FileDiff, source: Checkout, repository: Repository | None, failure: str, earlier: Files) -> Files:
-    _require_inside([part.name])
-    path = package_path(part.name, source)
-    if not module_name(path) or not part.hunks or part.is_creation_or_deletion:
-        raise DriftError(f"{part.name}: {failure}\n  only edits to Python modules can be merged; --only leaves it out")
-    versions = _from_history(part, source, repository) if repository else None
-    if versions is None:
-        content = content_in(source, part.name)
-        if content is None:
-            raise UsageError(f"the diff changes {part.name}, which {source.root} does not have")
-        old_text, part = guess_old_text(part, decode(content))
-        versions = Versions(source, source).with_old_text(path, old_text)
-    patched_text = part.apply_to(versions.old_text(path) or "")
-    if patched_text is None:
-        raise DriftError(f"{part.name}: {failure}")
-    files: Files = {}
-    for changed, text in merged(path, patched_text, versions).texts.items():
-        name = _name_in(source, changed)
-        if name in earlier:
-            raise DriftError(f"{name}: the diff changes it twice, and does not apply exactly; record the parts apart")
-        files[name] = as_file(text)
-    return files
-
-
 def _name_in(source: Checkout, path: str) -> str:
     file = source.find(module_name(path) or "")
     if file is None:
         raise DriftError(f"{source.root} has no {path}")
     return os.path.relpath(file, source.root)
-
-
-def _from_history(part: FileDiff, source: Checkout, repository: Repository) -> Versions | None:
-    """The commit with the file that the diff names by its hash, or else the latest to which the diff applies."""
-    commits = repository.run("log", "--all", f"-{_MOST_VERSIONS_TRIED}", "--format=%H", "--", part.name).split()
-    root = changes.revision_in(repository, "HEAD").root
-    trees = [Revision(repository, commit, root) for commit in commits]
-    if part.old_hash:
-        named = [tree for tree in trees if (tree.stamp(os.path.join(root, part.name)) or "").startswith(part.old_hash)]
-        trees = named + trees
-    for tree in trees:
-        content = content_in(tree, part.name)
-        if content is not None and part.apply_to(content.decode(errors="replace")) is not None:
-            return Versions(tree, source, functools.partial(changes.changed_names, repository, tree.commit))
-    return None

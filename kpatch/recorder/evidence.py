@@ -61,6 +61,9 @@ class Prover:
             return []
         whole = Search(edit.scope, edit.find, edit.within, edit.follows, edit.position)
         candidates = [whole]
+        anywhere = Search(edit.scope, edit.find)
+        if not self._new.count(anywhere):  # Then it cannot just have moved.
+            candidates = [anywhere]
         if not spelling.is_short(edit.find) and hunk.shape == "run":
             candidates = [Search(edit.scope, sketch) for sketch in _short_sketches(hunk.old)] + candidates
         for wanted in candidates:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 
 from kpatch.sources.folders import LAYOUTS, Checkout
 
@@ -30,8 +31,16 @@ def module_name(path: str) -> str | None:
     return stem.replace("/", ".")
 
 
-def reason_to_leave_out(name: str, content: bytes) -> str | None:
-    """Why a file is no part of the library at run time, or None if it may be."""
+def is_inside(name: str, path: str) -> bool:
+    return path in (os.curdir, name) or name.startswith(f"{path}/")
+
+
+def reason_to_leave_out(name: str, content: bytes, only: Sequence[str]) -> str | None:
+    """None for a file that is to be recorded. One that `only` names is, even if it looks like a test."""
+    if name in only:
+        return None
+    if only and not any(is_inside(name, path) for path in only):
+        return "--only does not name it"
     *folders, file = (part for part in name.split("/") if part != os.pardir)
     # A package's own `test_common.py` may well be imported by the rest of it.
     is_test_file = _TEST_FILE.fullmatch(file) and _TEST_DEFINITION.search(content)

@@ -13,7 +13,7 @@ from kpatch.recipe import writer
 from kpatch.recipe.check import Check
 from kpatch.recipe.model import JsonFile, Patch, Recipe, Table
 from kpatch.recorder import layout
-from kpatch.recorder.changes import Changes, content_in
+from kpatch.recorder.changes import Changes
 from kpatch.recorder.data_files import record_json, record_table
 from kpatch.recorder.modules import read_module, record_module, with_guard
 from kpatch.rewrite.source import unix_lines
@@ -29,7 +29,7 @@ class Request:
     when: str | None = None
     check: Check | None = None
     only: Sequence[str] = ()
-    """Files and folders of the source. A file that is named here is recorded even if it looks like a test."""
+    """Files and folders of the source."""
     unchecked: Sequence[str] = ()
 
 
@@ -43,7 +43,11 @@ class Recording:
 def record(changes: Changes, request: Request) -> Recording:
     """Nothing is written. The recipe has been replayed, and has passed all that `check` checks."""
     recorder = _Recorder(changes, request)
-    for name in recorder.wanted_names():
+    names = sorted(name for name in changes.files if "__pycache__" not in name.split("/"))
+    for path in request.only:
+        if not any(layout.is_inside(name, path) for name in names):
+            raise UsageError(f"--only {path}: nothing there has changed; give a path from the source's root")
+    for name in names:
         recorder.add(name)
     if recorder.refusals:
         advice = "nothing was written; name the files to record with --only"
@@ -64,28 +68,16 @@ class _Recorder:
     def __init__(self, changes: Changes, request: Request) -> None:
         self._changes = changes
         self._request = request
-        self._only = [os.path.normpath(path) for path in request.only]
         self._patches: list[Patch] = []
         self._tables: list[Table] = []
         self._json_files: list[JsonFile] = []
         self.notes = list(changes.notes)
         self.refusals: list[str] = []
 
-    def wanted_names(self) -> list[str]:
-        names = sorted(name for name in self._changes.files if "__pycache__" not in name.split("/"))
-        if not self._only:
-            return names
-        for path in self._only:
-            if not any(_is_inside(name, path) for name in names):
-                raise UsageError(f"--only {path}: nothing there has changed; give a path from the source's root")
-        wanted = [name for name in names if any(_is_inside(name, path) for path in self._only)]
-        self.notes += [f"{name} is left out: --only does not name it" for name in names if name not in wanted]
-        return wanted
-
     def add(self, name: str) -> None:
-        before, after = content_in(self._changes.base, name), self._changes.files[name]
+        before, after = self._changes.before(name), self._changes.files[name]
         path = layout.package_path(name, self._changes.base)
-        reason = None if name in self._only else layout.reason_to_leave_out(name, after or before or b"")
+        reason = layout.reason_to_leave_out(name, after or before or b"", self._request.only)
         if reason:
             self.notes.append(f"{name} is left out: {reason}")
         elif before is None and after is None:
@@ -144,7 +136,3 @@ class _Recorder:
             json_files=tuple(self._json_files),
             check=request.check,
         )
-
-
-def _is_inside(name: str, path: str) -> bool:
-    return path == os.curdir or name == path or name.startswith(f"{path}/")

@@ -137,3 +137,18 @@ def test_an_edited_csv_is_recorded(aiter):
     assert aiter.kpatch("record", "-o", "rows.toml").returncode == 0
     aiter.git("checkout", ".")
     assert new_lines(aiter) == (["256,32,512,2,1.75,mine"], 4)
+
+
+@pytest.mark.parametrize("keep_history", [True, False])
+def test_rows_are_taken_from_a_diff_for_another_version(aiter, keep_history):
+    name = "aiter/configs/tuned_gemm.csv"
+    older = STOCK.replace("2.5,other", "3.5,older")
+    aiter.write(name, older)
+    aiter.commit()
+    aiter.write(name, older + ADDED.splitlines()[1] + "\n")
+    aiter.write("rows.diff", aiter.run("git", "diff").stdout.encode())
+    aiter.write(name, STOCK)
+    if not keep_history:
+        (aiter.folder / ".git").rename(aiter.folder / "no-git")
+    assert "merged" in aiter.kpatch("record", "--diff", "rows.diff", "-o", "rows.toml").stdout
+    assert new_lines(aiter) == (["256,32,512,2,1.75,mine"], 4)

@@ -111,6 +111,12 @@ def test_new_code_takes_upstreams_names(renaming):
     )
 
 
+def test_a_name_that_now_means_something_else_is_a_conflict():
+    target = changed(KERNEL, "rows", "tiles", "    return", "    rows = n\n    log(rows)\n    return")
+    (conflict,) = merge(KERNEL, changed(KERNEL, "acc, 2", "acc, rows"), target).conflicts
+    assert conflict.reason is Reason.RENAMED_IN_PART
+
+
 def test_another_function_is_no_new_spelling():
     old = "from m import maximum, minimum\n\n\ndef f(x):\n    y = maximum(x, 0)\n    return y\n"
     patched = changed(old, "    return y", "    y = maximum(y, 1)\n    return y")

@@ -212,3 +212,18 @@ def test_a_diff_follows_its_code_to_another_file(repo):
 def test_a_diff_is_never_made_twice(repo, target, status, keep_history):
     done = record_diff(repo, {"m": target}, keep_history)
     assert (done.returncode, (repo.folder / "fix.toml").exists()) == (status, False), done.stderr
+
+
+def test_hunks_that_are_left_out_need_not_apply(repo):
+    others = ("tests/test_m.py", "csrc/kernel.cu")
+    for name in others:
+        repo.write(name, "one\n")
+    repo.commit()
+    for name in others:
+        repo.write(name, "two\n")
+    repo.module("m", FIXED)
+    repo.write("fix.diff", repo.run("git", "diff").stdout.encode())
+    repo.module("m", STOCK)
+    assert "csrc/kernel.cu" in repo.kpatch("record", "--diff", "fix.diff", "-o", "fix.toml").stderr
+    assert repo.kpatch("record", "--diff", "fix.diff", "-o", "fix.toml", "--only", "lib", "tests").returncode == 0
+    assert repo.python(SHOW, KPATCH="fix") == PATCHED

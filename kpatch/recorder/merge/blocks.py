@@ -25,6 +25,7 @@ class Reason(enum.Enum):
     REMOVES_CHANGED = "the recipe removes or moves code that upstream has changed"
     GONE = "the code that the recipe changes is gone, or has been rewritten"
     NO_PLACE = "the code around the new lines is gone, or has been split up"
+    RENAMED_IN_PART = "the new code uses a name that upstream has renamed in some places only"
     IN_DOUBT = "the code is there more than once, and its surroundings do not tell which is meant"
 
 

@@ -87,7 +87,8 @@ class _Versions:
         (old, target), *others = self._modules
         patched = self._patched
         to_target = _pairing_with_moves(self._modules)
-        found = [rename for rename in renames.find_renames(old, to_target) if not renames.collides(rename, patched)]
+        all_renames = renames.find_renames(old, to_target)
+        found = [rename for rename in all_renames.certain if not renames.collides(rename, patched)]
         if found:
             old = read_outline(renames.renamed_text(old, found), self._path)
             patched = read_outline(renames.renamed_text(patched, found), self._path)
@@ -102,11 +103,18 @@ class _Versions:
                 return Merge(conflicts=transfer.conflicts)
             results = {target: merged}
         changed = {module: merged for module, merged in results.items() if merged.fingerprint != module.fingerprint}
+        if changed and (doubts := _uses_in_doubt(all_renames.partial, old, patched, to_patched)):
+            return Merge(conflicts=doubts)
         additions = [piece for piece in patched.children if not to_patched.origin(piece)]
         if len(changed) > 1 and target in changed and is_only_supplied(target, changed[target], additions):
             del changed[target]  # The code has moved, and what the patch adds for its sake goes with it.
         supplier = Supplier(patched, additions, self._revisions.target_text, self._local_imports)
         return Merge({module.source.name: supplier.complete(module, changed[module]) for module in changed}, (), found)
+
+
+def _uses_in_doubt(partial: Sequence[Rename], old: Piece, patched: Piece, to_patched: Pairing) -> list[Conflict]:
+    lines = dict.fromkeys(line for rename in partial for line in renames.new_uses(rename, patched, to_patched))
+    return [Conflict(Reason.RENAMED_IN_PART, line.place, old, [], [line], []) for line in lines]
 
 
 def _merge_in_reverse(old: Piece, patched: Piece, target: Piece, conflicts: Sequence[Conflict]) -> Piece | None:

@@ -33,7 +33,14 @@ class _Guess:
     new: str
 
 
-def find_renames(module: Piece, to_target: Pairing) -> list[Rename]:
+@dataclass(frozen=True)
+class Renames:
+    certain: list[Rename]
+    partial: list[Rename]
+    """A variable is assigned under a new name, and its old name is still in use."""
+
+
+def find_renames(module: Piece, to_target: Pairing) -> Renames:
     """A name counts as renamed if it has vanished, and most of its uses have become one other name."""
     locals_of = functools.cache(names.locals_of)
 
@@ -45,6 +52,7 @@ def find_renames(module: Piece, to_target: Pairing) -> list[Rename]:
         raise AssertionError
 
     votes: Counter[_Guess] = Counter()
+    at_assignments: set[_Guess] = set()
     for old in module.walk():
         new = to_target.counterpart(old)
         if new is None or old.words == new.words or old.shape != new.shape:
@@ -52,14 +60,20 @@ def find_renames(module: Piece, to_target: Pairing) -> list[Rename]:
         for old_word, new_word in zip(old.words, new.words):
             if old_word != new_word and (difference := _difference(old_word[1:], new_word[1:])):
                 before, after = difference
-                votes[_Guess(owner(old, _root(before)), owner(new, _root(after)), before, after)] += 1
+                guess = _Guess(owner(old, _root(before)), owner(new, _root(after)), before, after)
+                votes[guess] += 1
+                if not old.children and before in names.bound_by([old]) - names.bound_by([new]):
+                    at_assignments.add(guess)
     found = [guess for guess, count in votes.items() if _is_rename(guess, count, locals_of)]
     rivals = Counter((guess.old_scope, guess.old) for guess in found)
-    return [
-        Rename(_path(guess.old_scope), guess.old, guess.new)
-        for guess in found
-        if rivals[guess.old_scope, guess.old] == 1
-    ]
+    renames = Renames([], [])
+    for guess, count in votes.items():
+        rename = Rename(_path(guess.old_scope), guess.old, guess.new)
+        if guess in found and rivals[guess.old_scope, guess.old] == 1:
+            renames.certain.append(rename)
+        elif guess in at_assignments and count > 1 and _uses(guess.new_scope, guess.old):
+            renames.partial.append(rename)
+    return renames
 
 
 def _root(dotted: str) -> str:
@@ -127,6 +141,16 @@ def collides(rename: Rename, patched: Piece) -> bool:
     if "." in rename.old or "." in rename.new:
         return False
     return any(_uses(scope, rename.old) and _uses(scope, rename.new) for scope in _scopes(patched, rename.scope))
+
+
+def new_uses(rename: Rename, patched: Piece, to_patched: Pairing) -> Iterator[Piece]:
+    """The lines in which the patch makes a new use of a renamed name."""
+    for scope in _scopes(patched, rename.scope):
+        words = _words_with(scope, rename.old)
+        for line in _lines_with(scope, words):
+            origin = to_patched.origin(line)
+            if origin is None or words.isdisjoint(origin.words):
+                yield line
 
 
 def _scopes(module: Piece, path: tuple[str, ...]) -> list[Piece]:
