@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import collections
+import faulthandler
 import importlib
 import json
 import math
@@ -38,7 +39,7 @@ PASSED, FAILED, UNSUPPORTED, TOO_SLOW = OUTCOMES = ("passed", "failed", "unsuppo
 NOT_FOR_GFX950 = ("test_flydsl_mla_reduce.py",)
 """Upstream runs it as a script, which stops at once on this card."""
 SCRIPT = "upstream runs this file as a script, which gives its functions their arguments"
-MEMORY_BYTES = 10 << 30
+MEMORY_BYTES = 8 << 30
 IS_EMULATED = "KPATCH_BENCHMARK_IS_EMULATED"
 
 
@@ -167,6 +168,9 @@ class SmallestCases:
         return report
 
     def note_error(self, error: BaseException) -> None:
+        if isinstance(error, MemoryError) or "can't allocate memory" in str(error):  # torch's is a RuntimeError.
+            self.current.outcome, self.current.cause = TOO_SLOW, f"over {MEMORY_BYTES >> 30} GiB of memory"
+            return
         refusals = [each for each in chain_of(error) if isinstance(each, UnsupportedError)]
         self.current.outcome = UNSUPPORTED if refusals else FAILED
         cause = refusals[0] if refusals else error
@@ -179,6 +183,8 @@ def run_file(file: Path, journal: Journal, options: argparse.Namespace) -> None:
         os.dup2(log.fileno(), sys.stdout.fileno())
         os.dup2(log.fileno(), sys.stderr.fileno())
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    # The log then shows where a case that is too slow was at the end.
+    faulthandler.register(signal.SIGPROF, file=os.dup(sys.stderr.fileno()), all_threads=False, chain=True)
     plugin = SmallestCases(journal, options)
     arguments = [str(file), f"--rootdir={options.checkout}", "-q", "--tb=short", "-p", "no:cacheprovider"]
     with launches.watched_by(plugin):
