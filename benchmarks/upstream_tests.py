@@ -16,13 +16,13 @@ import importlib
 import json
 import math
 import os
-import resource
 import signal
 import sys
 import time
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+import psutil
 import pytest
 
 from kpatch.errors import UnsupportedError
@@ -168,9 +168,6 @@ class SmallestCases:
         return report
 
     def note_error(self, error: BaseException) -> None:
-        if isinstance(error, MemoryError) or "can't allocate memory" in str(error):  # torch's is a RuntimeError.
-            self.current.outcome, self.current.cause = TOO_SLOW, f"over {MEMORY_BYTES >> 30} GiB of memory"
-            return
         refusals = [each for each in chain_of(error) if isinstance(each, UnsupportedError)]
         self.current.outcome = UNSUPPORTED if refusals else FAILED
         cause = refusals[0] if refusals else error
@@ -182,7 +179,6 @@ def run_file(file: Path, journal: Journal, options: argparse.Namespace) -> None:
     with journal.path.with_suffix(".log").open("a") as log:
         os.dup2(log.fileno(), sys.stdout.fileno())
         os.dup2(log.fileno(), sys.stderr.fileno())
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     # The log then shows where a case that is too slow was at the end.
     faulthandler.register(signal.SIGPROF, file=os.dup(sys.stderr.fileno()), all_threads=False, chain=True)
     plugin = SmallestCases(journal, options)
@@ -194,6 +190,16 @@ def run_file(file: Path, journal: Journal, options: argparse.Namespace) -> None:
     sys.stdout.flush()
 
 
+def wait_within_memory(child: psutil.Process) -> int:
+    """Its exit status. A limit on address space would not do, since the emulator maps far more than it touches."""
+    while True:
+        try:
+            return child.wait(timeout=0.2)
+        except psutil.TimeoutExpired:
+            if child.memory_info().rss > MEMORY_BYTES:
+                child.kill()
+
+
 def complete(file: Path, journal: Journal, options: argparse.Namespace) -> Journal:
     while not journal.is_complete:
         sys.stdout.flush()
@@ -203,12 +209,14 @@ def complete(file: Path, journal: Journal, options: argparse.Namespace) -> Journ
                 run_file(file, journal, options)
             finally:
                 os._exit(0)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        status = wait_within_memory(psutil.Process(child))
         journal = Journal.load(journal.path)
         if not journal.is_complete:
             case = journal.running or str(file.relative_to(options.checkout))
             if status == -signal.SIGPROF:
                 journal.results.append(Result(case, TOO_SLOW, f"over {options.seconds} CPU seconds", options.seconds))
+            elif status == -signal.SIGKILL:
+                journal.results.append(Result(case, TOO_SLOW, f"over {MEMORY_BYTES >> 30} GiB of memory"))
             else:
                 journal.results.append(Result(case, FAILED, f"the process ended with status {status}"))
             journal.is_complete = not journal.running or len(journal.results) >= options.cases
