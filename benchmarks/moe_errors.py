@@ -9,6 +9,7 @@ relative to the token's size. It exits with 1 if one is above the workload's tol
 from __future__ import annotations
 
 import argparse
+import collections
 import os
 import runpy
 import sys
@@ -31,8 +32,16 @@ OPTIONS = {
 }
 
 
+def patched_counts():
+    counts = collections.Counter()
+    for status in kpatch.status():
+        counts[status.recipe] += status.patched or 0
+    return counts
+
+
 def measure(workload, recipe, inputs, answers):
     """The error against the nearest answer, and remarks on how it came about."""
+    earlier = patched_counts()
     inputs = {name: value.cuda() if hasattr(value, "cuda") else value for name, value in inputs.items()}
     remarks = []
     if recipe == STOCK:
@@ -40,7 +49,7 @@ def measure(workload, recipe, inputs, answers):
     else:
         with kpatch.apply(recipe):
             out = workload["call"](**inputs)
-            used = {status.recipe for status in kpatch.status() if status.patched}
+            used = patched_counts() - earlier
         if not used:
             remarks.append("left to aiter")
         if "iter115" in used:
@@ -57,6 +66,7 @@ def main():
     parser.add_argument("checkout")
     sys.path[:0] = [parser.parse_args().checkout, catalog.bundled("verify")]
     sys.dont_write_bytecode = True
+    kpatch.apply("iter115")  # It is best applied before aiter runs, and only moe-picked-kernels leads to its kernel.
     is_right = True
     with kpatch.emulate():
         import torch
