@@ -1,6 +1,6 @@
 """Runs `fused_moe` in the emulator with each bundled MoE recipe and each option, and prints its error.
 
-    python benchmarks/moe_errors.py CHECKOUT
+    python benchmarks/moe_errors.py CHECKOUT [--tokens N...]
 
 CHECKOUT is aiter v0.1.14 or later, and the flydsl that it pins must be importable. An error is that of the worst token,
 relative to the token's size. It exits with 1 if one is above the workload's tolerance.
@@ -64,7 +64,9 @@ def measure(workload, recipe, inputs, answers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("checkout")
-    sys.path[:0] = [parser.parse_args().checkout, catalog.bundled("verify")]
+    parser.add_argument("--tokens", type=int, nargs="+", help="only the shapes with so many tokens")
+    arguments = parser.parse_args()
+    sys.path[:0] = [arguments.checkout, catalog.bundled("verify")]
     sys.dont_write_bytecode = True
     kpatch.apply("iter115")  # It is best applied before aiter runs, and only moe-picked-kernels leads to its kernel.
     is_right = True
@@ -74,6 +76,8 @@ def main():
         workload = runpy.run_path(os.path.join(catalog.bundled("verify"), "fused-moe.py"))
         print(f"| recipe | tokens, inter_dim, experts | {' | '.join(OPTIONS)} |\n|{'---|' * (len(OPTIONS) + 2)}")
         for shape, recipes in SHAPES:
+            if arguments.tokens and shape["tokens"] not in arguments.tokens:
+                continue
             cells = {recipe: [] for recipe in recipes}
             for options in OPTIONS.values():
                 torch.manual_seed(0)
