@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kpatch.errors import DriftError, UsageError
 from kpatch.recipe.keys import Guard
@@ -16,7 +16,7 @@ from kpatch.recorder.merge.renames import Rename
 from kpatch.recorder.modules import as_file, record_module
 from kpatch.recorder.versions import Versions, describe_conflict, path_of
 from kpatch.rewrite import difference, need
-from kpatch.rewrite.resolver import Resolver
+from kpatch.rewrite.resolver import Fit, Resolver
 from kpatch.rewrite.source import decode, mask, read_source
 from kpatch.rewrite.splice import apply_splices
 from kpatch.sources.folders import Checkout
@@ -26,10 +26,14 @@ from kpatch.sources.folders import Checkout
 class Applied:
     """What a patch makes of its module in one revision."""
 
-    patch: Patch
-    """With the overrides of the alternative that fits."""
     path: str
     text: str
+    fit: Fit = field(compare=False)
+
+    @property
+    def patch(self) -> Patch:
+        """With the overrides of the alternative that fits."""
+        return self.fit.generation.patch
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ def applied_to(resolver: Resolver, patch: Patch, where: str) -> Applied | None:
         return None
     change = fit.change
     text = apply_splices(decode(resolver.modules.read(change.path)), change.splices)
-    return Applied(fit.generation.patch, path_of(change.module, change.path), text)
+    return Applied(path_of(change.module, change.path), text, fit)
 
 
 def merged(path: str, patched_text: str, versions: Versions, local_imports: bool = False) -> Merge:

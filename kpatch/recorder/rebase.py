@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -50,6 +51,11 @@ class Rebased:
     outcomes: Sequence[Outcome] = ()
 
 
+class _NoResult(enum.Enum):
+    NOT_NEEDED = enum.auto()
+    MISFIT = enum.auto()
+
+
 class _Revision:
     def __init__(self, repository: Repository, given: str) -> None:
         self.tree = changes.revision_in(repository, given)
@@ -70,13 +76,14 @@ class _Revision:
     def plan(self, path: str, content: bytes) -> Plan:
         return make_plan(path, content, Witness(self.tree), run_code=True)
 
-    def result_of(self, patch: Patch) -> str | None:
-        """The patched text; empty if the patch is not needed, and None if it does not fit."""
+    def result_of(self, patch: Patch) -> Applied | _NoResult:
         try:
-            applied = self.applied(patch)
+            return self.applied(patch) or _NoResult.NOT_NEEDED
         except (DriftError, AbsentError):
-            return None
-        return applied.text if applied else ""
+            return _NoResult.MISFIT
+
+    def is_sound(self, applied: Applied) -> bool:
+        return not self._resolver.count_faults(applied.fit)
 
 
 def rebase(path: str, repository: Repository, start: str | None, goal: str) -> Rebased:
@@ -125,15 +132,17 @@ class _Rebase:
         if not _has_edits(patch):
             return Outcome(where, "unchanged")
         as_it_is = self._target.result_of(patch)
-        if as_it_is == "":
+        fits = isinstance(as_it_is, Applied)
+        if as_it_is is _NoResult.NOT_NEEDED or (isinstance(as_it_is, Applied) and self._target.is_sound(as_it_is)):
             return Outcome(where, "unchanged")
+        # One that fits and leaves a name undefined may use an old name, or one that another patch brings.
         try:
             start, carried = self._carry_from_any_start(patch, where)
         except (DriftError, UsageError):
-            if as_it_is is None:
+            if not fits:
                 raise
             return Outcome(where, "unchanged")
-        if as_it_is and any(is_same_code(text, as_it_is) for text in carried.texts.values()):
+        if fits and _is_as_merged(as_it_is, carried):
             return Outcome(where, "unchanged")
         self._add(index, patch, start, carried)
         return Outcome(where, "carried" if carried.texts else "absorbed", carried.notes)
@@ -200,7 +209,7 @@ class _Rebase:
             return None
         alternative = dataclasses.replace(whole.alternative, edits=own.alternative.edits)
         result = self._target.result_of(dataclasses.replace(patch, alternatives=(alternative,)))
-        return own if result and _is_as_merged(result, whole) else None
+        return own if _is_as_merged(result, whole) else None
 
     def _saved_like_the_original(self, text: str) -> bytes:
         if b"\r\n" in self._content:
@@ -212,14 +221,11 @@ class _Rebase:
         for index, carried in self._expected.items():
             before, after = self._recipe.patches[index], rebased.patches[index]
             misled = []
-            result = self._target.result_of(after)
-            if result is None or not _is_as_merged(result, carried):
+            if not _is_as_merged(self._target.result_of(after), carried):
                 misled.append(self._target.name)
             for start in self._starts(before):
-                if start.commit != self._target.commit and start.result_of(before) not in (
-                    None,
-                    start.result_of(after),
-                ):
+                as_it_was = start.result_of(before)
+                if start.commit != self._target.commit and as_it_was not in (_NoResult.MISFIT, start.result_of(after)):
                     misled.append(start.name)
             if misled:
                 raise DriftError(
@@ -251,10 +257,10 @@ def _has_edits(patch: Patch) -> bool:
     return bool(patch.edits or patch.alternatives)
 
 
-def _is_as_merged(result: str, carried: Carried) -> bool:
-    if not carried.texts:
-        return result == ""
-    return any(is_same_code(text, result) for text in carried.texts.values())
+def _is_as_merged(result: Applied | _NoResult, carried: Carried) -> bool:
+    if not isinstance(result, Applied):
+        return result is _NoResult.NOT_NEEDED and not carried.texts
+    return result.path in carried.texts and is_same_code(carried.texts[result.path], result.text)
 
 
 def _indented(text: str) -> str:

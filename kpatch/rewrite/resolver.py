@@ -114,9 +114,10 @@ class Resolver:
         if len(fitting) == 1:
             return fitting[0]
         # Alternatives can differ in just the names that their new code uses.
-        return min(fitting, key=self._count_faults)
+        return min(fitting, key=self.count_faults)
 
-    def _count_faults(self, fit: Fit) -> float:
+    def count_faults(self, fit: Fit) -> float:
+        """How many undefined names and misfit calls a patch would bring, by itself."""
         change = fit.change
         source = self.root(change.module, change.label).source
         try:

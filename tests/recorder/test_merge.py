@@ -155,6 +155,19 @@ def test_a_body_that_moved_to_another_file_gets_the_helper_and_the_import():
     assert tree(result.texts["lib/common.py"]) == tree(expected)
 
 
+@pytest.mark.parametrize(
+    ("patch", "facade"),
+    [
+        (("fx.barrier()\n", "fx.barrier()\n    fx.wait()\n"), "def compile_gemm(n, tile=64):\n    return other(n)\n"),
+        (("tile=64", "tile: fx.Const = 64"), "from .common import compile_gemm\n"),
+    ],
+)
+def test_no_change_stays_behind_when_its_code_moves(patch, facade):
+    body = KERNEL[: KERNEL.index("    return")]
+    result = merge(body, changed(body, *patch), facade, common=body)
+    assert {path: tree(text) for path, text in result.texts.items()} == {"lib/common.py": tree(changed(body, *patch))}
+
+
 def test_a_body_that_was_copied_twice_is_a_conflict():
     target = changed(KERNEL, "compile_gemm", "one")
     target = "def compile_gemm(n, tile=64):\n    pass\n" + target + target.replace("def one", "def two")

@@ -52,6 +52,8 @@ class Transfer:
         self._removed: set[Piece] = set()
         self._inserted: dict[tuple[Piece, int], list[Piece]] = defaultdict(list)
         self.conflicts: list[Conflict] = []
+        self.skipped: list[Piece] = []
+        """Lines that the target lacks, and in which the patch changes only annotations."""
 
     def carry(self, old: Piece, patched: Piece) -> None:
         """Transfer the difference between two versions of a piece."""
@@ -96,7 +98,9 @@ class Transfer:
         place = Stretch.of(old)
         target = self._to_target.counterpart(old)
         if target is None:
-            if old.kind != "Docstring" and not heads.differs_only_in_annotations(old.head, patched.head):
+            if heads.differs_only_in_annotations(old.head, patched.head):
+                self.skipped.append(old)
+            elif old.kind != "Docstring":
                 self._replace(place, Stretch.of(patched))
         elif target.words == patched.words:
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -42,74 +43,69 @@ def merge_module(path: str, patched_text: str, revisions: Revisions, local_impor
 
     With `local_imports`, an import that the new code needs goes into its function, and not to the module's top.
     """
-    versions = _Versions(path, patched_text, revisions, local_imports)
-    result = versions.merge()
-    if result.conflicts and versions.add_other_homes(result.conflicts):
-        wider = versions.merge()
-        if len(wider.conflicts) < len(result.conflicts):
-            return wider
-    return result
+    patched = read_outline(patched_text, path)
+    modules = [_read_both(path, revisions)]
+    attempt = _Attempt(patched, modules)
+    if attempt.unplaced and (homes := _other_homes(attempt.unplaced, modules[0][1], revisions)):
+        wider = _Attempt(patched, modules + homes)
+        if len(wider.unplaced) < len(attempt.unplaced):
+            attempt = wider
+    if attempt.conflicts:
+        return Merge(conflicts=attempt.conflicts)
+    supplier = Supplier(attempt.patched, attempt.additions, revisions.target_text, local_imports)
+    texts = {module.source.name: supplier.complete(module, merged) for module, merged in attempt.changed.items()}
+    return Merge(texts, renames=attempt.renames)
 
 
-class _Versions:
-    def __init__(self, path: str, patched_text: str, revisions: Revisions, local_imports: bool) -> None:
-        self._local_imports = local_imports
-        self._path = path
-        self._revisions = revisions
-        self._patched = read_outline(patched_text, path)
-        self._modules = [self._read_both(path)]
+def _read_both(path: str, revisions: Revisions) -> Pair:
+    return read_outline(revisions.old_text(path) or "", path), read_outline(revisions.target_text(path) or "", path)
 
-    def _read_both(self, path: str) -> Pair:
-        old_text = self._revisions.old_text(path) or ""
-        target_text = self._revisions.target_text(path) or ""
-        return read_outline(old_text, path), read_outline(target_text, path)
 
-    def add_other_homes(self, conflicts: Sequence[Conflict]) -> bool:
-        """Look for the files that have gained the most lines of the defs with conflicts."""
-        old_module, target_module = self._modules[0]
-        lost: set[str] = set()
-        for function in {conflict.block.function for conflict in conflicts}:
-            lost |= _telling_lines(text_of(function.children))
-        for conflict in conflicts:
-            lost |= _telling_lines(text_of(conflict.old))
-        lost -= _telling_lines(target_module.source.text)
-        gains = {}
-        for path in self._revisions.changed_paths() if lost else ():
-            gained = lost & _telling_lines(self._revisions.target_text(path) or "")
-            if gained and path != old_module.source.name:
-                gains[path] = len(gained - _telling_lines(self._revisions.old_text(path) or ""))
-        for path in sorted(gains, key=lambda path: -gains[path])[:_HOMES_TRIED]:
-            if gains[path]:
-                self._modules.append(self._read_both(path))
-        return len(self._modules) > 1
+def _other_homes(unplaced: Sequence[Piece], target: Piece, revisions: Revisions) -> list[Pair]:
+    """The files that have gained the most lines of the code around changes that found no place."""
+    lost: set[str] = set()
+    for function in {piece.function for piece in unplaced}:
+        lost |= _telling_lines(text_of(function.children))
+    lost -= _telling_lines(target.source.text)
+    gains: Counter[str] = Counter()
+    for path in revisions.changed_paths() if lost else ():
+        found = lost & _telling_lines(revisions.target_text(path) or "")
+        if found and path != target.source.name:
+            gains[path] = len(found - _telling_lines(revisions.old_text(path) or ""))
+    return [_read_both(path, revisions) for path, gain in gains.most_common(_HOMES_TRIED) if gain]
 
-    def merge(self) -> Merge:
-        (old, target), *others = self._modules
-        patched = self._patched
-        to_target = _pairing_with_moves(self._modules)
-        all_renames = renames.find_renames(old, to_target)
-        found = [rename for rename in all_renames.certain if not renames.collides(rename, patched)]
-        if found:
-            old = read_outline(renames.renamed_text(old, found), self._path)
-            patched = read_outline(renames.renamed_text(patched, found), self._path)
+
+class _Attempt:
+    """A merge within some modules, of which the first is the patched one."""
+
+    def __init__(self, patched: Piece, modules: Sequence[Pair]) -> None:
+        (old, target), *others = modules
+        to_target = _pairing_with_moves(modules)
+        found = renames.find_renames(old, to_target)
+        self.renames = [rename for rename in found.certain if not renames.collides(rename, patched)]
+        if self.renames:  # From here on, all three versions use the target's names.
+            old = renames.renamed(old, self.renames)
+            patched = renames.renamed(patched, self.renames)
             to_target = _pairing_with_moves([(old, target), *others])
         to_patched = Pairing([(old, patched)])
+        self.patched = patched
+        self.additions = [piece for piece in patched.children if not to_patched.origin(piece)]
+
         transfer = Transfer(to_patched, to_target)
         transfer.carry(old, patched)
-        results = {module: transfer.merged(module) for _, module in self._modules}
-        if transfer.conflicts:
-            merged = _merge_in_reverse(old, patched, target, transfer.conflicts)
-            if merged is None:
-                return Merge(conflicts=transfer.conflicts)
-            results = {target: merged}
-        changed = {module: merged for module, merged in results.items() if merged.fingerprint != module.fingerprint}
-        if changed and (doubts := _uses_in_doubt(all_renames.partial, old, patched, to_patched)):
-            return Merge(conflicts=doubts)
-        additions = [piece for piece in patched.children if not to_patched.origin(piece)]
-        if len(changed) > 1 and target in changed and is_only_supplied(target, changed[target], additions):
-            del changed[target]  # The code has moved, and what the patch adds for its sake goes with it.
-        supplier = Supplier(patched, additions, self._revisions.target_text, self._local_imports)
-        return Merge({module.source.name: supplier.complete(module, changed[module]) for module in changed}, (), found)
+        results = {module: transfer.merged(module) for _, module in modules}
+        self.conflicts = transfer.conflicts
+        if self.conflicts and (merged := _merge_in_reverse(old, patched, target, self.conflicts)):
+            results, self.conflicts = {target: merged}, []
+        self.unplaced = transfer.skipped + [conflict.block for conflict in self.conflicts]
+
+        self.changed = {module: each for module, each in results.items() if each.fingerprint != module.fingerprint}
+        """The merged modules, by the target's."""
+        has_moved = len(self.changed) > 1 and target in self.changed
+        if has_moved and is_only_supplied(target, self.changed[target], self.additions):
+            del self.changed[target]  # What the patch adds for the sake of the moved code goes with it.
+        if self.changed and not self.conflicts:
+            self.conflicts = _uses_in_doubt(found.partial, old, patched, to_patched)
 
 
 def _uses_in_doubt(partial: Sequence[Rename], old: Piece, patched: Piece, to_patched: Pairing) -> list[Conflict]:

@@ -13,6 +13,7 @@ from kpatch.recorder.merge.outline import DEFINITIONS, IMPORTS, Piece
 from kpatch.recorder.merge.pairing import Pairing, likeness
 
 _DECLARATIONS = (*DEFINITIONS, *IMPORTS, "Docstring", "Pass")
+_EXITS = ("Return", "Raise", "Break", "Continue")
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,14 @@ def slot_in(gap: Gap, added: Stretch) -> int | None:
         return None  # It belongs to code that the target does not have.
     if not own.pieces:
         return own.start
+    slot = _slot_among_others(gap, added)
+    if slot == own.stop and own.pieces[-1].kind in _EXITS:
+        return None  # It would never run.
+    return slot
+
+
+def _slot_among_others(gap: Gap, added: Stretch) -> int | None:
+    own = gap.stretch
     is_free = _commute(added.pieces, own.pieces)
     if not is_free and any(likeness(new, piece) >= 2 * ALIKE for new in added.pieces for piece in own.pieces):
         return None  # It may be upstream's own version of the same change.

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from kpatch.recorder.merge import names
 from kpatch.recorder.merge.imports import imported_by
-from kpatch.recorder.merge.outline import IMPORTS, Piece
+from kpatch.recorder.merge.outline import IMPORTS, Piece, read_outline
 from kpatch.recorder.merge.pairing import Pairing
 from kpatch.recorder.merge.words import NAME, dotted_name
 
@@ -46,10 +46,9 @@ def find_renames(module: Piece, to_target: Pairing) -> Renames:
 
     def owner(piece: Piece, variable: str) -> Piece:
         """The scope that binds a variable; the module if none does."""
-        for scope in piece.lineage():
-            if scope.parent is None or (scope.kind.endswith("FunctionDef") and variable in locals_of(scope)):
-                return scope
-        raise AssertionError
+        *holders, its_module = piece.lineage()
+        functions = (scope for scope in holders if scope.kind.endswith("FunctionDef"))
+        return next((scope for scope in functions if variable in locals_of(scope)), its_module)
 
     votes: Counter[_Guess] = Counter()
     at_assignments: set[_Guess] = set()
@@ -159,7 +158,7 @@ def _scopes(module: Piece, path: tuple[str, ...]) -> list[Piece]:
     return [piece for piece in module.walk() if piece.name == path[-1] and _path(piece) == path]
 
 
-def renamed_text(module: Piece, renames: Sequence[Rename]) -> str:
+def renamed(module: Piece, renames: Sequence[Rename]) -> Piece:
     text = module.source.text
     changes: dict[int, Rename] = {}
     for rename in renames:
@@ -173,7 +172,7 @@ def renamed_text(module: Piece, renames: Sequence[Rename]) -> str:
         if start >= position and text.startswith(rename.old, start):
             parts += [text[position:start], rename.new]
             position = start + len(rename.old)
-    return "".join([*parts, text[position:]])
+    return read_outline("".join([*parts, text[position:]]), module.source.name)
 
 
 def _occurrences(piece: Piece, dotted: str) -> Iterator[int]:
