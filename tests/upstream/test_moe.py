@@ -45,7 +45,7 @@ def test_every_recipe_is_right_with_every_option(project, aiter_at, revision):
 def test_only_the_stand_ins_keep_ck_tile_from_passing(project, verify):
     status, report = verify(project.recipe("rule", CK_TILE + CHECK))
     assert (status, report["failures"]) == (3, [])
-    assert all("stand-in" in doubt for doubt in report["doubts"])
+    assert report["missing"] == ["no stand-in hides the change"], report["doubts"]
 
 
 def test_the_wrong_gate_layout_fails(project, verify):

@@ -73,7 +73,7 @@ def source():
 def test_a_rule_that_selects_ck_is_right_and_inconclusive(project, source):
     status, report = project.verify(project.recipe("rule", RULE), "--source", source, "--on", "cpu")
     assert (status, report["failures"]) == (3, [])
-    assert all("stand-in" in doubt for doubt in report["doubts"])
+    assert report["missing"] == ["no stand-in hides the change"], report["doubts"]
 
 
 def test_tests_in_upstreams_style_run_as_they_are(project, source):
