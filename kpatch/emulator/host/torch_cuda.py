@@ -11,7 +11,6 @@ from typing import Any, NoReturn
 from unittest import mock
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from kpatch.emulator.cards import CARDS
 from kpatch.emulator.host import custom_ops, placement
@@ -154,15 +153,3 @@ def _record_event(stream: object, event: _Event | None = None) -> _Event:
 class _Generator(torch.Generator):
     def __new__(cls, device: Any = "cpu") -> Any:
         return super().__new__(cls, "cpu")
-
-
-class _Unfilled(TorchFunctionMode):
-    def __torch_function__(self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
-        if function is torch.zeros:
-            function = torch.empty
-        return function(*args, **(kwargs or {}))
-
-
-def without_filling() -> TorchFunctionMode:
-    """For a call whose kernels are not run: an output of gigabytes then costs no memory."""
-    return _Unfilled()
