@@ -1,94 +1,104 @@
-"""What emulation costs, beside plain NumPy for the same maths.
+"""What emulation costs with all checks on, beside one-thread NumPy and Triton's interpreter.
 
-KPATCH_AITER_REPO=... KPATCH_FLYDSL_VERSIONS=... [KPATCH_FLYDSL_CHECKOUT=...] python benchmarks/emulating.py
+KPATCH_AITER_REPO=... KPATCH_FLYDSL_VERSIONS=... KPATCH_PINNED_TRITON=... python benchmarks/emulating.py
 """
 
+import json
 import os
+import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from measure import flydsl_folder, header, inside, row, timed, unpack_aiter
+from measure import flydsl_folder, header, required, row, timed, unpack_aiter
 
-NUMPY = """
-import numpy as np
-values = np.array([0, .5, 1, 1.5, 2, 3, 4, 6, 0, -.5, -1, -1.5, -2, -3, -4, -6], np.float32)
-pairs, random = np.stack([np.tile(values, 16), np.repeat(values, 16)], axis=1), np.random.default_rng(0)
+KERNELS = """
+import json, os, sys, time, timeit
+import kpatch
 
-def moe(n, k):
-    weights = random.integers(0, 256, (33, n, k // 2), np.uint8)
-    scales = random.integers(120, 125, (33, n, k // 32), np.uint8)
-    rows = random.random((512 * 9 // 33, k), np.float32)
+is_interpreted = sys.argv[1] == "interpreter"
+with kpatch.emulate(check=False):
+    os.environ["TRITON_INTERPRET"] = str(int(is_interpreted))
+    import kernels
 
-    def run():
-        for weight, scale in zip(weights, scales):
-            blocks = np.take(pairs, weight, axis=0).reshape(n, -1, 32) * np.exp2(scale - np.float32(127))[..., None]
-            rows @ blocks.reshape(n, k).T
-
-    return run
+    seconds = {}
+    for kernel in kernels.TUNED + kernels.UNTUNED:
+        if is_interpreted and kernel in kernels.FLYDSL:
+            continue
+        run, plain = kernel()
+        if is_interpreted:  # It compiles nothing, and is too slow to repeat.
+            try:
+                seconds[kernel.__name__] = timeit.timeit(run, number=1)
+            except Exception as error:
+                print(kernel.__name__, "fails in the interpreter:", repr(error)[:200], file=sys.stderr)
+        else:
+            best = [min(timeit.repeat(each, number=1, repeat=4)) for each in (run, plain)]
+            seconds[kernel.__name__] = [*best, kernel in kernels.TUNED]
+print(json.dumps(seconds))
 """
-EMULATE = """
-import kpatch, torch
-emulation = kpatch.emulate(races={races}, check=False)
-emulation.__enter__()
-"""
-WORKLOAD = """
-from kpatch.verifier.workload import Workload, locate
-workload = Workload(locate({name!r}, "."))
-workload.call(workload.inputs({{**{case}, "tokens": 1, "experts": 33}}))
-inputs = workload.inputs({{**{case}, "tokens": 512, "experts": 33}})
-run = lambda: workload.call(inputs)
-"""
-SOFTMAX = """
-from kernels.norm.softmax_kernel import build_softmax_module
-launch, x = build_softmax_module(2048, 8192, "f32"), torch.randn(2048, 8192, device="cuda")
-out = torch.empty_like(x)
-run = lambda: launch(x, out, 2048)
-run()
-"""
-GEMM = """
-from kernels.gemm.hgemm_splitk import hgemm_splitk_
-a, b, out = (torch.randn(shape, device="cuda").bfloat16() for shape in ((1024, 4096), (4096, 4096), (1024, 4096)))
-run = lambda: hgemm_splitk_(out, a, b, hgemm_kwargs={"SPLIT_K": 1})
-run()
+FIRST_LAUNCH = """
+import sys, time
+import kpatch
+
+with kpatch.emulate():
+    import torch, triton, triton.language as tl
+
+    @triton.jit
+    def softmax(x, out, count, SIZE: tl.constexpr):
+        index = tl.arange(0, SIZE)
+        row = tl.load(x + tl.program_id(0) * count + index, index < count, other=-float("inf"))
+        powers = tl.exp(row - tl.max(row))
+        tl.store(out + tl.program_id(0) * count + index, powers / tl.sum(powers), index < count)
+
+    x = torch.randn(8, 1000, device="cuda")
+    start = time.perf_counter()
+    softmax.run(x, torch.empty_like(x), 1000, 1024, grid=(8,), warmup=sys.argv[1] == "compile")
+    print(time.perf_counter() - start)
 """
 
 
-def numpy_seconds(setup):
-    return min(inside(NUMPY + setup, "run()", OPENBLAS_NUM_THREADS="1")[0] for _ in range(2))
+def last_line(program, *arguments, **variables):
+    with tempfile.NamedTemporaryFile("w", suffix=".py") as file:
+        print(program, file=file, flush=True)
+        return json.loads(timed(sys.executable, file.name, *arguments, **variables)[1].splitlines()[-1])
 
 
-def kernel(name, setup, plain, search_path):
-    for races, checks in ((False, "bounds"), (True, "bounds and races")):
-        seconds, _, peak = inside(EMULATE.format(races=races) + setup, "run()", PYTHONPATH=search_path)
-        row(f"{name}, {checks}", f"{seconds:.2f}", f"{plain:.2f}", f"{seconds / plain:.2f}", f"{peak:.0f}")
+def kernels(search_path):
+    variables = {"PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1"}
+    emulated, interpreted = (last_line(KERNELS, mode, **variables) for mode in ("emulator", "interpreter"))
+    header("kernel", "tuned to", "emulator, ms", "NumPy, ms", "times NumPy's time", "times as fast as the interpreter")
+    for name, (seconds, plain, is_tuned) in emulated.items():
+        gain = f"{interpreted[name] / seconds:.1f}" if name in interpreted else ""
+        row(
+            name,
+            "yes" if is_tuned else "no",
+            f"{seconds * 1e3:.0f}",
+            f"{plain * 1e3:.0f}",
+            f"{seconds / plain:.2f}",
+            gain,
+        )
+    ratio = statistics.geometric_mean(seconds / plain for seconds, plain, _ in emulated.values())
+    gain = statistics.geometric_mean(seconds / emulated[name][0] for name, seconds in interpreted.items())
+    row("geometric mean", "", "", "", f"{ratio:.2f}", f"{gain:.1f}")
+
+
+def first_launch():
+    def seconds(mode):
+        with tempfile.TemporaryDirectory() as empty_cache:
+            return last_line(FIRST_LAUNCH, mode, TRITON_CACHE_DIR=empty_cache)
+
+    seconds("launch")  # It fills the emulator's cache.
+    launch, compilation = (min(seconds(mode) for _ in range(3)) for mode in ("launch", "compile"))
+    header("first launch of a softmax, s", "Triton's compilation alone, s", "ratio")
+    row(f"{launch:.2f}", f"{compilation:.2f}", f"{launch / compilation:.2f}")
 
 
 def main():
+    triton = required("KPATCH_PINNED_TRITON", "a folder with the triton that aiter pins")
     with tempfile.TemporaryDirectory() as folder:
-        aiter, flydsl = unpack_aiter("v0.1.14", Path(folder, "aiter")), flydsl_folder("0.1.7")
-        os.environ["KPATCH_CACHE_DIR"] = f"{folder}/cache"
-        yardstick = numpy_seconds("run = moe(7168, 2048)")
-        header("work", "seconds", "NumPy", "ratio", "peak MB")
-
-        def verify(*arguments, **variables):
-            return timed(sys.executable, "-m", "kpatch", "verify", *arguments, "--on", "cpu", **variables)[0]
-
-        first, warm = verify("demo"), min(verify("demo") for _ in range(3))
-        iter115 = min(verify("iter115", "--source", aiter, PYTHONPATH=flydsl) for _ in range(3))
-        wholes = {"the one-time compilation": first - warm, "`verify demo`": warm, "`verify iter115`": iter115}
-        for name, seconds in wholes.items():
-            row(name, f"{seconds:.2f}", f"{yardstick:.2f}", f"{seconds / yardstick:.2f}", "")
-        kernel("MoE stage 2", WORKLOAD.format(name="moe-stage2", case={}), yardstick, f"{aiter}:{flydsl}")
-        stage1 = WORKLOAD.format(name="moe-stage1", case={"inter_dim": 2048, "tile_m": 64})
-        kernel("MoE stage 1", stage1, numpy_seconds("run = moe(4096, 7168)"), f"{aiter}:{flydsl}")
-        if checkout := os.environ.get("KPATCH_FLYDSL_CHECKOUT"):
-            search_path = f"{checkout}:{flydsl_folder('0.3.1')}"
-            product = "a, b = random.random((1024, 4096), 'f'), random.random((4096, 4096), 'f'); run = lambda: a @ b.T"
-            kernel("bf16 GEMM", GEMM, numpy_seconds(product), search_path)
-            softmax = "x = random.random((2048, 8192), 'f')\n"
-            softmax += "run = lambda: (e := np.exp(x - x.max(1)[:, None])) / e.sum(1)[:, None]"
-            kernel("softmax", SOFTMAX, numpy_seconds(softmax), search_path)
+        aiter = unpack_aiter("v0.1.20.post1", Path(folder, "aiter"))
+        kernels(os.pathsep.join([os.path.dirname(os.path.abspath(__file__)), aiter, triton, flydsl_folder("0.3.1")]))
+    first_launch()
 
 
 if __name__ == "__main__":

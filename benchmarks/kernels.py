@@ -9,6 +9,10 @@ import importlib
 import numpy as np
 import torch
 
+from kpatch.libraries.aiter import without_rocm
+
+without_rocm.import_only_kernels()
+
 FP4 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
 FP4_PAIRS = np.stack([np.tile(FP4, 16), np.repeat(FP4, 16)], axis=1)
 FP8 = torch.float8_e4m3fn

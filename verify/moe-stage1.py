@@ -85,13 +85,17 @@ def reference(
     sorted_expert_ids: Tensor,
     sorted_weights: Tensor | None,
     topk: int,
+    gate_mode: str = "separated",
     **tiling: Any,
 ) -> Tensor:
     out = torch.zeros(len(a), topk, w1.shape[1] // 2)
     scales = mxfp4.unshuffle_scales(a1_scale)
     for expert, rows, tokens, slots in mxfp4.rows_by_expert(sorted_token_ids, sorted_expert_ids, len(a)):
         values = mxfp4.dequantise(a[tokens], scales[rows])
-        gate, up = mxfp4.times_expert(values, w1, w1_scale, expert).chunk(2, dim=1)
+        products = mxfp4.times_expert(values, w1, w1_scale, expert)
+        if gate_mode == "interleave":  # Gate and up take turns, 16 columns at a time.
+            products = products.unflatten(1, (-1, 2, 16)).transpose(1, 2).flatten(1)
+        gate, up = products.chunk(2, dim=1)
         activated = torch.nn.functional.silu(gate) * up
         if sorted_weights is not None:
             activated *= sorted_weights[rows, None]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,13 +15,13 @@ from kpatch.emulator.native.locating import LDS
 from kpatch.emulator.worker import Job, Worker
 from kpatch.errors import UnsupportedError
 
-UNWRITTEN_LDS = "unwritten-lds"
 _WORDS = {
     state.OUT_OF_BOUNDS: ("out-of-bounds", "out-of-bounds access"),
     state.RACE: ("race", "race"),
+    state.RACING_READ: ("race", "race"),
     state.WORKGROUP_RACE: ("race", "race"),
     state.DOUBTFUL_WAIT: (UNPROVEN, "on some paths through the assembly no wait covers a write to LDS"),
-    state.UNWRITTEN_READ: (UNWRITTEN_LDS, "the output depends on LDS that nothing wrote"),
+    state.UNWRITTEN_READ: ("unwritten-lds", "the output depends on LDS that nothing wrote"),
     state.SKIPPED_BARRIER: ("skipped-barrier", "part of a wave skips a barrier"),
     state.NEVER_ENDS: ("never-ends", "the kernel does not end"),
     state.TRAP: ("trap", "the kernel aborts"),
@@ -38,12 +38,14 @@ class _Record(NamedTuple):
     other: int
 
 
-def collect(job: Job, workers: Sequence[Worker], tensors: Table) -> list[Finding]:
+def collect(job: Job, workers: Sequence[Worker], tensors: Table, harmless_kinds: Collection[int]) -> list[Finding]:
     """Of each site's occurrences the earliest is shown, whichever thread met it."""
     earliest: dict[tuple[int, int], _Record] = {}
     counts: dict[tuple[int, int], int] = {}
     for worker in workers:
         for site, kind in np.argwhere(worker.findings["count"]).tolist():
+            if kind in harmless_kinds:
+                continue
             count, stamp, slot, offset, other = worker.findings[site, kind].tolist()
             record = _Record(stamp, kind, slot, offset, other)
             earliest[site, kind] = min(record, earliest.get((site, kind), record))

@@ -12,7 +12,7 @@ import numpy as np
 
 from kpatch.emulator import scheduler
 from kpatch.emulator.buffers import Region, Shadow, Table, prefer_huge_pages
-from kpatch.emulator.collecting import UNWRITTEN_LDS, collect
+from kpatch.emulator.collecting import collect
 from kpatch.emulator.findings import Finding, collapse
 from kpatch.emulator.kernel import KernelLaunch
 from kpatch.emulator.memory import Array
@@ -59,9 +59,7 @@ class Device:
                 workers = self._run(job, table)
                 block_runs = np.sum([worker.block_runs for worker in workers], axis=0)
                 program.block_runs += block_runs
-                found = collect(job, workers, table)
-            if any(each.kind == UNWRITTEN_LDS for each in found) and not self._depends_on_lds(launch, job, table):
-                found = [each for each in found if each.kind != UNWRITTEN_LDS]
+                found = collect(job, workers, table, self._harmless_kinds(launch, job, table, workers))
             if found:
                 self.findings = collapse([*self.findings, *found])
                 self.on_findings()
@@ -72,10 +70,14 @@ class Device:
 
     def _table(self, launch: KernelLaunch, job: Job, is_second_run: bool = False) -> Table:
         table = Table(launch.tensors_by_slot(), state.GLOBAL_SLOT_SHIFT, launch.foreign_tensors)
-        keeps_backup = self.checks_races and job.program.code.uses_lds
+        written, is_read_too = [], False
         for memory, slots in table.stretches():
-            if not job.workgroups_to_run or launch.written_tensors.isdisjoint(table.tensors[slot] for slot in slots):
-                continue
+            tensors = {table.tensors[slot] for slot in slots}
+            if job.workgroups_to_run and tensors & launch.written_tensors:
+                written.append((memory, slots))
+                is_read_too |= bool(tensors & launch.read_tensors)
+        keeps_backup = self.checks_races and (job.program.code.uses_lds or is_read_too)
+        for memory, slots in written:
             is_dense = job.sample is None and _SMALLEST_DENSE_BYTES <= memory.size <= _LARGEST_DENSE_BYTES
             if is_dense:
                 prefer_huge_pages(memory)
@@ -89,19 +91,33 @@ class Device:
     def _run(self, job: Job, table: Table) -> list[Worker]:
         return scheduler.run(job, table, self.threads, functools.partial(self.progress, job.program.name))
 
-    def _depends_on_lds(self, launch: KernelLaunch, job: Job, first: Table) -> bool:
-        """Reading LDS that nothing wrote is common and harmless, unless a run with other contents ends differently."""
+    def _harmless_kinds(self, launch: KernelLaunch, job: Job, table: Table, workers: list[Worker]) -> set[int]:
+        """Some reads are often made for nothing. They are harmless if the kernel ends alike when they see otherwise."""
+        unchecked = dataclasses.replace(job, wait_states=None)
+        orders = (state.FIRST_TO_LAST, state.LAST_TO_FIRST)
+        other_runs = {
+            state.UNWRITTEN_READ: [dataclasses.replace(unchecked, poison=_SECOND_POISON)],
+            # Where a block is smaller than the workgroup, Triton has every wave load it, and one store it.
+            state.RACING_READ: [dataclasses.replace(unchecked, wave_order=order) for order in orders],
+        }
+        harmless = set()
+        for kind, jobs in other_runs.items():
+            is_found = any(worker.has_found(kind) for worker in workers)
+            if is_found and all(self._ends_alike(launch, other_job, table) for other_job in jobs):
+                harmless.add(kind)
+        return harmless
+
+    def _ends_alike(self, launch: KernelLaunch, job: Job, first: Table) -> bool:
+        """Runs a launch again from the start, and leaves memory as the first run left it."""
         results = _contents(first)
         for region in first.regions:
             region.swap_with_backup()
-        other_job = dataclasses.replace(job, poison=_SECOND_POISON, wait_states=None)
-        second = self._table(launch, other_job, is_second_run=True)
-        self._run(other_job, second)
-        if _written(second) == _written(first) and all(map(np.array_equal, results, _contents(second))):
-            return False
+        second = self._table(launch, job, is_second_run=True)
+        self._run(job, second)
+        is_alike = _written(second) == _written(first) and all(map(np.array_equal, results, _contents(second)))
         for region in (*second.regions, *first.regions):
             region.swap_with_backup()
-        return True
+        return is_alike
 
 
 def _sample(job: Job, portion: Portion) -> Array | None:

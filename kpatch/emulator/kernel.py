@@ -80,8 +80,15 @@ class KernelLaunch:
     @functools.cached_property
     def written_tensors(self) -> set[Tensor]:
         """Those that the kernel may write to."""
+        return self._tensors_behind(self.kernel.program.written_through)
+
+    @functools.cached_property
+    def read_tensors(self) -> set[Tensor]:
+        return self._tensors_behind(self.kernel.program.read_through)
+
+    def _tensors_behind(self, addresses: set[frozenset[int]]) -> set[Tensor]:
         slots: set[int] = set()
-        for dwords in self.kernel.program.written_through:
+        for dwords in addresses:
             behind = self.seen.slots_behind(dwords)
             if not behind:  # The address comes from memory.
                 return {*self.seen.slots, *self.foreign_tensors}

@@ -22,6 +22,8 @@ NO_VECTOR_WAIT, NO_LDS_WAIT = 63, 15
 _MAX_STATES = 2000
 _NO_STORE = -1
 _VECTOR_MEMORY = re.compile(r"(t?buffer|global|flat|scratch)_(load|store|atomic)|buffer_(inv|wbl2)")
+_WATERFALL_END = re.compile(r"s_xor_b64 exec, exec, .*\n(\s*s_nop.*\n)?\s*s_cbranch_execnz .*")
+"""The compiler repeats an access for each resource that the lanes hold. With one, as is usual, it runs once."""
 _NOT_STORES = ("ds_swizzle", "ds_permute", "ds_bpermute", "ds_nop")
 
 
@@ -169,7 +171,7 @@ def _read_nodes(assembly: str, is_single_wave: bool) -> list[_Node]:
     nodes = [_Node()]
     labels: dict[str, list[int]] = {}
     far_target = ""
-    for line in assembly.splitlines():
+    for line in _WATERFALL_END.sub("", assembly).splitlines():
         mnemonic, _, operands = " ".join(line.split()).partition(" ")
         if mnemonic.endswith(":"):
             labels.setdefault(mnemonic[:-1], []).append(len(nodes))

@@ -35,6 +35,7 @@ class Job:
     """None if races are not checked."""
     sample: Array | None = None
     """The workgroups to run, if not all."""
+    wave_order: int = state.IN_STEP
     poison: int = 0xFF
     """What LDS holds when a workgroup starts. As a float of any width, this is a NaN."""
 
@@ -73,6 +74,7 @@ class Worker:
             waves=self.waves.ctypes.data,
             wave_bytes=self.waves.strides[0],
             wave_count=len(self.waves),
+            wave_order=job.wave_order,
             wait_states=(_NO_WAITS if job.wait_states is None else job.wait_states).ctypes.data,
             sample=0 if job.sample is None else job.sample.ctypes.data,
             grid_x=job.grid[0],
@@ -166,6 +168,9 @@ class Worker:
                 bitmap_bytes=bitmap_bytes,
             )
         return table
+
+    def has_found(self, kind: int) -> bool:
+        return bool(self.findings["count"][:, kind].any())
 
     def assign(self, first: int, end: int) -> None:
         self._set(position=first, end=end, has_turn=0)

@@ -209,6 +209,24 @@ def test_threads_change_no_result(threads, stored):
     np.testing.assert_array_equal(tickets[1:], running[:-1] if stored == "%old" else values[1:])
 
 
+@pytest.mark.parametrize(("second_wave_stores", "kinds"), [("false", []), ("true", ["race"])])
+def test_a_racing_read_is_a_finding_only_if_its_value_counts(second_wave_stores, kinds):
+    cells = np.zeros((2, 64), np.int32)
+    body = f"""%lane = and i32 %thread, 63
+        %source = getelementptr i32, {GLOBAL} %p0, i32 %lane
+        %old = load i32, {GLOBAL} %source
+        %new = add i32 %old, 1
+        %is_first_wave = icmp ult i32 %thread, 64
+        %stores = or i1 %is_first_wave, {second_wave_stores}
+        br i1 %stores, label %store, label %end
+        store:
+        %target = getelementptr i32, {GLOBAL} %p0, i32 %thread
+        store i32 %new, {GLOBAL} %target
+        br label %end
+        end:"""
+    assert ([each.kind for each in run(body, cells, block=128)], set(cells[0])) == (kinds, {1})
+
+
 def wait_for(signaller, out):
     """All workgroups wait for a flag, which one of them sets."""
     body = rf"""%group = call i32 @llvm.amdgcn.workgroup.id.x()

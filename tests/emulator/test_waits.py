@@ -42,6 +42,8 @@ def kinds(steps, instructions, read="%other", workgroups=3):
         (["s_cbranch_execz .L0", LOAD, ".L0:", "s_waitcnt vmcnt(1)"], ["unproven"]),
         (["s_cbranch_scc0 1f", "s_waitcnt vmcnt(0)", "1:"], ["unproven"]),
         ([".L0:", LOAD, "s_cbranch_scc1 .L0", "s_waitcnt vmcnt(1)"], []),
+        ([".L0:", LOAD, "s_cbranch_scc1 .L0", "s_waitcnt vmcnt(2)"], ["unproven"]),
+        ([".L0:", LOAD, "s_xor_b64 exec, exec, s[2:3]", "s_cbranch_execnz .L0", "s_waitcnt vmcnt(2)"], ["race"]),
     ],
 )
 def test_a_transfer_is_in_flight_until_a_wait_in_the_assembly_covers_it(between, expected):

@@ -18,6 +18,8 @@ from kpatch.emulator.native.state import (
     ABORTED,
     AT_BARRIER,
     FINISHED,
+    IN_STEP,
+    LAST_TO_FIRST,
     NEVER_ENDS,
     POLLING,
     REGISTER,
@@ -25,6 +27,7 @@ from kpatch.emulator.native.state import (
     RUNNING,
     SKIPPED_BARRIER,
     YIELDING,
+    Wave,
     Worker,
 )
 from kpatch.emulator.native.step import Step
@@ -72,7 +75,7 @@ def _start_workgroup(worker: Worker) -> None:
         wave = worker.wave(index)
         wave.pc, wave.active, wave.status = load(worker.blocks + 8), wave.all_lanes, RUNNING
         wave.transfers = wave.transfers_landed = wave.stores = wave.stores_landed = wave.mark_count = 0
-        wave.wait_state = worker.wait_states
+        wave.wait_state, wave.has_split = worker.wait_states, 0
         store(wave.waiting + 8 * worker.block_count, 0)
         for axis, coordinate in enumerate(coordinates):
             store(wave.address + REGISTER_BYTES * (1 + axis), like(coordinate, REGISTER))
@@ -82,15 +85,22 @@ def _run_waves(worker: Worker) -> Value:
     """Gives each wave one turn. Returns a bit for each status with which one stopped."""
     statuses = Variable(0)
     for index in count_up(0, worker.wave_count):
-        wave = worker.wave(index)
+        wave = worker.wave(choose(worker.wave_order == LAST_TO_FIRST, worker.wave_count - 1 - index, index))
         with when(wave.status == RUNNING):
-            status = call(load(wave.pc), wave.pc, wave.address)
+            status = _run_wave(worker, wave)
             with when(status > POLLING):
                 leave(status)
             with when(status < YIELDING):
                 wave.status = status
             statuses.set(statuses.get() | (1 << status))
     return statuses.get()
+
+
+def _run_wave(worker: Worker, wave: Wave) -> Value:
+    status = Variable(call(load(wave.pc), wave.pc, wave.address))
+    with as_long_as(lambda: (status.get() == YIELDING) & (worker.wave_order != IN_STEP)):
+        status.set(call(load(wave.pc), wave.pc, wave.address))
+    return status.get()
 
 
 def _end_interval(worker: Worker) -> None:

@@ -198,7 +198,9 @@ def _keep_if_unfinished(worker: Worker, access: Access, is_barrier: Value) -> No
     with when((access.sequence >= landed) & (age <= MAX_IN_FLIGHT)):
         access.flags |= IS_CHECKED
         with when(is_barrier):
-            is_sure = choose(is_transfer, age <= state.surely_at_barrier, state.stores_surely != 0)
+            is_sure = choose(
+                is_transfer, age <= tracing.surely(wave, state.surely_at_barrier), state.stores_surely != 0
+            )
             access.stamp |= choose(is_sure, 0, 1 << DOUBT_SHIFT)
             access.flags &= ~IS_CHECKED
         length = access.length

@@ -15,6 +15,7 @@ from kpatch.emulator.native.lanes import Formula
 from kpatch.emulator.native.locating import (
     LDS,
     REGISTER_COUNTS,
+    RESOURCE,
     Addresses,
     Window,
     as_block,
@@ -86,7 +87,11 @@ class _Instruction:
         """The window of the first lane, and whether that is all there is to the instruction."""
         whole = self.addresses.within_limit(self.active, size)
         window = self.addresses.window(whole, size)
-        return window, window.lanes == self.addresses.within_limit(self.active, min(size, 4))
+        is_regular = window.lanes == self.addresses.within_limit(self.active, min(size, 4))
+        if self.space == RESOURCE:
+            with when(~is_regular):
+                self.step.wave.has_split = 1
+        return window, is_regular
 
     def read(self, size: int) -> Value:
         window, is_regular = self.whole_window(size)

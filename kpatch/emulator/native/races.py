@@ -18,6 +18,7 @@ from kpatch.emulator.native.state import (
     LANES_AGREE,
     MAX_WAVES,
     RACE,
+    RACING_READ,
     READ,
     REGISTER,
     SITE_SHIFT,
@@ -159,7 +160,8 @@ class Check:
         else:
             is_race = like(1, BOOL)
         with when(is_race):
-            self._report(cell, lane, old)
+            is_with_read = self._kind == READ or plane in (READ, _SECOND_READ)
+            self._report(cell, lane, old, RACING_READ if is_with_read and not self._is_lds else RACE)
 
     def _agreeing_waves(self, cell: Value) -> Value:
         """The waves that have written the same value here since the last barrier. Each may read it back."""
@@ -182,7 +184,7 @@ class Check:
                 store(self._worker.overlapping_sites + site_of(self._stamp), like(1, U8))
             self._rely_on(LANES_AGREE)
             with when(self._differs(cell, lane, rival)):
-                self._report(cell, lane, old)
+                self._report(cell, lane, old, RACE)
 
     def _rely_on(self, flag: int) -> None:
         self.is_repeatable.set(self.is_repeatable.get() & ((self._access.flags & flag) != 0))
@@ -205,9 +207,9 @@ class Check:
             differs.set(differs.get() | (stored(lane, position) != other))
         return differs.get()
 
-    def _report(self, cell: Value, lane: Value, old: Value) -> None:
+    def _report(self, cell: Value, lane: Value, old: Value, kind_in_workgroup: int) -> None:
         self.is_repeatable.set(0)
-        kind = choose(((old ^ self._stamp) >> self._workgroup_shift) == 0, RACE, WORKGROUP_RACE)
+        kind = choose(((old ^ self._stamp) >> self._workgroup_shift) == 0, kind_in_workgroup, WORKGROUP_RACE)
         kind = choose((((old | self._stamp) >> DOUBT_SHIFT) & 1) != 0, DOUBTFUL_WAIT, kind)
         offset = self._region.start + (cell << self._shift) - self._buffer.host
         self._worker.report(kind, self._stamp | lane, self._buffer.slot, offset, old)

@@ -27,7 +27,10 @@ READ, WRITE, ATOMIC = range(3)
 
 # Kinds of findings
 OUT_OF_BOUNDS, RACE, WORKGROUP_RACE, DOUBTFUL_WAIT, UNWRITTEN_READ, SKIPPED_BARRIER = range(6)
-NEVER_ENDS, TRAP, REFUSAL, FINDING_KINDS = range(6, 10)
+NEVER_ENDS, TRAP, REFUSAL, RACING_READ, FINDING_KINDS = range(6, 11)
+
+# How the waves of a workgroup take turns between two barriers
+IN_STEP, FIRST_TO_LAST, LAST_TO_FIRST = range(3)
 
 # Kernels see made-up addresses: a buffer's slot in the high bits, with so much room around it that a stray
 # offset is still measured from the right buffer.
@@ -189,6 +192,7 @@ class Wave(Record):
     stores_landed = Field()
     marks = Field()  # The value of `transfers` at the last MAX_IN_FLIGHT asynchronous marks
     mark_count = Field()
+    has_split = Field()  # Whether its lanes have used several resources at once, which takes more instructions
     last_reads = Field()  # By site: the host address that it last read from a tensor
 
 
@@ -201,6 +205,7 @@ class Worker(Record):
     waves = Field()
     wave_bytes = Field()
     wave_count = Field()
+    wave_order = Field()
     wait_states = Field()
 
     position = Field()  # In the workgroups that are to run

@@ -34,7 +34,7 @@ def _keep(access: Access, worker: Worker) -> None:
 def note_read(access: Access, wave: Wave) -> None:
     state = WaitState(wave.wait_state)
     access.sequence = wave.transfers
-    access.in_flight = state.surely_at_read
+    access.in_flight = surely(wave, state.surely_at_read)
     access.in_doubt = perhaps_in_flight(wave, state.surely_at_read, state.perhaps_at_read)
     _keep(access, Worker(wave.worker))
 
@@ -55,9 +55,13 @@ def advance(wave: Wave, row: Value) -> None:
     wave.wait_state = Worker(wave.worker).wait_states + row * WaitState.bytes()
 
 
-def perhaps_in_flight(wave: Wave, surely: Value, perhaps: Value) -> Value:
+def surely(wave: Wave, in_flight: Value) -> Value:
+    return choose(wave.has_split != 0, 0, in_flight)
+
+
+def perhaps_in_flight(wave: Wave, at_least: Value, perhaps: Value) -> Value:
     """The assembly has paths that no wave takes. What the wave's own waits prove finished is no longer in doubt."""
-    return larger(surely, smaller(perhaps, wave.transfers - wave.transfers_landed))
+    return larger(at_least, smaller(perhaps, wave.transfers - wave.transfers_landed))
 
 
 def wait(row: Value, wave_address: Value) -> None:

@@ -42,7 +42,7 @@ class _Translation:
                 assert phi.result
                 self._values[phi.result] = self._fresh(phi.type)
         for block, number in self._numbers.items():
-            code.blocks.append(BlockCode(locations={op.location for op in block.ops}))
+            code.blocks.append(BlockCode(locations={op.location for op in block.ops if op.name != "ret"}))
             b.forget_block()
             b.is_in_loop = any(loop.holds(number) for loop in code.loops)
             for op in block.ops:

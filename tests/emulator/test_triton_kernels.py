@@ -1,0 +1,193 @@
+"""Triton and Gluon kernels, compiled by Triton's own AMD back end and run in the emulator."""
+
+import linecache
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from support import required
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.language.extra import libdevice
+
+import kpatch
+from kpatch.emulator.outcome import EVERYTHING
+from kpatch.libraries import launches
+
+
+@pytest.fixture
+def emulation():
+    with kpatch.emulate() as emulation:
+        torch.manual_seed(0)
+        yield emulation
+
+
+@triton.jit
+def product(a, b, out, depth, SIZE: tl.constexpr):
+    index = tl.arange(0, SIZE)
+    sums = tl.zeros((SIZE, SIZE), out.dtype.element_ty)
+    for start in range(0, depth, SIZE):
+        places = index[:, None] * depth + start + index[None, :]
+        is_inside = start + index[None, :] < depth
+        left, right = tl.load(a + places, is_inside, other=0.0), tl.load(b + places, is_inside, other=0.0)
+        sums += tl.dot(left, right.T)
+    tl.store(out + index[:, None] * SIZE + index[None, :], sums)
+
+
+def check_product(dtype):
+    a, b = (torch.randint(-4, 5, (32, 112), device="cuda").to(dtype) for _ in range(2))
+    out = torch.empty(32, 32, device="cuda", dtype=torch.int32 if dtype == torch.int8 else torch.float32)
+    compiled = product[(1,)](a, b, out, 112, 32)
+    assert torch.equal(out.float(), a.float() @ b.float().T)
+    return compiled
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float8_e4m3fn, torch.int8], ids=str
+)
+def test_a_pipelined_product(emulation, dtype):
+    compiled = check_product(dtype)
+    assert compiled.hash and compiled.n_regs > 0
+    assert emulation.unproven == []
+
+
+def test_gfx942():
+    product.device_caches.clear()
+    with kpatch.emulate("gfx942"):
+        assert "gfx942" in check_product(torch.float8_e4m3fnuz).asm["amdgcn"]
+    product.device_caches.clear()
+
+
+def test_a_scaled_product(emulation):
+    @triton.jit
+    def scaled(a, b, scales, out):
+        rows, columns, groups = tl.arange(0, 32), tl.arange(0, 64), tl.arange(0, 4)
+        left, right = tl.load(a + rows[:, None] * 64 + columns), tl.load(b + rows[:, None] * 64 + columns)
+        factors = tl.load(scales + rows[:, None] * 4 + groups)
+        tl.store(out + rows[:, None] * 32 + rows, tl.dot_scaled(left, factors, "e2m1", right.T, factors, "e2m1"))
+
+    codes = torch.randint(0, 256, (2, 32, 64), dtype=torch.uint8, device="cuda")
+    scales, out = torch.randint(126, 129, (32, 4), dtype=torch.uint8, device="cuda"), torch.empty(32, 32, device="cuda")
+    scaled[(1,)](*codes, scales, out)
+    table = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6], device="cuda")
+    values = table[torch.stack([codes % 16, codes // 16], -1).flatten(-2).long()]
+    a, b = values * (2.0 ** (scales.float() - 127)).repeat_interleave(32, 1)
+    assert torch.equal(out, a @ b.T)
+
+
+@triton.jit(noinline=True)
+def halved(number):
+    return number / 2
+
+
+def test_device_maths_reductions_atomics_tuples_and_calls(emulation):
+    @triton.jit
+    def kernel(tensors, numbers, MODE: tl.constexpr):
+        index = tl.program_id(0) * 256 + tl.arange(0, 256)
+        x = tl.load(tensors[0] + index)
+        y = libdevice.tanh(x) + tl.sin(x * 100) + tl.log(tl.abs(x)) + tl.erf(x) + tl.cumsum(x, 0) * halved(numbers[0])
+        tl.store(tensors[1] + index, tl.where(not (x > MODE), y, tl.num_programs(0) + numbers[1]))
+        tl.atomic_add(tensors[2], tl.sum((x > 0).to(tl.int32)), sem="relaxed")
+
+    x, out, count = (
+        torch.randn(3, 256, device="cuda"),
+        torch.empty(3, 256, device="cuda"),
+        torch.zeros(1, device="cuda").int(),
+    )
+    kernel[(3,)]((x, out, count), (0.5, 2**33), 1)
+    y = x.tanh() + (x * 100).sin() + x.abs().log() + x.erf() + x.cumsum(1) / 4
+    torch.testing.assert_close(out, torch.where(x <= 1, y, 2.0**33), atol=1e-5, rtol=1e-5)
+    assert count == (x > 0).sum()
+
+
+def test_a_table_of_pointers(emulation):
+    @triton.jit
+    def fill(table):
+        start = tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32))
+        tl.store(start + tl.arange(0, 64), tl.program_id(0) + 1.0)
+
+    tensors = [torch.zeros(64, device="cuda") for _ in range(3)]
+    fill[(3,)](torch.tensor([each.data_ptr() for each in tensors], device="cuda"))
+    assert [each.sum().item() for each in tensors] == [64, 128, 192]
+
+
+def test_the_autotuner_takes_the_first_configuration_that_works(emulation):
+    @triton.autotune([triton.Config({"SIZE": size}) for size in (32, 64, 128)], key=["count"])
+    @triton.heuristics({"IS_EVEN": lambda arguments: arguments["count"] % 2 == 0})
+    @triton.jit
+    def increment(x, count, SIZE: tl.constexpr, IS_EVEN: tl.constexpr):
+        tl.static_assert(SIZE > 32)
+        index = tl.program_id(0) * SIZE + tl.arange(0, SIZE)
+        tl.store(x + index, tl.load(x + index, index < count) + 1 + IS_EVEN, index < count)
+
+    x = torch.zeros(100, device="cuda")
+    increment[lambda meta: (triton.cdiv(100, meta["SIZE"]),)](x, count=100)
+    assert (increment.best_config.kwargs, x.unique().tolist()) == ({"SIZE": 64}, [2])
+
+
+def test_a_finding_names_the_argument_and_the_python_line():
+    @triton.jit
+    def copy(source, target):
+        values = tl.load(source + tl.arange(0, 128))
+        tl.store(target + tl.arange(0, 128), values + tl.program_id(0))
+
+    with kpatch.emulate(check=False) as emulation:
+        copy[(2,)](torch.ones(100, device="cuda"), torch.zeros(128, device="cuda"))
+    found = {
+        (each.kind, each.buffer, linecache.getline(*each.accesses[0].lines[0]).split("(")[0].strip())
+        for each in emulation.findings
+    }
+    assert found == {("out-of-bounds", "source", "values = tl.load"), ("race", "target", "tl.store")}
+
+
+def test_gluon_with_lds(emulation):
+    @gluon.jit
+    def transpose(source, target):
+        layout: gl.constexpr = gl.BlockedLayout([1, 1], [2, 32], [4, 1], [1, 0])
+        rows, columns = gl.arange(0, 32, gl.SliceLayout(1, layout)), gl.arange(0, 32, gl.SliceLayout(0, layout))
+        places = rows[:, None] * 32 + columns[None, :]
+        shared = gl.allocate_shared_memory(gl.float32, [32, 32], gl.SwizzledSharedLayout(1, 1, 1, [1, 0]))
+        shared.store(gl.load(source + places))
+        gl.store(target + places, shared.permute([1, 0]).load(layout))
+
+    x, out = torch.randn(32, 32, device="cuda"), torch.empty(32, 32, device="cuda")
+    transpose[(1,)](x, out)
+    assert torch.equal(out, x.T)
+
+
+def test_a_watcher_sees_the_code_the_memory_and_the_lines_that_ran(emulation):
+    @triton.jit
+    def kernel(source, target, flag):
+        if flag > 5:
+            tl.store(target + 1, 7.0)
+        tl.store(target, tl.load(source))
+
+    class Watcher:
+        def before(self, launch):
+            return EVERYTHING
+
+        def after(self, launch, outcome):
+            self.launch, self.outcome = launch, outcome
+
+    watcher, tensors = Watcher(), torch.ones(2, 4, device="cuda").unbind()
+    with launches.watched_by(watcher):
+        kernel[(1,)](*tensors, 3)
+    assert [(each.name, each.may_write, each.tensor.shape) for each in watcher.launch.memory] == [
+        ("source", False, (4,)),
+        ("target", True, (4,)),
+    ]
+    assert [linecache.getline(*each).strip() for each in watcher.outcome.lines - watcher.outcome.lines_run] == [
+        "tl.store(target + 1, 7.0)"
+    ]
+    assert watcher.launch.code.machine_code().counts["VGPRs"] > 0
+
+
+def test_the_triton_that_aiter_pins():
+    folder = required("KPATCH_PINNED_TRITON", "a folder with a `pip install --target` of triton 3.7")
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", "not aiter_pins"]
+    done = subprocess.run(command, env={**os.environ, "PYTHONPATH": folder}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
