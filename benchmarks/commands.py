@@ -17,7 +17,6 @@ from measure import header, row, timed, unpack_aiter
 
 KERNEL = "aiter/ops/flydsl/kernels/mixed_moe_gemm_2stage.py"
 SMALL_MODULE = "def f(size):\n    rows = size // 4\n    return rows * 10\n"
-WARM_RUNS = 2
 
 
 def git(folder, *arguments):
@@ -116,7 +115,7 @@ def main():
                 continue
             cache = tempfile.mkdtemp(dir=folder)
             cold = cpu_milliseconds(arguments, cache)
-            row(name, cold, min(cpu_milliseconds(arguments, cache) for _ in range(WARM_RUNS)))
+            row(name, cold, cpu_milliseconds(arguments, cache))
 
 
 if __name__ == "__main__":

@@ -141,9 +141,9 @@ def undefined_names(content):
 
 
 def is_right_at_base(change, result, picked):
-    if not changed_functions(change.at_base, result) <= changed_functions(change.before, change.after):
-        return False
-    if picked is None or syntax(result) == syntax(picked):
+    if picked is None:
+        return changed_functions(change.at_base, result) <= changed_functions(change.before, change.after)
+    if syntax(result) == syntax(picked):
         return True
     git_lost_an_import = undefined_names(picked) - undefined_names(change.at_base)
     return bool(git_lost_an_import) and syntax(result, ignore_imports=True) == syntax(picked, ignore_imports=True)
