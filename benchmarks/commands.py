@@ -31,7 +31,7 @@ def kpatch(*arguments, statuses=(0,), **variables):
 def cpu_milliseconds(arguments, cache):
     """User and system time, git's included. Unlike the clock, it does not depend on what else the machine does."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    kpatch(*arguments, statuses=(0, 1), KPATCH_CACHE_DIR=cache)
+    kpatch(*arguments, statuses=(0, 1) if arguments[0] == "check" else (0,), KPATCH_CACHE_DIR=cache)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return round(1e3 * (after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime))
 
