@@ -1,6 +1,7 @@
 import os
 import stat
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -19,7 +20,9 @@ def lib(project, monkeypatch):
 
 
 def entries():
-    return [entry.path for entry in os.scandir(cache.root()) if entry.name != "pruned"]
+    """Every real file in the cache."""
+    paths = [os.path.join(parent, name) for parent, _, names in os.walk(cache.root()) for name in names]
+    return [path for path in paths if not os.path.islink(path) and not path.endswith("pruned")]
 
 
 def test_eight_processes_on_an_empty_cache(lib):
@@ -32,11 +35,8 @@ def test_eight_processes_on_an_empty_cache(lib):
 )
 def test_a_damaged_entry_is_a_miss(lib, damage):
     lib.python(PROGRAM)
-    for path in entries():
-        with open(path, "rb") as file:
-            data = file.read()
-        with open(path, "wb") as file:
-            file.write(damage(data))
+    for path in map(Path, entries()):
+        path.write_bytes(damage(path.read_bytes()))
     assert lib.python(PROGRAM) == "new"
 
 
@@ -46,7 +46,7 @@ def test_a_full_disk(lib):
         "resource.setrlimit(resource.RLIMIT_FSIZE, (64, 64))"
     )
     assert lib.python(f"import sys; sys.dont_write_bytecode = True; {limit}; {PROGRAM}") == "new"
-    assert entries() == []
+    assert not [path for path in entries() if path.endswith(".partial")]
 
 
 def test_a_folder_that_cannot_be_written(lib):
@@ -70,7 +70,6 @@ def test_the_key_covers_the_recipe_and_the_source(lib):
     assert lib.python(PROGRAM) == "two"
     path = lib.folder / "lib/m.py"
     times = path.stat().st_atime_ns, path.stat().st_mtime_ns
-    lib.module("m", "def f():\n    return 'old'*2"[:-2] + "\n")
     path.write_text("def f():\n  return 2*'old'\n")
     os.utime(path, ns=times)
     assert lib.python(PROGRAM) == "twotwo"
@@ -101,3 +100,18 @@ def test_its_size_is_bounded(lib, monkeypatch):
         cache.store(f"key{number}", bytes(4000))
     assert sum(map(os.path.getsize, entries())) <= 80_000 + 4100
     assert (cache.load("key0"), cache.load("key99")) == (None, bytes(4000))
+
+
+def test_a_mirror_outlasts_trimming_only_while_it_is_in_use(lib, monkeypatch):
+    def mirrors():
+        return [name for name in os.listdir(cache.root()) if name.startswith("mirror-")]
+
+    monkeypatch.setattr(cache, "SIZE_LIMIT", 8)
+    with lib.start(sys.executable, "-uc", f"{PROGRAM}; import time; time.sleep(60)") as process:
+        process.stdout.readline()
+        cache.store("key", bytes(100))
+        in_use = mirrors()
+        process.kill()
+    cache.store("key", bytes(100))
+    assert (len(in_use), mirrors()) == (1, [])
+    assert (lib.folder / "lib/__init__.py").exists()

@@ -7,8 +7,6 @@ An export embeds a change's module with all that it imports of kpatch, and runs 
 `resolve` needs stand inside that function, where they are left out, or under `TYPE_CHECKING`.
 """
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeVar
@@ -39,8 +37,8 @@ class Context(Protocol):
     """The recipe's file."""
     where: str
     """The recipe, as messages name it."""
-    sources: Witness
-    resolver: Resolver
+    sources: "Witness"
+    resolver: "Resolver"
 
     def read_beside(self, name: str) -> Companion: ...
 

@@ -1,7 +1,5 @@
 """What the runtime needs of each kernel library: that its caches stay true to the patches."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol
 

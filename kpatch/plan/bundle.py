@@ -1,7 +1,5 @@
 """Several plans, rendered together: all that a process, a diff or an export needs to carry them out."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -74,7 +72,7 @@ def by_kind(changes: Iterable[Change]) -> dict[type[Change], list[Change]]:
     return kinds
 
 
-def bundle_of(plans: Sequence[Plan], sources: Sources) -> Bundle:
+def bundle_of(plans: Sequence["Plan"], sources: "Sources") -> Bundle:
     """The plans are in the order of `plan_with_includes`. Raises ConflictError if they do not go together."""
     from kpatch.plan.plan import engine_version
 
@@ -106,7 +104,7 @@ def bundle_of(plans: Sequence[Plan], sources: Sources) -> Bundle:
     return Bundle(_parts_of(plans), tuple(files), tuple(data), tuple(modules))
 
 
-def _stamps_of(plans: Sequence[Plan]) -> dict[str, object]:
+def _stamps_of(plans: Sequence["Plan"]) -> dict[str, object]:
     stamps: dict[str, object] = {}
     for plan in plans:
         for (question, path), stamp in plan.answers.items():
@@ -129,7 +127,7 @@ def _wrapper_files(patches: Sequence[SourcePatch]) -> list[RenderedFile]:
     return list(files.values())
 
 
-def _parts_of(plans: Sequence[Plan]) -> tuple[Part, ...]:
+def _parts_of(plans: Sequence["Plan"]) -> tuple[Part, ...]:
     includers: dict[str, list[str]] = {plan.path: [] for plan in plans}
     for plan in reversed(plans):
         for path in plan.included:

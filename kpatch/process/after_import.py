@@ -31,6 +31,8 @@ def cancel(name: str, callback: Callable[[], object]) -> None:
 def spec_from_others(finder: object, name: str, path: Any, target: ModuleType | None) -> ModuleSpec | None:
     """What the import would find without this finder. Two finders that both ask do not ask each other again."""
     asking = vars(_asking).setdefault("finders", [])
+    if (finder, name) in asking:  # Another tool's finder is asking in turn.
+        return None
     asking.append((finder, name))
     try:
         for other in sys.meta_path:

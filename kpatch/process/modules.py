@@ -1,7 +1,5 @@
 """Looks at imported modules without running any of their code."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple

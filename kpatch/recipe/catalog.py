@@ -13,7 +13,9 @@ def bundled(folder: str) -> str:
     """`patches` or `verify`: inside an installed package, or beside the package in a checkout."""
     package = os.path.dirname(os.path.dirname(__file__))
     installed = os.path.join(package, "bundled", folder)
-    return installed if os.path.isdir(installed) else os.path.join(os.path.dirname(package), folder)
+    if os.path.isdir(installed):
+        return installed
+    return os.path.join(os.path.dirname(package), folder)
 
 
 def name_of(path: str) -> str:
@@ -51,8 +53,10 @@ def locate(recipe: str | os.PathLike[str], beside: str | None = None) -> str:
         return path
     known = recipes_in([beside or "", *search_path()])
     if wanted not in known:
-        here = [f"{wanted}.toml"] if os.path.isfile(f"{wanted}.toml") else []
-        raise RecipeError(f"there is no recipe named {wanted!r}{suggestion(wanted, here or known)}")
+        advice = suggestion(wanted, known)
+        if os.path.isfile(f"{wanted}.toml"):
+            advice = f"; did you mean {wanted + '.toml'!r}?"
+        raise RecipeError(f"there is no recipe named {wanted!r}{advice}")
     return known[wanted]
 
 

@@ -33,6 +33,10 @@ class Key(NamedTuple):
     field: dataclasses.Field[Any]
     hint: Any
 
+    @property
+    def is_required(self) -> bool:
+        return self.field.default is dataclasses.MISSING
+
 
 @functools.cache
 def keys_of(model: Any) -> dict[str, Key]:
@@ -43,15 +47,20 @@ def keys_of(model: Any) -> dict[str, Key]:
 
 def options_of(hint: Any) -> list[Any]:
     """The members of a union, without None."""
-    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
-    return [option for option in typing.get_args(hint) if option is not type(None)] if is_union else [hint]
+    if typing.get_origin(hint) not in (typing.Union, types.UnionType):
+        return [hint]
+    return [option for option in typing.get_args(hint) if option is not type(None)]
 
 
 def toml_type(hint: Any) -> type:
-    origin = typing.get_origin(hint)
     if dataclasses.is_dataclass(hint):
         return dict
-    return {tuple: list, Literal: str, None: hint}.get(origin, origin)
+    origin = typing.get_origin(hint)
+    if origin is tuple:
+        return list
+    if origin is Literal:
+        return str
+    return origin or hint
 
 
 def load(path: str) -> Recipe:
@@ -76,10 +85,13 @@ def _build(model: Any, table: dict[str, Any], where: str) -> Any:
     for name in table:
         if name not in keys:
             raise RecipeError(f"{where}: unknown key {name!r}{suggestion(name, keys)}")
+    values = {}
     for name, key in keys.items():
-        if key.field.default is dataclasses.MISSING and name not in table:
+        if name in table:
+            values[key.field.name] = _convert(key.hint, table[name], where, name)
+        elif key.is_required:
             raise RecipeError(f"{where}: the key {name!r} is missing")
-    return model(**{keys[name].field.name: _convert(keys[name].hint, table[name], where, name) for name in table})
+    return model(**values)
 
 
 def _convert(hint: Any, value: Any, where: str, name: str) -> Any:
@@ -89,9 +101,7 @@ def _convert(hint: Any, value: Any, where: str, name: str) -> Any:
     if type(value) is int and int not in options and float in options:
         return float(value)
     if type(value) not in options:
-        wanted = " or ".join(_TYPE_NAMES[option] for option in options)
-        advice = "; a list of tables is written [[...]]" if list in options and isinstance(value, dict) else ""
-        raise RecipeError(f"{where}: {name!r} must be {wanted}, not {_TYPE_NAMES.get(type(value), 'a date')}{advice}")
+        raise RecipeError(f"{where}: {name!r} must be {_complaint(value, list(options))}")
     chosen = options[type(value)]
     arguments = typing.get_args(chosen)
     if dataclasses.is_dataclass(chosen):
@@ -103,3 +113,11 @@ def _convert(hint: Any, value: Any, where: str, name: str) -> Any:
     if arguments and value not in arguments:
         raise RecipeError(f"{where}: {name!r} cannot be {value!r}{suggestion(value, arguments)}")
     return value
+
+
+def _complaint(value: object, wanted: list[type]) -> str:
+    complaint = " or ".join(_TYPE_NAMES[kind] for kind in wanted)
+    complaint += f", not {_TYPE_NAMES.get(type(value), 'a date')}"
+    if list in wanted and isinstance(value, dict):
+        complaint += "; a list of tables is written [[...]]"
+    return complaint

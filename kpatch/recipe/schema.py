@@ -29,7 +29,7 @@ def _describe(hint: Any) -> dict[str, Any]:
         schema["properties"] = {
             name: {"description": key.field.metadata["doc"], **_describe(key.hint)} for name, key in keys.items()
         }
-        schema["required"] = [name for name, key in keys.items() if key.field.default is dataclasses.MISSING]
+        schema["required"] = [name for name, key in keys.items() if key.is_required]
         schema["additionalProperties"] = False
     elif kind is list:
         schema["items"] = _describe(arguments[0])

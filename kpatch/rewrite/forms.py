@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from typing import Any, NamedTuple
 
-from kpatch.rewrite.source import unix_lines
+from kpatch.rewrite.source import mask, unix_lines
 from kpatch.rewrite.tree import Node, Run
 
 
@@ -79,8 +80,19 @@ class Code(NamedTuple):
 
     def at(self, indent: str, unit: str = "    ", newline: str = "\n") -> str:
         """The text for a line that is indented by `indent`. Strings that span lines keep their value."""
-        text = self._shifted(indent, unit) if "\n" in self.text else self.text
-        return text.replace("\n", newline)
+        first, *others = self.text.split("\n")
+        if others and not self._is_plain(unit):
+            return self._shifted(indent, unit).replace("\n", newline)
+        lines = [indent + line.removeprefix(self.indent) if line.strip() else line for line in others]
+        return newline.join([first, *lines])
+
+    def _is_plain(self, unit: str) -> bool:
+        """Whether each line can simply be given another margin. That spares importing libcst, which takes 0.2 s."""
+        if mask(self.text).count("\n") != self.text.count("\n") or "\t" in self.text or "\f" in self.text:
+            return False
+        margins = re.findall(r"\n( *)\S", self.text)
+        steps = [len(margin) - len(self.indent) for margin in margins]
+        return unit == "    " and all(step >= 0 and step % len(unit) == 0 for step in steps)
 
     def _shifted(self, indent: str, unit: str) -> str:
         import libcst

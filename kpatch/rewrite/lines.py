@@ -54,6 +54,9 @@ class _Writer:
 
     def keep(self, start: int, end: int) -> None:
         for number, piece in enumerate(split_lines(self._source.text[start:end]), self._source.line_of(start)):
+            if not self._open.text and not self._open.splices and piece.endswith("\n"):  # Nearly all lines
+                self.lines.append(Line(piece, number))
+                continue
             is_only_a_break = self._open.text and not piece.strip()
             self._add(piece, 0 if is_only_a_break else number, ())
 

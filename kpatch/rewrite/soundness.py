@@ -58,7 +58,7 @@ class Checker:
 
     def version(self, old: Version, new: Version, where: str) -> None:
         try:
-            found = _problems(self._base, new.source, new.source.tree.body)
+            found = _problems(self._base, new.source, new.source.tree.body, self._may_change_a_call(new))
         except SyntaxError as error:
             raise not_python(error, where) from None
         if found:
@@ -66,6 +66,17 @@ class Checker:
             found = _only_new(found, known, self._original, self._unchecked)
         # The lines of a def by itself are not those of the file.
         _refuse({problem: re.sub(r":\d+ \(patched\)", " (patched)", place) for problem, place in found.items()}, where)
+
+    def _may_change_a_call(self, version: Version) -> bool:
+        """Whether an edited statement names a def. To go through every call of a large kernel is slow."""
+        statements = difference.statements_below(version.node)
+        nested = {each.name for each in statements if isinstance(each, Function)}
+        top_level = difference.top_level_of(self._base)
+        for code in version.edited_statements():
+            for word in re.findall(r"\w+", code):
+                if word in nested or isinstance(top_level.get(word), Function):
+                    return True
+        return False
 
 
 def check(old: Source, text: str, where: str, unchecked: Collection[str] = ()) -> None:
@@ -114,7 +125,7 @@ def _suspects(old: Source, new: Source) -> list[ast.stmt]:
     return suspects
 
 
-def _problems(module: Source, source: Source, statements: Sequence[ast.stmt]) -> Problems:
+def _problems(module: Source, source: Source, statements: Sequence[ast.stmt], has_calls: bool = True) -> Problems:
     """Those of some statements of `source`, were they part of `module`."""
     found = {}
     top_level = difference.top_level_of(module)
@@ -131,8 +142,9 @@ def _problems(module: Source, source: Source, statements: Sequence[ast.stmt]) ->
             similar = closest(name, [*visible, *top_level])
             advice = f"; did you mean {similar!r}?" if similar else ""
             found[Problem(scope, name, f"{name!r} is not defined")] = advice + _place(source, next(uses, statement))
-        for problem, call in _misfits(ast.Module([statement], []), top_level, ()):
-            found[problem] = _place(source, call)
+        if has_calls:
+            for problem, call in _misfits(ast.Module([statement], []), top_level, ()):
+                found[problem] = _place(source, call)
     return found
 
 

@@ -1,7 +1,5 @@
 """What an edit comes to: a range of a file and its new text. Splices are cached, so they are plain data."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import functools
 import re
 from collections.abc import Sequence
@@ -83,6 +84,23 @@ class Version:
                 parts.append(self.lines[start:stop])
                 start = stop
         return [*parts, self.lines[start:]]
+
+    def edited_statements(self) -> list[str]:
+        """The code of each statement that has an edit in it, or of its header if it has a body."""
+        edited = []
+        for number in range(2, len(self._starts) - 1):
+            if any(line.splices for line in self.lines[self._starts[number] : self._starts[number + 1]]):
+                edited.append(number)
+        codes = []
+        for node in statements_below(self.node):
+            if not isinstance(node, ast.stmt):
+                continue
+            body = getattr(node, "body", None)
+            last = body[0].lineno if body else node.end_lineno or 0
+            index = bisect.bisect_left(edited, node.lineno)
+            if index < len(edited) and edited[index] <= last:
+                codes.append(text_of(self.lines[self._starts[node.lineno] : self._starts[last + 1]]))
+        return codes
 
     @property
     def header(self) -> str:

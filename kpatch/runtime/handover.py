@@ -1,7 +1,5 @@
 """Carries the applied recipes to child processes as they were when they were applied."""
 
-from __future__ import annotations
-
 import contextlib
 import marshal
 import os
@@ -34,7 +32,7 @@ class Handover(NamedTuple):
         return marshal.dumps((self.requested, self.files, self.included, self.modules), _MARSHAL_VERSION)
 
     @classmethod
-    def unpacked(cls, content: bytes) -> Handover:
+    def unpacked(cls, content: bytes) -> "Handover":
         return cls(*marshal.loads(content))
 
     @property

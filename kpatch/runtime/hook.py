@@ -62,10 +62,10 @@ class Hook:
             self._install()
 
     @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self, is_paused: bool = True) -> Iterator[None]:
         """For while this thread looks for modules itself."""
         was_paused = getattr(self._thread, "is_paused", False)
-        self._thread.is_paused = True
+        self._thread.is_paused = is_paused
         try:
             yield
         finally:

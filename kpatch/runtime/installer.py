@@ -65,7 +65,7 @@ class Installer:
         self.hook = Hook(self)
         self.roster = Roster()
         self.roster.ancestors = os.environ.get(ANCESTORS, "").splitlines()
-        self._serving = Serving(Bundle(), {})
+        self._serving = Serving(self.roster.bundle, {})
         self._active: dict[str, Active[Change]] = {}
         self.served: dict[str, RenderedFile] = {}
         """Every rendering that has been handed out, by its file name."""
@@ -88,7 +88,8 @@ class Installer:
         moved = {*patches.values()} ^ {*old_patches.values()}
         self._serving = new  # Code that a late change adds may import modules that this bundle patches or creates.
         try:
-            late_commits, finish = self._prepare_running(old, new, moved)
+            with self.hook.paused(False):
+                late_commits, finish = self._prepare_running(old, new, moved)
         except BaseException:
             self._serving = old
             if any(patch.is_live for patch in moved - {*old_patches.values()}):
@@ -217,7 +218,8 @@ class Installer:
     def importing(self, name: str) -> ModuleSpec | None:
         """A module may turn up, or move, when `sys.path` changes after a recipe was applied."""
         is_concerned = any(name in (module, module.partition(".")[0]) for module in self._serving.bundle.modules)
-        if is_concerned and name not in sys.modules:
+        is_installing = self._serving.bundle is not self.roster.bundle
+        if is_concerned and name not in sys.modules and not is_installing:
             with _logged():
                 self._owner.refresh()
         return self._serving.created_spec(name)
@@ -232,7 +234,7 @@ class Installer:
             file = self._serving.file_at(path)
         if file and self.served.get(path) is file:
             return path
-        if file and file.stamp not in (None, Sources().stamp(file.path)):
+        if file and file.stamp is not None and file.stamp != Sources().stamp(file.path):
             with _logged(), self.hook.paused():
                 self._owner.refresh()
         with self.lock, _logged(), self.hook.paused():

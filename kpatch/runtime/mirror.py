@@ -1,8 +1,6 @@
 """A mirror is a folder in the cache that stands for the root of the file system. In it each patched file is real,
 and all around it are links to what is installed, so that a module finds its neighbours through `__file__`."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 import sys
+import time
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 
@@ -20,6 +21,9 @@ LAYOUTS = ("src", "python")
 
 # aiter puts these folders, given relative to the one that holds it, on sys.path while it is imported.
 _ADDED_BY_AITER = {"csrc": ("aiter_meta/csrc", "csrc")}
+
+_CLOCK_TICK_SECONDS = 2  # A file that was changed this recently may change again without its times showing it.
+_stamps: dict[tuple[str, int, int, int, int], str] = {}
 
 
 class Sources:
@@ -90,7 +94,12 @@ class Sources:
         """Changes with the file's content."""
         if not self.is_file(path):
             return None
-        return cache.digest(self.read(path))
+        status = os.stat(path)
+        state = path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        stamp = _stamps.get(state) or cache.digest(self.read(path))
+        if time.time() - status.st_ctime > _CLOCK_TICK_SECONDS:
+            _stamps[state] = stamp
+        return stamp
 
     def listing(self, folder: str) -> list[str]:
         """The files in a folder, in the order in which its owner would meet them."""

@@ -143,11 +143,14 @@ def _assignments(nodes: list[ast.AST]) -> Iterator[tuple[ast.expr, ast.expr]]:
             targets, value = [node.target], node.value
         else:
             continue
-        for target in targets:
-            if isinstance(target, (ast.Tuple, ast.List)):
-                targets += target.elts
-            else:
+        pairs = [(target, value) for target in targets]
+        for target, value in pairs:
+            if not isinstance(target, (ast.Tuple, ast.List)):
                 yield target, value
+            elif isinstance(value, ast.Tuple) and len(value.elts) == len(target.elts):
+                pairs += zip(target.elts, value.elts)
+            else:
+                pairs += [(part, value) for part in target.elts]
 
 
 def _is_new_container(value: ast.expr) -> bool:

@@ -125,3 +125,25 @@ def test_a_patch_that_may_not_be_compiled_raises(launches):
     assert launches("run(2)", KPATCH="builder", FLYDSL_RUNTIME_RUN_ONLY="1") == [(STOCK, 0)]
     with pytest.raises(AssertionError, match="FLYDSL_RUNTIME_RUN_ONLY=1 forbids"):
         launches("run(1)", KPATCH="builder", FLYDSL_RUNTIME_RUN_ONLY="1")
+
+
+@pytest.mark.parametrize("launches", ["0.3.1"], indirect=True)
+def test_a_patch_that_no_kernel_reaches_leaves_the_cache_alone(launches, project):
+    project.simple("host", "7", "8", "run", "kernels")
+    assert launches("run()", KPATCH="host") == [(STOCK, 0)]
+
+
+@pytest.mark.parametrize("launches", ["0.3.1"], indirect=True)
+def test_a_helper_that_a_recipe_creates_is_part_of_the_key(launches, project):
+    recipe = """
+        [[patch]]
+        module = "lib.extra"
+        create = "def bias(x): return x + VALUE"
+
+        [[patch]]
+        module = "lib.kernels"
+        edit = [{ before = "from lib import extra" }, { find = "x + 1001", replace = "extra.bias(x)" }]
+    """
+    for value in (1002, 4001):
+        project.recipe("helped", recipe.replace("VALUE", str(value)))
+        assert launches("run()", KPATCH="helped") == [(sorted([value, 2001, 3001]), 1)]

@@ -92,6 +92,17 @@ EDITS = {
         {"scope": "f", "body": "\n    c = b\n    return c\n"},
         DEF.replace("return a", "c = b\n    return c"),
     ),
+    "a tuple left with one": ("t = (1, 64, 1)\n", {"find": "1,", "delete": True, "count": 2}, "t = (64,)\n"),
+    "a tuple replaced by one": ("t = 1, 2\n", {"find": "1, 2,", "replace": "3,"}, "t = 3,\n"),
+    "a tuple left with none": ("t = 1,\n", {"find": "1,", "delete": True}, "t = ()\n"),
+    "beside comments": (
+        "f(\n    a,  # A\n    b,  # B\n    # About c\n    c,\n)\n",
+        {"find": "b,", "delete": True},
+        "f(\n    a,  # A\n    # About c\n    c,\n)\n",
+    ),
+    "in an f-string": ("f'k{min(n, 64)}'\n", {"find": "64", "replace": "128"}, "f'k{min(n, 128)}'\n"),
+    "a lambda in an f-string": ("f'{a}'\n", {"find": "a", "replace": "lambda: 0"}, "f'{(lambda: 0)}'\n"),
+    "a case": ("match n:\n case 1: pass\n", {"find": "1", "replace": "T.A"}, "match n:\n case T.A: pass\n"),
     "a count": ("f(1)\nf(2)\n", {"find": "f($X)", "replace": "g($X)", "count": 2}, "g(1)\ng(2)\n"),
     "the nth": ("f()\nf()\n", {"find": "f()", "replace": "g()", "count": 2, "nth": 2}, "f()\ng()\n"),
     "within": ("f()\nif a:\n    f()\n", {"find": "f()", "within": "if a:", "replace": "g()"}, "f()\nif a:\n    g()\n"),
@@ -103,6 +114,31 @@ EDITS = {
 @pytest.mark.parametrize(("source", "edit", "expected"), EDITS.values(), ids=EDITS)
 def test_edit(source, edit, expected):
     assert rewrite(source, **edit) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "edit", "message"),
+    [
+        ("s = {64}\n", {"find": "64,", "delete": True}, "left empty"),
+        ("match n:\n case 1: pass\n", {"find": "1", "replace": "TILE"}, "matches anything"),
+        (BRANCHES, {"find": "if a:", "delete": True}, "more branches"),
+        (BRANCHES, {"find": "elif b:", "before": "if c:\n    w()"}, "before another `elif` only"),
+        ("f'{a=}'\n", {"find": "a", "replace": "b"}, "f-string|something else"),
+    ],
+)
+def test_an_edit_that_would_mean_something_else_is_refused(source, edit, message):
+    with pytest.raises(DriftError, match=message):
+        rewrite(source, **edit)
+
+
+def test_many_edits_to_one_def():
+    def source(sign):
+        return "def f(x):\n" + "".join(
+            f"    x = g(x {sign} {number}, f'{{x {sign} {number}}}')\n" for number in range(40)
+        )
+
+    edits = [{"find": f"x + {number}", "replace": f"x - {number}", "count": 2} for number in range(40)]
+    assert rewrite(source("+"), *edits, function="f") == source("-")
 
 
 TWO_STAGES = block("""

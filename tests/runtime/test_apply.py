@@ -251,7 +251,7 @@ CALLS = {
 @pytest.mark.parametrize("is_late", [False, True])
 @pytest.mark.parametrize(
     ("function", "keys"),
-    [(name, keys) for name in CALLS for keys in ({}, {"when": "{ n = 1 }"})[: 2 - (name == "Thing.value")]],
+    [(name, {}) for name in CALLS] + [(name, {"when": "{ n = 1 }"}) for name in CALLS if name != "Thing.value"],
 )
 def test_every_kind_of_def(local, function, keys, is_late):
     local.module("m", KINDS)
@@ -265,13 +265,10 @@ def test_every_kind_of_def(local, function, keys, is_late):
 
 def test_threads_apply_import_and_call_at_once(local):
     names = [f"m{index}" for index in range(12)]
-    recipes = [
-        (
-            local.module(name, "import time; time.sleep(0.01)\n" + "def f():\n    return 'old'\n"),
-            local.simple(name, "'old'", "'new'", module=name),
-        )[1]
-        for name in names
-    ]
+    recipes = []
+    for name in names:
+        local.module(name, "import time; time.sleep(0.01)\ndef f():\n    return 'old'\n")
+        recipes.append(local.simple(name, "'old'", "'new'", module=name))
     seen = {}
 
     def patch(name, recipe):
@@ -285,3 +282,76 @@ def test_threads_apply_import_and_call_at_once(local):
     for thread in threads:
         thread.join(60)
     assert seen == dict.fromkeys(names, "new")
+
+
+def test_many_guards_on_one_function_each_hold_by_themselves(local):
+    local.module("m", "def f(n):\n" + "".join(f"    v{bit} = 0\n" for bit in range(12)) + "    return locals()\n")
+    recipes = [local.simple(f"r{bit}", f"v{bit} = 0", f"v{bit} = 1", when=f'"n >> {bit} & 1"') for bit in range(12)]
+    kpatch.apply(recipes)
+    for n in (0, 1, 1234, 4095):
+        values = local.load().f(n)
+        assert sum(values[f"v{bit}"] << bit for bit in range(12)) == n
+
+
+SCOPES = {
+    "a name that becomes local": ("def f(n):\n    return size", "return size", "size = 2\nreturn size"),
+    "a global statement": ("def f(n):\n    global size\n    size = 1\n    return size", "size = 1", "size = 2"),
+    "a string over lines": ("def f(n):\n    return len('''\n''') + 0", "0", "1"),
+    "one line": ("def f(n): x = 1; return x", "x = 1", "x = 2"),
+    "no return": ("def f(n):\n    out.append(1)\ndef g(n):\n    f(n)\n    return sum(out) + out.pop() * 0", "1", "2"),
+    "recursion": ("def f(n, depth=400):\n    return f(n, depth - 1) if depth else len('.')", "'.'", "'..'"),
+}
+
+
+@pytest.mark.parametrize(("source", "find", "replace"), SCOPES.values(), ids=SCOPES)
+def test_the_two_bodies_do_not_disturb_each_other(local, source, find, replace):
+    local.module("m", f"size, out = 1, []\n{source}")
+    kpatch.apply(local.simple("r", find, replace, when="{ n = 1 }"))
+    call = getattr(local.load(), "g", local.load().f)
+    assert [call(0), call(1), call(0)] == [1, 2, 1]
+
+
+def test_recipes_of_one_name_are_told_apart(plain):
+    one, other = first(plain, "a/fix", when="{ n = 1 }"), plain.simple("b/fix", 'second = "old"', 'second = "new"')
+    kpatch.apply(one, other)
+    assert plain.load().f(1) == BOTH
+    with pytest.raises(kpatch.UsageError, match="give the path of one"):
+        kpatch.revert("fix")
+    kpatch.revert(other)
+    with pytest.raises(kpatch.ConflictError, match="overlap"):
+        kpatch.apply(first(plain, "c/fix", when="{ n = 1 }"))
+    assert plain.load().f(1) == FIRST
+
+
+def test_two_recipes_may_not_add_one_name(plain):
+    def adding(name, code):
+        return plain.recipe(name, f'[[patch]]\nmodule = "LIB.m"\nedit = [{{ after = "{code}" }}]')
+
+    kpatch.apply(adding("a", "import os.path"), adding("b", "import os"), adding("c", "SIZE = 64"))
+    with pytest.raises(kpatch.ConflictError, match="add the name 'SIZE'"):
+        kpatch.apply(adding("d", "SIZE = 128"))
+
+
+@pytest.mark.parametrize(
+    ("function", "when", "message"),
+    [
+        ("helper", "{ x = 1 }", "a Triton function that kernels call"),
+        ("launcher", "{ x = 1 }", "callers compile and keep"),
+        ("kernel", "\"arch == 'gfx950'\"", "`arch` is a function"),
+    ],
+)
+def test_a_guard_that_cannot_work_is_refused(local, function, when, message):
+    source = """
+        import flydsl.compiler as flyc
+        from triton import jit
+
+        @jit
+        def helper(x): x + 1
+        @jit
+        def kernel(x): helper(x + 1)
+        @flyc.jit
+        def launcher(x): x + 1
+    """
+    local.module("m", source)
+    with pytest.raises(kpatch.KpatchError, match=message):
+        kpatch.apply(local.simple("r", "1", "2", function, when=when))

@@ -113,3 +113,35 @@ def test_run_reaches_a_python_in_which_kpatch_is_not_installed(lib):
     lib.write("sitecustomize.py", "print('own sitecustomize')")
     done = lib.kpatch("run", "-p", "r", "--", lib.folder / "bare/bin/python", "-c", PRINT)
     assert (done.stdout.splitlines()[-2:], str(ROOT) in done.stderr) == (["own sitecustomize", "new"], False)
+
+
+@pytest.mark.parametrize("change", ["open('r.toml', 'w').write(text.replace('new', 'newer'))", "os.remove('r.toml')"])
+def test_children_run_what_the_parent_applied(lib, change):
+    program = f"""
+        import multiprocessing, os, subprocess, sys, kpatch
+
+        kpatch.apply("r.toml")  # A spawned worker runs this line too.
+
+        def work():
+            from lib import m
+            return m.f()
+
+        if __name__ == "__main__":
+            text = open("r.toml").read()
+            {change}
+            subprocess.run([sys.executable, "-c", "{PRINT}"])
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.apply(work))
+    """
+    assert lib.python(program).split() == ["new", "new"]
+
+
+def test_a_python_without_libcst_runs_until_it_imports_a_target(lib):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", lib.folder / "bare"], check=True)
+    program = """
+        import os, subprocess
+        for code in ("print('helped')", "import lib.m; print('unpatched')"):
+            subprocess.run(["bare/bin/python", "-c", code], env={**os.environ, "KPATCH_CACHE_DIR": "empty"})
+    """
+    done = lib.kpatch("run", "-p", "r", "--", sys.executable, lib.write("parent.py", program))
+    assert (done.stdout, "install kpatch in it" in done.stderr) == ("helped\n", True)

@@ -123,3 +123,62 @@ def test_an_unlisted_cache_below_the_launch_gets_the_original(cached, capsys):
     kpatch.apply(recipe(cached, launch='{ function = "LIB.m.launch_compiled", when = "tokens < 10" }'))
     assert [cached.load().launch_compiled(tokens) for tokens in (9, 10)] == ["old", "old"]
     assert "m.compiled would keep its result" in capsys.readouterr().err
+
+
+KEEPERS = {
+    "a dict": "def get():\n    if 1 not in kept:\n        kept[1] = build()\n    return kept[1]",
+    "setdefault": "def get():\n    kernel = build()\n    return kept.setdefault(1, kernel)",
+    "a global": "last = None\ndef get():\n    global last\n    last = last or build()\n    return last",
+    "a helper": "def keep(value):\n    return kept.setdefault(1, value)\ndef get():\n    return keep(build())",
+    "an assigned cache": "def _get():\n    return build()\nget = functools.lru_cache(None)(_get)",
+    "a cache further up": "def between():\n    return build()\n@functools.cache\ndef get():\n    return between()",
+}
+BUILD = 'import functools\nkept = {}\ndef build():\n    return "old"\ndef launch(tokens):\n    return get()\n'
+
+
+@pytest.mark.parametrize("keeper", KEEPERS.values(), ids=KEEPERS)
+def test_a_launch_outside_the_guard_never_gets_what_a_cache_kept(local, keeper):
+    local.module("m", BUILD + keeper)
+    kpatch.apply(recipe(local, launch='{ function = "LIB.m.launch", when = "tokens < 10" }'))
+    assert [local.load().launch(tokens) for tokens in (9, 10)] == ["old", "old"]
+    assert "would keep its result" in kpatch.status()[0].note
+
+
+def test_a_function_that_keeps_its_own_results_is_not_launched_patched(local):
+    local.module("m", BUILD.replace('return "old"', 'return kept.setdefault(1, "old")') + "get = build")
+    kpatch.apply(recipe(local, launch='{ function = "LIB.m.launch", when = "tokens < 10" }'))
+    assert [local.load().launch(tokens) for tokens in (9, 10)] == ["old", "old"]
+
+
+def test_to_use_a_result_is_not_to_keep_it(local):
+    local.module(
+        "m", BUILD + "def get():\n    out, seen = [0], {}\n    seen[1] = out[:] = [build()]\n    return out[0]"
+    )
+    kpatch.apply(recipe(local, launch='{ function = "LIB.m.launch", when = "tokens < 10" }'))
+    assert [local.load().launch(tokens) for tokens in (9, 10, 9)] == ["new", "old", "new"]
+
+
+@pytest.mark.parametrize("keeper", KEEPERS.values(), ids=KEEPERS)
+def test_a_caller_that_holds_the_old_result_makes_it_too_late(local, keeper):
+    local.module("m", BUILD + keeper)
+    module = local.load()
+    with kpatch.apply(recipe(local)):
+        assert module.build() == "new"
+    module.get()
+    with pytest.raises(kpatch.TooLateError, match=r"already holds a result of .*m\.build"):
+        kpatch.apply(recipe(local))
+    assert (module.build(), kpatch.status()) == ("old", [])
+
+
+@pytest.mark.parametrize("user", ["from LIB.m import build as make\nX = make(1)", "import LIB.m\nX = LIB.m.launch(1)"])
+def test_so_does_the_top_level_of_another_module(cached, user):
+    cached.module("user", user)
+    cached.load("user")
+    with pytest.raises(kpatch.TooLateError, match=r"the top level of .*user, at `X = "):
+        kpatch.apply(recipe(cached, clears='["LIB.m.build"]'))
+
+
+def test_revert_empties_a_callers_cache(cached):
+    with kpatch.apply(recipe(cached)):
+        assert cached.load().compiled(1) == "new"
+    assert cached.load().compiled(1) == "old"

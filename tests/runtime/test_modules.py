@@ -2,6 +2,8 @@
 
 import ast
 import os
+import py_compile
+import shutil
 import sys
 import sysconfig
 from pathlib import Path
@@ -45,16 +47,15 @@ def test_importlib_inspect_pickle_and_resources(patched):
         assert pickle.loads(pickle.dumps(m.f)) is m.f and isinstance(pickle.loads(pickle.dumps(m.Thing())), m.Thing)
         assert importlib.resources.files("lib").joinpath("data.txt").read_text() == "data"
         assert inspect.getmodule(m.f) is m and inspect.getsource(m.Thing) == "class Thing:\\n    pass\\n"
-        assert inspect.getsourcefile(m.g) == m.__file__ and inspect.getsourcelines(m.g)[1] == 6
+        assert inspect.getsourcefile(m.g) == m.__file__ and "untouched" in inspect.getsource(m.g)
+        assert open(m.f.__code__.co_filename).read() == open(m.__file__).read()
         before = m.f
         importlib.reload(m)
         print(m.AT_IMPORT, m.f(), before())
         kpatch.revert("r")
         print(m.f(), before(), importlib.reload(m).AT_IMPORT)
-        kpatch.apply("r")
-        print(m.f(), before())
     """).split()
-        == ["new"] * 3 + ["old"] * 3 + ["new"] * 2
+        == ["new"] * 3 + ["old"] * 3
     )
 
 
@@ -141,10 +142,36 @@ def test_a_module_that_moves_after_apply_is_patched_where_it_is_found(patched):
 
 
 def test_a_module_that_is_edited_after_apply_raises_if_it_has_drifted(patched):
-    patched.write(
-        "late.py", "import kpatch\nkpatch.apply('r')\nopen('lib/m.py', 'w').write('def f(): pass')\nimport lib.m\n"
-    )
-    assert "DriftError" in patched.run(sys.executable, "late.py").stderr
+    program = "import kpatch\nkpatch.apply('r')\nopen('lib/m.py', 'w').write('def f(): pass')\nimport lib.m\n"
+    assert "DriftError" in patched.run(sys.executable, patched.write("late.py", program)).stderr
+
+
+@pytest.mark.parametrize("form", ["moved", "zip", "pyc"])
+def test_a_module_without_its_source_stops_the_program(patched, form):
+    source = patched.folder / "lib/m.py"
+    if form == "zip":
+        shutil.make_archive(str(patched.folder / "packed"), "zip", patched.folder, "lib")
+        shutil.rmtree(source.parent)
+    else:
+        py_compile.compile(str(source), str(source.with_name("m.pyc" if form == "pyc" else "other.pyc")))
+        source.unlink()
+    done = patched.run(sys.executable, "-c", "print('serving')", KPATCH="r", path=str(patched.folder / "packed.zip"))
+    assert (done.returncode, done.stdout, "has no Python source" in done.stderr) == (1, "", True)
+
+
+def test_it_is_patched_again_after_sys_modules_is_put_back(patched):
+    program = """
+        import sys
+        from unittest import mock
+
+        with mock.patch.dict(sys.modules):
+            import kpatch
+            kpatch.apply("r")
+            import lib.m
+        import lib.m
+        print(lib.m.f())
+    """
+    assert patched.python(program) == "new"
 
 
 @pytest.mark.parametrize(

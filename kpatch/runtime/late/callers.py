@@ -25,6 +25,10 @@ class Def(NamedTuple):
     key: str
 
     @property
+    def package(self) -> str:
+        return str(self.namespace.get("__name__")).partition(".")[0]
+
+    @property
     def full_name(self) -> str:
         return f"{self.namespace.get('__name__')}.{self.key.partition('#')[0]}"
 
@@ -63,8 +67,7 @@ class Callers:
 
     def _modules_that_may_use(self, callee: Def) -> Iterator[Namespace]:
         """Those of its package, and those that have it, its class or its module."""
-        home = callee.namespace
-        package = str(home.get("__name__")).partition(".")[0]
+        home, package = callee.namespace, callee.package
         outermost = home.get(callee.key.partition("#")[0].partition(".")[0])
         yield home
         for namespace in self._modules:
@@ -95,7 +98,7 @@ class Callers:
                 if isinstance(node, ast.Name):
                     is_use = not is_method and word in aliases
                 else:
-                    is_use = word == name and (is_method or _may_be_a_module(node.value, namespace))
+                    is_use = word == name and (is_method or _may_be_in(callee, node.value, namespace))
                 if is_use:
                     uses.setdefault(key, []).append(node)
         return uses
@@ -170,9 +173,10 @@ def _leads_to(value: object, wanted: object, package: str) -> bool:
     return value is wanted and wanted is not None
 
 
-def _may_be_a_module(node: ast.expr, namespace: Namespace) -> bool:
+def _may_be_in(callee: Def, node: ast.expr, namespace: Namespace) -> bool:
+    """Whether an expression may be a module of a def's package."""
     while isinstance(node, ast.Attribute):
         node = node.value
     if not isinstance(node, ast.Name) or node.id in ("self", "cls"):
         return False
-    return node.id not in namespace or isinstance(namespace[node.id], ModuleType)
+    return node.id not in namespace or _leads_to(namespace[node.id], None, callee.package)

@@ -96,16 +96,16 @@ class LateMove:
             if self._clearing.covers(holder.store):
                 continue
             complaint = f"{holder.description} already holds a result of {changed.full_name}"
-            if not arriving and isinstance(holder.store, Cache):
+            if arriving:
+                advice = "" if holder.store is None else ", or list that cache in `clears`"
+                raise TooLateError(
+                    f"{arriving[0].label}: {complaint}\n  nothing was changed; apply the recipe earlier{advice}"
+                )
+            # To refuse a revert would leave all of the patch in place.
+            if isinstance(holder.store, Cache):
                 self._clearing.add([holder.store])
-            elif not arriving and holder.store is None:
-                self._warnings.append(f"{complaint}, which stays as it is")
             else:
-                advice = "apply the recipe earlier" if arriving else "start a new process"
-                if holder.store is not None:
-                    advice += ", or list that cache in `clears`"
-                label = (arriving or self._moved)[0].label
-                raise TooLateError(f"{label}: {complaint}\n  nothing was changed; {advice}")
+                self._warnings.append(f"{complaint}, which stays as it is")
 
     def prepare(self) -> Commit:
         """Runs the code that the patches add, which may raise."""
