@@ -70,7 +70,7 @@ def main():
     sys.dont_write_bytecode = True
     kpatch.apply("iter115")  # It is best applied before aiter runs, and only moe-picked-kernels leads to its kernel.
     is_right = True
-    with kpatch.emulate():
+    with kpatch.emulate(check=False) as emulation:
         import torch
 
         workload = runpy.run_path(os.path.join(catalog.bundled("verify"), "fused-moe.py"))
@@ -89,6 +89,8 @@ def main():
                     cells[recipe].append(", ".join([f"{error:.4f}", *remarks]))
             for recipe in recipes:
                 print(f"| {recipe} | {', '.join(map(str, shape.values()))} | {' | '.join(cells[recipe])} |", flush=True)
+    for finding in emulation.findings:
+        print(finding)
     return 0 if is_right else 1
 
 

@@ -99,7 +99,7 @@ def _honours(moe: Any, choice: Any, call: Call, option: str) -> bool:
     first = flydsl_parameters(moe, choice.stage1)
     is_flydsl_split = first.get("k_batch", 1) > 1
     if option == "bias1":
-        # After split-K the bias is looked up by `topk_ids`, which aiter makes local only from v0.1.18, by `ksplit`.
+        # After split-K the bias is looked up by `topk_ids`, which aiter makes local only from v0.1.15, by `ksplit`.
         has_local_ids = choice.ksplit > 1 and takes(moe.moe_sorting, "return_local_topk_ids")
         is_split = is_flydsl_split or choice.ksplit > 1
         return has_bias and (has_local_ids or not is_split or not call.is_expert_parallel)

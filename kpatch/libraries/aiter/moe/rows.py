@@ -76,7 +76,7 @@ class Rows:
                 namespace.update(saved)
 
     def _row_for(self, moe: Any, arguments: Arguments, call: Call) -> Row | None:
-        """aiter also takes a row of another activation. Before v0.1.18 it counts the masked slot in `topk`."""
+        """aiter also takes a row of another activation. Before v0.1.16 it counts the masked slot in `topk`."""
         topks = {routed_topk(arguments, call)}
         if "is_ep" not in arguments:
             topks.add(arguments["topk"])
@@ -119,7 +119,7 @@ def _insist(ask: Ask, arguments: Arguments, row: Row) -> Any:
     """Asks again, without the two things that keep aiter from a good row."""
     if "is_ep" not in arguments:
         arguments = {**arguments, "topk": int(row["topk"])}
-    with temporarily(AITER_FLYDSL_FORCE="0"):  # From v0.1.18 a heuristic otherwise overrides fp4 rows that name CK.
+    with temporarily(AITER_FLYDSL_FORCE="0"):  # From v0.1.16 a heuristic otherwise overrides fp4 rows that name CK.
         return ask(**arguments)
 
 
