@@ -18,6 +18,8 @@ _CHUNK_ELEMENTS = 1 << 20
 _SHORTEST_ROW = 8  # Fewer values give no scale: one that has cancelled to nearly zero would be held to its own size.
 _LARGEST_SCALE_IN_MEDIANS = 32
 _MASK_RATIO = 1000
+_HOPELESS_ERROR = 1
+"""No tolerance is as large, so from here on differences are only counted. Measuring gigabytes takes minutes."""
 
 
 class Precision(NamedTuple):
@@ -95,14 +97,22 @@ def _compare_arrays(
     precision = _PRECISIONS.get(found.dtype, _FLOAT32)
     row_length = _row_length(found.shape)
     tally = _Tally(found.shape)
-    for (start, want), (_, got) in zip(_rows(store, expected, row_length), _rows(store, found, row_length)):
+    for (start, raw_want), (_, raw_got) in zip(_rows(store, expected, row_length), _rows(store, found, row_length)):
+        rows = np.arange(len(raw_got))
+        if expected.dtype == found.dtype:  # Most rows of a large array may be equal, and bits are quick to compare.
+            rows = np.flatnonzero((raw_want.view(np.uint8) != raw_got.view(np.uint8)).any(axis=1))
+        want, got = as_numbers(expected, raw_want[rows]), as_numbers(found, raw_got[rows])
         differs = _differs(want, got, signed_zeros)
         if not differs.any():
             continue
-        errors = np.where(differs, math.inf, 0)
-        if is_float(found):
-            errors = _relative_errors(want, got, differs, precision)
-        tally.add(start, want, got, differs, errors)
+        row_indices, columns = np.nonzero(differs)
+        offsets = start + rows[row_indices] * row_length + columns
+        tally.count_in(offsets)
+        if tally.error < _HOPELESS_ERROR:
+            errors = np.where(differs, math.inf, 0)
+            if is_float(found):
+                errors = _relative_errors(want, got, differs, precision)
+            tally.measure(offsets, want[differs], got[differs], errors, errors[differs])
     if not tally.count:
         return None
     box = ", ".join(f"{low}:{high + 1}" for low, high in zip(tally.low, tally.high))
@@ -127,24 +137,26 @@ class _Tally:
         self.place: list[int] = []
         self.expected_at_peak = self.found_at_peak = ""
 
-    def add(self, start: int, want: np.ndarray, got: np.ndarray, differs: np.ndarray, errors: np.ndarray) -> None:
-        offsets = np.flatnonzero(differs)
+    def count_in(self, offsets: np.ndarray) -> None:
         self.count += len(offsets)
-        for axis, indices in enumerate(np.unravel_index(start + offsets, self._shape)):
+        for axis, indices in enumerate(np.unravel_index(offsets, self._shape)):
             self.low[axis] = min(self.low[axis], int(indices.min()))
             self.high[axis] = max(self.high[axis], int(indices.max()))
+
+    def measure(
+        self, offsets: np.ndarray, want: np.ndarray, got: np.ndarray, by_row: np.ndarray, errors: np.ndarray
+    ) -> None:
+        """`by_row` has the errors of whole rows, and the others have an entry for each value that differs."""
         with np.errstate(over="ignore"):
-            row_errors = np.sqrt(np.square(errors).mean(axis=1))
+            row_errors = np.sqrt(np.square(by_row).mean(axis=1))
         self.error = max(self.error, float(row_errors.max()))
-        worst = offsets[errors.flat[offsets].argmax()]
-        peak = (
-            float(errors.flat[worst]) / PEAK_FACTOR
-        )  # The largest of a row's values is about this many times its RMS.
+        worst = errors.argmax()
+        peak = float(errors[worst]) / PEAK_FACTOR  # The largest of a row's values is about this many times its RMS.
         if peak > self.peak:
             self.peak = peak
-            self.place = [int(index) for index in np.unravel_index(start + worst, self._shape)]
-            self.expected_at_peak = str(want.flat[worst])
-            self.found_at_peak = str(got.flat[worst])
+            self.place = [int(index) for index in np.unravel_index(offsets[worst], self._shape)]
+            self.expected_at_peak = str(want[worst])
+            self.found_at_peak = str(got[worst])
 
 
 def _row_length(shape: tuple[int, ...]) -> int:
@@ -161,7 +173,7 @@ def _rows(store: Store, array: Array, row_length: int) -> Iterator[tuple[int, np
     step = max(1, _CHUNK_ELEMENTS // row_length) * row_length
     for start in range(0, array.size, step):
         elements = store.read(array)[start : start + step]  # Mapped anew, so that pages which were read are let go.
-        yield start, as_numbers(array, elements).reshape(-1, row_length)
+        yield start, np.asarray(elements).reshape(-1, row_length)
 
 
 def _differs(want: np.ndarray, got: np.ndarray, signed_zeros: bool) -> np.ndarray:
@@ -214,7 +226,8 @@ def says_something(store: Store, snapshot: Snapshot) -> bool:
 
 
 def _has_values(store: Store, array: Array) -> bool:
-    for _, chunk in _rows(store, array, 1):
+    for _, elements in _rows(store, array, 1):
+        chunk = as_numbers(array, elements)
         if chunk.dtype.kind in "fc":
             telling = np.isfinite(chunk) & (chunk != 0)
         elif chunk.dtype.kind in "iu":
@@ -229,7 +242,7 @@ def _has_values(store: Store, array: Array) -> bool:
 def is_all_nan(store: Store, value: Value) -> bool:
     if not isinstance(value, Array) or not is_float(value) or value.size < 2:
         return False
-    return all(np.isnan(chunk).all() for _, chunk in _rows(store, value, 1))
+    return all(np.isnan(as_numbers(value, elements)).all() for _, elements in _rows(store, value, 1))
 
 
 def uncomparable(snapshot: Snapshot) -> dict[str, Opaque]:

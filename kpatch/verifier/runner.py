@@ -71,7 +71,8 @@ class Runner:
 
     def _trial(self, order: Order, request: Work, seen: Both[Observation]) -> Trial:
         original = seen.original
-        if original.failure and original.failure.cause is Cause.DIED and request.task is not Task.COMPILE:
+        has_died = original.failure is not None and original.failure.cause is Cause.DIED
+        if has_died and request.task is not Task.COMPILE and not seen.patched.activity.is_partial:
             alone = self.sides.original.work(replace(request, task=Task.REFERENCE))
             original = replace(original, inputs=alone.inputs, reference=alone.reference)
         return Trial(self._setup, order.label, order.role, original, seen.patched, order.case, guard=order.guard)

@@ -7,7 +7,8 @@ import math
 from kpatch.emulator.outcome import EVERYTHING, Portion
 from kpatch.libraries.launches import Launch
 
-SAMPLE = Portion(workgroups=256)
+SAMPLE = Portion(workgroups=16)
+"""Few, because one workgroup of a persistent kernel may write to ten thousand pages."""
 _MOST_WORKGROUPS = 1 << 18
 _MOST_OUTPUT_BYTES = 256 << 20
 

@@ -26,6 +26,8 @@ from kpatch.verifier.sampling import portion_of
 from kpatch.verifier.snapshots import Store
 from kpatch.verifier.workload import Workload
 
+_MOST_COPIED_BYTES = 1 << 30
+
 
 class Side:
     def __init__(self, job: Job, observer: Observer, path: str, report_progress: Callable[[str], None]) -> None:
@@ -67,7 +69,8 @@ class Side:
 
     def _run(self, request: Work, inputs: Any, observation: Observation) -> None:
         wants_reference = request.wants_reference and self._workload.has_reference
-        if wants_reference:
+        untouched = None
+        if wants_reference and observation.input_bytes < _MOST_COPIED_BYTES:
             untouched = values.copied(inputs)
         try:
             if request.task is Task.RUN_AGAIN:
@@ -83,7 +86,16 @@ class Side:
             observation.failure = failure_of(error)
         # A launch that ran in part leaves nothing to hold against a reference, which would be as large.
         if wants_reference and not observation.activity.is_partial:
+            if untouched is None:
+                untouched = self._unchanged_inputs(request, inputs, observation)
             observation.reference = self._reference(request.case, untouched)
+
+    def _unchanged_inputs(self, request: Work, inputs: Any, observation: Observation) -> Any:
+        """A copy of large inputs is put off until it is known to be needed. If the call wrote to them, it is too late."""
+        written = {name for run in observation.runs for name in run} & (observation.inputs or {}).keys()
+        if written or observation.failure:
+            inputs = self._inputs.make(request.case, request.uses_shared_inputs)
+        return values.copied(inputs)
 
     def _call_after_another(self, request: Work, inputs: Any, observation: Observation) -> None:
         """The same tensors with new values expose an output that is remembered, or shared between calls."""

@@ -17,7 +17,7 @@ import numpy as np
 from kpatch.verifier import values
 
 _INLINE_BYTES = 4096
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 64 << 10
 _MOST_EXPORTED_BYTES = 64 << 20
 _INT64 = range(-(2**63), 2**63)
 _PACKED_FLOATS = ("float4", "float8_e8m0")  # Bit patterns and exponents, which are compared as integers.
