@@ -98,7 +98,10 @@ def _as_json(report: Report) -> dict[str, object]:
         "hardware": report.hardware,
         "cases": [dict(zip(COLUMNS, row)) for row in report.rows],
         "figures": _counts_as_json(report.figures),
-        "kernels": [{"name": kernel.name, "figures": _counts_as_json(kernel.counts)} for kernel in report.kernels],
+        "kernels": [
+            {"name": kernel.name, "case": kernel.case, "figures": _counts_as_json(kernel.counts)}
+            for kernel in report.kernels
+        ],
         "missing": [rule.value for rule in report.missing],
         "failures": report.failures,
         "doubts": report.doubts,
@@ -120,7 +123,7 @@ def _print_report(report: Report, is_first: bool) -> None:
         _print_remainder(len(report.rows) - _MOST_ROWS, "cases")
     for kernel in report.kernels[:_MOST_KERNELS]:
         show()
-        show(f"  {kernel.name}")
+        show(f"  {kernel.name}, as compiled for {kernel.case}")
         rows = [(name, str(count.original), str(count.patched)) for name, count in kernel.counts.items()]
         print_table([("counts, not speed", "original", "patched"), *rows], "  ")
     _print_remainder(len(report.kernels) - _MOST_KERNELS, "kernels")

@@ -23,7 +23,7 @@ def changed_kernels(trials: Sequence[Trial]) -> list[KernelChange]:
         before, after = trial.original.activity.kernels, trial.patched.activity.kernels
         for original, patched in itertools.zip_longest(_not_among(before, after), _not_among(after, before)):
             digests = (original.code.digest if original else "", patched.code.digest if patched else "")
-            changes.setdefault(digests, _change(original, patched))
+            changes.setdefault(digests, _change(trial.label, original, patched))
     return list(changes.values())
 
 
@@ -36,11 +36,11 @@ def _code_of(kernel: KernelRun) -> tuple[str, int]:
     return kernel.code.digest, kernel.shape.dynamic_lds
 
 
-def _change(original: KernelRun | None, patched: KernelRun | None) -> KernelChange:
+def _change(case: str, original: KernelRun | None, patched: KernelRun | None) -> KernelChange:
     names = dict.fromkeys(kernel.name for kernel in (original, patched) if kernel)
     before, after = _counts(original), _counts(patched)
     counts = {name: Count(before.get(name, 0), after.get(name, 0)) for name in {**before, **after}}
-    return KernelChange(" -> ".join(names), counts, _assembly(original), _assembly(patched))
+    return KernelChange(" -> ".join(names), case, counts, _assembly(original), _assembly(patched))
 
 
 def _counts(kernel: KernelRun | None) -> dict[str, int]:

@@ -59,6 +59,8 @@ class KernelChange:
     """A kernel whose code the patch changes. One that only one side launches has no assembly on the other."""
 
     name: str
+    case: str
+    """The first that launched it. One kernel is often compiled differently for others."""
     counts: dict[str, Count]
     original_assembly: str
     patched_assembly: str
