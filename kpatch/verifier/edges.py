@@ -144,6 +144,10 @@ def parameter_for(subject: str, outline: Outline, trials: list[Trial]) -> str | 
             case = {**outline.defaults, **trial.case}
             equal = {name for name in case if type(case[name]) is int and case[name] == value and name != "seed"}
             candidates = equal if candidates is None else candidates & equal
+    if (
+        candidates and len(candidates) > 1
+    ):  # One that the cases set is likelier than a default that happens to be equal.
+        candidates &= {name for trial in trials for name in trial.case}
     if candidates and len(candidates) == 1:
         return candidates.pop()
     return None

@@ -123,6 +123,9 @@ def _add_file(patching: Patching, rendered: RenderedFile, sources: Sources, own_
 
 def _add_patch(patching: Patching, patch: SourcePatch, is_own: bool) -> None:
     if patch.wrapper:
+        file = patching.files[real_path(patch.wrapper.path)]
+        lines = frozenset(file.patched.lines_of_def(patch.wrapper.name))
+        patching.edits.append(EditSite(patch.label, file, lines, frozenset(), is_own))
         patching.others.append(
             OtherChange(patch.label, is_counted=True, variable=None, is_own=is_own, wrapper=patch.wrapper.name)
         )

@@ -91,7 +91,7 @@ class Side:
             observation.reference = self._reference(request.case, untouched)
 
     def _unchanged_inputs(self, request: Work, inputs: Any, observation: Observation) -> Any:
-        """A copy of large inputs is put off until it is known to be needed. If the call wrote to them, it is too late."""
+        """Large inputs are copied only once that is known to be needed, or made anew if the call wrote to them."""
         written = {name for run in observation.runs for name in run} & (observation.inputs or {}).keys()
         if written or observation.failure:
             inputs = self._inputs.make(request.case, request.uses_shared_inputs)

@@ -110,6 +110,13 @@ class Module:
                 found.append(statement)
         return found
 
+    def lines_of_def(self, name: str) -> range:
+        """Of one at the top level. None if the name is bound in another way."""
+        for statement in self._statements:
+            if statement.parent is None and isinstance(statement.node, _DEFS) and statement.node.name == name:
+                return range(statement.node.lineno, (statement.node.end_lineno or 0) + 1)
+        return range(0)
+
     def _add_block(self, nodes: list[ast.stmt], parent: Statement | None) -> None:
         block: list[Statement] = []
         for node in nodes:

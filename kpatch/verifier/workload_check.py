@@ -30,7 +30,8 @@ def both_sides(checking: Checking) -> Iterator[Both[Remote]]:
     patched.other = original
     with contextlib.closing(original), contextlib.closing(patched):
         yield Both(original, patched)
-        original.remember()
+        if not checking.options.explore:  # Another search would soon go another way, and have to replay this one.
+            original.remember()
 
 
 def listed_cases(check: Check, full: bool) -> dict[str, Case]:

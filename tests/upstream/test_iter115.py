@@ -39,7 +39,7 @@ def test_exploring_finds_that_the_guard_needs_accumulate(verify):
     loose = RECIPE.replace("accumulate = true\n", "").replace("{ accumulate = false }, ", "")
     report = verify(loose, "--explore", "600")
     assert report["verdict"] == "fail"
-    assert "accumulate = false" in report["notes"][1]
+    assert "accumulate = false" in "".join(note for note in report["notes"] if note.startswith("exploring found"))
 
 
 def test_at_its_last_size(verify, large):

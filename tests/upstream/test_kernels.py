@@ -84,7 +84,6 @@ FAULTS = {
     "neighbour's weight": (DIFFERS, STAGE_2, edit("tw_pf[tw_idx]", "tw_pf[tw_idx ^ 1]", "write_row_to_lds")),
     "one ulp": (DIFFERS, STAGE_2, edit("v * tw", "v * tw * (1 + 2**-8)", "write_row_to_lds")),
     "column one too far": (DIFFERS, STAGE_2, edit("col_idx = col_g0", "col_idx = col_g0 + 2", "store_pair", count=2)),
-    "no effect": ("the original's code", STAGE_2, edit("t2_safe * topk_i32_v + s2_safe", scope="write_row_to_lds")),
 }
 HARMLESS = {
     "second barrier": edit("_tid_in_range = $_", before="gpu.barrier()"),

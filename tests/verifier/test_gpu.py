@@ -6,11 +6,11 @@ from pathlib import Path
 import pytest
 from support import edit
 
+from kpatch.verifier import machine
 from kpatch.verifier.bench import ROUNDS, Round, summarise
 
 HEADER = 'module = "kpatch.demo.routed_gemm"\nfunction = "compile_routed_gemm"'
 CHECK = 'workload = "routed-gemm"\ncases = [{ tokens = 21, n = 128 }]'
-HARMLESS = edit("thread % 32 * 2", "(31 - thread % 32) * 2")
 PYTHON = """
     import time
 
@@ -20,37 +20,50 @@ PYTHON = """
 """
 
 
-def on(card, **more):
+def pretending(card, **more):
     return {"path": str(Path(__file__).with_name("pretend_gpu")), "PRETEND_GPU": card, **more}
 
 
 def test_auto_adds_what_only_the_emulator_can_see_and_atomics_fail_nothing(project):
     conditional = edit("stage_row(thread)", "stage_row(TILE_M - 1 - thread)")
     recipe = project.planted(HEADER, [conditional], CHECK)
-    status, report = project.verify(recipe, "--on", "gpu", **on("gfx950", PRETEND_ATOMICS="1"))
-    assert (status, report["missing"], report["cases"][0]["findings"]) == (3, ["every edit ran"], "not checked")
-    status, report = project.verify(recipe, **on("gfx950", PRETEND_ATOMICS="1"))
+    status, report = project.verify(recipe, **pretending("gfx950", PRETEND_ATOMICS="1"))
     assert (status, report["hardware"]) == (0, "A pretended GPU (gfx950); CPU, emulating gfx950")
+    assert [each["findings"] for each in report["cases"]] == ["not checked"] * 2 + ["0 -> 0"] * 2
+
+
+def test_a_gpu_alone_does_not_show_that_a_branch_ran(project):
+    conditional = edit("stage_row(thread)", "stage_row(TILE_M - 1 - thread)")
+    status, report = project.verify(
+        project.planted(HEADER, [conditional], CHECK), "--on", "gpu", **pretending("gfx950")
+    )
+    assert (status, report["missing"]) == (3, ["every edit ran"])
 
 
 def test_a_race_that_the_gpu_does_not_show_fails(project):
     racy = edit("stage_row(thread)", after="hw.store(thread, lds_tile + lds_bytes)")
     roomier = edit("smem=lds_bytes,", "smem=lds_bytes + 4")
-    status, report = project.verify(project.planted(HEADER, [racy, roomier], CHECK), **on("gfx950"))
+    status, report = project.verify(project.planted(HEADER, [racy, roomier], CHECK), **pretending("gfx950"))
     assert status == 1
     assert report["failures"][0].startswith("emulated: ")
 
 
-def test_the_spread_does_not_hide_another_rounding(project):
-    rounding = edit("value.to(fx.BFloat16)", "(value * (1 + 2**-8)).to(fx.BFloat16)")
-    status, report = project.verify(project.planted(HEADER, [rounding], CHECK), **on("gfx950", PRETEND_ATOMICS="1"))
-    assert status == 1
-    assert "the outputs differ" in report["failures"][0]
-
-
-def test_auto_leaves_a_card_that_cannot_run_the_recipe(project):
-    status, report = project.verify(project.planted(HEADER, [HARMLESS], CHECK), **on("gfx942"))
-    assert (status, report["hardware"]) == (0, "CPU, emulating gfx950")
+@pytest.mark.parametrize(
+    ("on", "card", "needs_rocm", "is_gpu"),
+    [
+        ("auto", "gfx950", True, True),
+        ("auto", "gfx942", True, False),
+        ("auto", "gfx942", False, True),
+        ("auto", "sm_90", True, False),
+        ("gpu", "gfx942", True, True),
+        ("cpu", "gfx950", True, False),
+    ],
+)
+def test_auto_leaves_a_card_that_cannot_run_the_recipe(monkeypatch, on, card, needs_rocm, is_gpu):
+    monkeypatch.setattr("kpatch.support.gpu.may_exist", lambda: True)
+    monkeypatch.setattr("kpatch.support.gpu.of_device", lambda: card)
+    monkeypatch.setattr("torch.cuda.get_device_name", lambda: "A pretended GPU")
+    assert machine.choose(on, "gfx950", needs_rocm).is_gpu == is_gpu
 
 
 @pytest.mark.parametrize("command", [(), ("--", "python", "script.py")])
@@ -61,7 +74,7 @@ def test_bench_times_only_what_is_right(project, command):
     for name, body in (("quick", "return x + x"), ("wrong", "return x")):
         patch = f'[[patch]]\nmodule = "lib.m"\nfunction = "f"\nedit = [{{ body = "{body}" }}]'
         project.recipe(name, f'{patch}\n[check]\nworkload = "work.py"')
-    done = project.kpatch("bench", "quick.toml", "wrong.toml", "--json", *command, **on("gfx950"))
+    done = project.kpatch("bench", "quick.toml", "wrong.toml", "--json", *command, **pretending("gfx950"))
     quick, wrong = json.loads(done.stdout)["recipes"]
     assert (done.returncode, wrong["verdict"], wrong["timings"]) == (1, "fail", [])
     assert quick["timings"][0]["original_us"] > 2000

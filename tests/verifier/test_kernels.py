@@ -1,7 +1,5 @@
 """Triton and FlyDSL kernels behind a command: in a function, launched by the test itself, and given bare addresses."""
 
-import pytest
-
 TRITON = """
     import torch
     import triton
@@ -57,7 +55,8 @@ FLYDSL_SCRIPT = """
     launch = m.build()
     out = torch.zeros(64, dtype=torch.int32, device="cuda")
     for _ in range(100):
-        CALL
+        m.run(launch, out.data_ptr())
+    launch(out.zero_().data_ptr(), torch.cuda.current_stream())
 """
 
 
@@ -79,15 +78,12 @@ def test_triton(project):
     assert (unreached["verdict"], unreached["missing"][0]) == ("inconclusive", "every edit ran")
 
 
-@pytest.mark.parametrize(
-    "call", ["m.run(launch, out.data_ptr())", "launch(out.data_ptr(), torch.cuda.current_stream())"]
-)
-def test_flydsl_with_a_bare_address(project, call):
+def test_flydsl_with_a_bare_address(project):
     project.module("m", FLYDSL)
-    project.write("script.py", FLYDSL_SCRIPT.replace("CALL", call))
+    project.write("script.py", FLYDSL_SCRIPT)
     right = project.simple("right", "lane + 1", "lane + 1 + fx.Int32(fx.block_idx.x)", "build")
     wrong = project.simple("wrong", "lane + 1", "lane + 1 + lane // 63", "build")
     right, wrong = project.verify_all(right, wrong, "--on", "cpu", "--", "python", "script.py")
     assert right["verdict"] == "pass"
-    assert len(right["cases"]) <= 3
-    assert "1 of 64 values differ" in wrong["failures"][0]
+    assert len(right["cases"]) <= 4
+    assert [each.partition("(")[0] for each in wrong["failures"] if "1 of 64 values" in each] == ["run", "fill_0"]

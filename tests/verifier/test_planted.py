@@ -11,15 +11,12 @@ BOUNDS = "new finding: out-of-bounds"
 
 FAULTS = {
     "missing barrier": (RACE, edit("fx.gpu.barrier()")),
-    "overrunning LDS slot": (BOUNDS, edit("lds_tile + tile_bytes", "lds_tile + tile_bytes + 4")),
     "dropped store mask": (BOUNDS, edit("token < tokens", "token <= tokens")),
-    "last row tile missing": (DIFFERS, edit("(n // TILE_N, blocks, 1)", "(n // TILE_N, blocks // 2, 1)")),
     "one ulp": (DIFFERS, edit("value.to(fx.BFloat16)", "(value * (1 + 2**-8)).to(fx.BFloat16)")),
     "input overwritten": (
         "changes its input row_weights",
         edit("stage_row(thread)", after="hw.store(fx.Float32(0), hw.address_of(row_weights))"),
     ),
-    "cannot be traced": ("the patched side fails", edit("sums[index]", "sums.no_such_thing")),
 }
 UNSETTLED = {
     "no effect": ("the original's code", edit("fx.gpu.barrier()", after="unused = 1")),

@@ -209,11 +209,19 @@ def test_a_variable_must_be_read(project, verify, name, verdict):
     assert verify(recipe).verdict == verdict
 
 
-@pytest.mark.parametrize(("factor", "verdict"), [("1", "pass"), ("2", "fail")])
+@pytest.mark.parametrize(("factor", "verdict"), [("1", "pass"), ("2", "fail"), ("(1 if args else 2)", "inconclusive")])
 def test_a_wrapper(project, verify, factor, verdict):
     project.write("around.py", f"def around(original, *args):\n    return original(*args) * {factor}")
     patch = '[[patch]]\nmodule = "lib.m"\nfunction = "f"\nwrap = "around.py:around"'
     assert verify(project.recipe("wrapped", f"{patch}\n[check]\n{CHECK}")).verdict == verdict
+
+
+@pytest.mark.parametrize(("more", "verdict"), [("", "pass"), ("def unused():\\n    return 0", "inconclusive")])
+def test_a_new_module(project, verify, more, verdict):
+    create = f'[[patch]]\nmodule = "lib.new"\ncreate = "def double(x):\\n    return x + x\\n{more}"\n'
+    edit = '{ find = "y = $_", replace = "from lib.new import double\\ny = double(x)" }'
+    use = f'[[patch]]\nmodule = "lib.m"\nfunction = "f"\nedit = [{edit}]\n'
+    assert verify(project.recipe("new", f"{create}{use}[check]\n{CHECK}")).verdict == verdict
 
 
 def test_a_recipe_without_a_check_is_inconclusive(project):
