@@ -264,7 +264,7 @@ def report(total):
         if total[f"{place}/changes"]:
             row(label, *(total.get(f"{place}/{column}", "") for column in COLUMNS[:-1]), total[f"{place}/wrong"])
     print(f"\n{total['layout only']} change only comments or layout; the base has {total['absorbed']} already")
-    print(f"{total['missing imports']} merge, and are refused because they import what the base lacks")
+    print(f"{total['missing imports']} fit or merge, and are refused because they import what the base lacks")
     print(f"recording takes {total['recording seconds'] / total['recorded']:.2f} s of CPU a change")
     print(f"rebasing takes {total['rebasing seconds'] / max(total['base/changes'], 1):.2f} s")
     print(f"the recipes are {total['recipe bytes'] / total['diff bytes']:.0%} of the size of the diffs")

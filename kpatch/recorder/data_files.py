@@ -67,6 +67,20 @@ def record_json(path: str, before: bytes | None, after: bytes) -> JsonFile | Non
     return JsonFile(path, _for_toml(settings) if settings != {} else None, removals=tuple(_removals(old, new, ())))
 
 
+def reorders_keys(path: str, before: bytes, after: bytes) -> bool:
+    """A recipe can place a new key, but not move one."""
+    return _has_other_order(_read_json(before, path), _read_json(after, path))
+
+
+def _has_other_order(old: Json, new: Json) -> bool:
+    if not isinstance(old, dict) or not isinstance(new, dict):
+        return False
+    shared = [key for key in old if key in new]
+    if shared != [key for key in new if key in old]:
+        return True
+    return any(_has_other_order(old[key], new[key]) for key in shared)
+
+
 def _read_json(content: bytes, path: str) -> Json:
     try:
         return parse_json(content)

@@ -30,7 +30,7 @@ _FINE = ("applies", "not-needed")
 
 
 class MissingImport(DriftError):
-    """The merge is clean, but its code imports something from the library that the revision lacks."""
+    """The edits fit, but their code imports something from the library that the revision lacks."""
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,7 @@ class _Rebase:
     def run(self) -> Rebased:
         plan = self._target.plan(self._path, self._content)
         if plan.state in _FINE:
+            self._require_imports(self._recipe)
             return Rebased(self._content, plan.state)
         if plan.state == "absent":
             raise AbsentError(plan.reason)

@@ -14,7 +14,7 @@ from kpatch.recipe.check import Check
 from kpatch.recipe.model import JsonFile, Patch, Recipe, Table
 from kpatch.recorder import layout
 from kpatch.recorder.changes import Changes
-from kpatch.recorder.data_files import record_json, record_table
+from kpatch.recorder.data_files import record_json, record_table, reorders_keys
 from kpatch.recorder.modules import read_module, record_module, with_guard
 from kpatch.rewrite.source import unix_lines
 from kpatch.sources.witness import Witness
@@ -115,10 +115,13 @@ class _Recorder:
             self.notes.append(f"{name}: no row's values changed")
 
     def _add_json(self, name: str, path: str, before: bytes | None, after: bytes) -> None:
-        if section := record_json(path, before, after):
+        section = record_json(path, before, after)
+        if section:
             self._json_files.append(section)
-        else:
-            self.notes.append(f"{name}: only its layout or the order of its keys changed")
+        if before is not None and reorders_keys(path, before, after):
+            self.notes.append(f"{name}: the new order of its old keys is left out; a recipe cannot move a key")
+        elif not section:
+            self.notes.append(f"{name}: only its layout changed")
 
     def recipe(self) -> Recipe | None:
         request = self._request

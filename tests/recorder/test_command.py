@@ -99,6 +99,14 @@ def test_packages_below_the_root(project, layout):
     assert "applies" in project.kpatch("check", "r.toml", "--repo", ".").stdout
 
 
+def test_moved_json_keys_get_a_note(edited):
+    edited.write("lib/tiles.json", '{"a": 1, "b": 2}')
+    edited.commit()
+    edited.write("lib/tiles.json", '{"b": 3, "a": 1}')
+    assert "cannot move a key" in edited.kpatch("record", "-o", "r.toml").stdout
+    assert reader.load("r.toml").json_files[0].changes == {"b": 3}
+
+
 def test_no_file_is_left_out_without_a_word(edited):
     left_out = {
         "lib/tests/helpers.py": "x = 1",

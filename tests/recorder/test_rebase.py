@@ -113,9 +113,10 @@ def test_a_conflict_is_shown_and_nothing_is_written(repo):
     assert "rows * 12" in done.stderr
 
 
-def test_an_import_that_the_target_lacks_is_a_conflict(repo):
-    release(repo, "v2", m=RENAMED, limits="MOST = 5\n")
-    repo.module("m", "from lib.limits import MOST\n" + RENAMED.replace("count * 10", "count * MOST"))
+@pytest.mark.parametrize("newer", [RENAMED, STOCK])
+def test_an_import_that_the_target_lacks_is_a_conflict(repo, newer):
+    release(repo, "v2", m=newer, limits="MOST = 5\n")
+    repo.module("m", "from lib.limits import MOST\n" + newer.replace("* 10", "* MOST"))
     assert repo.kpatch("record", "-o", "fix.toml").returncode == 0
     done = rebase(repo, "--to", "v1")
     assert (done.returncode, "from lib.limits import MOST" in done.stderr) == (1, True)
