@@ -114,7 +114,7 @@ def _returns_arrays(side: Observation) -> bool:
 
 
 def reference_is_met(trial: Trial) -> Iterator[Objection]:
-    for name, accuracy in (("original", trial.original_accuracy), ("patched side", trial.patched_accuracy)):
+    for name, accuracy in (("original side", trial.original_accuracy), ("patched side", trial.patched_accuracy)):
         if accuracy is None or accuracy.miss is None:
             continue
         miss = accuracy.miss

@@ -103,7 +103,7 @@ class Verifier:
     def _advise(self, report: Report, plans: list[Plan]) -> None:
         is_aiter = any(module.startswith("aiter.") for plan in plans for module in plan.modules)
         if is_aiter and (advice := flydsl_advice(self._sources)):
-            report.add(Weight.NOTE, advice)
+            report.add(Weight.DOUBT, advice)
         if any(plan.patches for plan in plans):
             report.add(Weight.NOTE, _STATIC_CHECKS)
 

@@ -1,4 +1,6 @@
-"""Triton kernels: on a GPU where there is one, and otherwise in Triton's interpreter."""
+"""Triton kernels: on a GPU where there is one, and otherwise in the emulator."""
+
+import sys
 
 import pytest
 import torch
@@ -18,7 +20,7 @@ KERNELS = """
         tl.store(out + index, bias(index) + 100)
 
     def run(size=4):
-        out = torch.zeros(size, dtype=torch.int32, device="cuda" if torch.cuda.is_available() else "cpu")
+        out = torch.zeros(size, dtype=torch.int32, device="cuda")
         kernel[(1,)](out, SIZE=size)
         return out
 """
@@ -51,8 +53,9 @@ def test_edits_before_and_after_the_first_launch(kernels):
             kpatch.apply(name)
             show()
     """
-    output = kernels.python(program, KPATCH="kernel", TRITON_INTERPRET=str(int(not HAS_GPU)))
-    assert output.splitlines() == ["210 110", "110 110", "120 120", "220 120"]
+    options = ["-p", "kernel"] if HAS_GPU else ["-p", "kernel", "--emulate"]
+    done = kernels.kpatch("run", *options, "--", sys.executable, kernels.write("script.py", program))
+    assert done.stdout.splitlines() == ["210 110", "110 110", "120 120", "220 120"]
 
 
 def test_the_cache_key_covers_the_patched_text(kernels):
@@ -80,11 +83,11 @@ def checked(project, name, replace):
 
 @pytest.mark.parametrize("on", ["cpu", pytest.param("gpu", marks=needs_gpu)])
 def test_verify(kernels, on):
-    status, report = kernels.verify(checked(kernels, "right", "bias(index) + 99 + tl.num_programs(0)"), "--on", on)
-    assert (status, report["failures"]) == (0, [])
-    status, report = kernels.verify(checked(kernels, "wrong", "bias(index) + 100 + (index >> 1)"), "--on", on)
-    assert status == 1
-    assert "the outputs differ" in report["failures"][0]
+    right = checked(kernels, "right", "bias(index) + 99 + tl.num_programs(0)")
+    wrong = checked(kernels, "wrong", "bias(index) + 100 + (index >> 1)")
+    right, wrong = kernels.verify_all(right, wrong, "--on", on)
+    assert (right["verdict"], right["cases"][-1]["code"]) == ("pass", "original's")
+    assert "the outputs differ" in wrong["failures"][0]
 
 
 @needs_gpu

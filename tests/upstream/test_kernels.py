@@ -1,7 +1,7 @@
 """aiter's own kernels under the sanitizer: stock, and with planted faults."""
 
 import pytest
-from support import ROOT, edit, flydsl_path
+from support import ROOT, Project, edit, flydsl_path
 
 V14, V20 = ("v0.1.14", "0.1.7"), ("v0.1.20.post1", "0.3.1")
 SMALL = {"tokens": 40, "model_dim": 1024, "inter_dim": 512}
@@ -69,7 +69,9 @@ def test_aiters_own_test_of_both_stages(project, aiter_at):
 
 STAGE_2 = 'module = "aiter.ops.flydsl.kernels.mixed_moe_gemm_2stage"\nfunction = "compile_mixed_moe_gemm2"'
 EPILOGUE = 'module = "aiter.ops.flydsl.kernels.mfma_epilogues"\nfunction = "c_shuffle_epilog"'
-DIFFERS, RACE, BOUNDS = "outputs differ", "finding: race", "finding: out-of-bounds"
+DIFFERS = "outputs differ"
+RACE = "new finding: race"
+BOUNDS = "new finding: out-of-bounds"
 FAULTS = {
     "no barrier in the k loop": (RACE, STAGE_2, edit("gpu.barrier()", count=7, nth=4)),
     "no barrier in the epilogue": (RACE, EPILOGUE, edit("gpu.barrier()", count=4, nth=4)),
@@ -92,8 +94,11 @@ HARMLESS = {
 }
 
 
-@pytest.fixture
-def verify(project, aiter_at):
+@pytest.fixture(scope="module")
+def verify(tmp_path_factory, aiter_at):
+    """All share one folder, so that the original side runs once."""
+    project = Project(tmp_path_factory.mktemp("planted"))
+
     def run(header, change):
         check = 'workload = "moe-stage2"\ncases = [{ tokens = 40, model_dim = 256, inter_dim = 1024 }]'
         recipe = project.planted(header, [change], check)
@@ -114,6 +119,12 @@ def test_a_fault_fails(verify, name):
 def test_a_harmless_edit_passes(verify, name):
     status, report = verify(STAGE_2, HARMLESS[name])
     assert status == 0, report
+
+
+def test_an_edit_without_effect_is_inconclusive(verify):
+    status, report = verify(STAGE_2, edit("t2_safe * topk_i32_v + s2_safe", scope="write_row_to_lds"))
+    assert status == 3
+    assert "the code is real" in report["missing"]
 
 
 @pytest.mark.parametrize("nth", [1, 2, 3])

@@ -94,7 +94,7 @@ def test_march_cannot_be_compiled(verify):
 def test_the_right_flydsl_is_named(project, aiter_at):
     status, report = project.verify("iter115", "--source", aiter_at(V14), "--on", "cpu")
     assert status == 3
-    assert "pip install flydsl==0.1.7" in report["doubts"][0]
+    assert "pip install flydsl==0.1.7" in report["doubts"][-1]
 
 
 def test_edits_that_change_nothing_across_aiter(aiter_at):

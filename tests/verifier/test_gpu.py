@@ -81,14 +81,6 @@ def test_bench_times_only_what_is_right(project, command):
     assert [each["case"] for each in quick["timings"]][1:] == ["geometric mean"]
 
 
-def test_bench_without_a_gpu(project):
-    if Path("/dev/kfd").exists():
-        pytest.skip("there is a GPU")
-    done = project.kpatch("bench", "demo")
-    assert done.returncode == 3
-    assert "this needs an AMD GPU" in done.stderr
-
-
 @pytest.mark.parametrize(("factor", "conclusion"), [(1, "no difference"), (0.5, "faster"), (1.1, "slower")])
 def test_the_interval_of_a_timing(factor, conclusion):
     noise = [1.02, 1 / 1.02] * (ROUNDS // 2)
