@@ -70,10 +70,11 @@ def get_2stage_cfgs(
 
 def fused_moe(
     hidden_states=128, topk=9, dtype="torch.bfloat16", activation="ActivationType.Silu", expert_mask=None,
-    block_size_M=None, bias1=None, bias2=None, swiglu_limit=0.0, later_option=1,
+    block_size_M=None, bias1=None, bias2=None, swiglu_limit=0.0, later_option=1, doweight_stage1=False,
 ):
     """`hidden_states` is the count of tokens."""
-    shape = (hidden_states, 1024, 256, 33, topk, dtype, FP4, FP4, "QuantType.per_1x32", True, activation, False, 0, 0)
+    shape = (hidden_states, 1024, 256, 33, topk, dtype, FP4, FP4, "QuantType.per_1x32", True, activation)
+    shape += (doweight_stage1, 0, 0)
     for_sorting = get_2stage_cfgs(*shape)
     block_size_M = block_size_M or for_sorting.block_m
     for_stages = fused_moe_2stages(shape, block_size_M)

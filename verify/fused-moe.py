@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import sys
 from typing import Any, NamedTuple
 
 import aiter.fused_moe as moe
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from kpatch.libraries.aiter.moe import choice
 from kpatch.libraries.aiter.moe.call import Call
+from kpatch.libraries.aiter.versions import rounds_scales_up
 from kpatch.verifier.reference import OneOf
 
 NEEDS_ROCM = True
@@ -192,7 +192,7 @@ def _scale_limit() -> float:
     quantiser = getattr(moe, "fused_dynamic_mxfp4_quant_moe_sort", None)
     if quantiser and "triton" in quantiser.__module__:
         return 7.0
-    if "aiter.utility.mx_types" in sys.modules:
+    if rounds_scales_up():
         return math.nextafter(6.0, 7.0)
     return 6.0
 

@@ -97,7 +97,7 @@ def reference(
             products = products.unflatten(1, (-1, 2, 16)).transpose(1, 2).flatten(1)
         gate, up = products.chunk(2, dim=1)
         activated = torch.nn.functional.silu(gate) * up
-        if sorted_weights is not None:
+        if sorted_weights is not None:  # As this kernel does; aiter's own reference weighs before the activation.
             activated *= sorted_weights[rows, None]
         out[tokens, slots] = activated
     return out

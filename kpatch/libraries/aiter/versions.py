@@ -1,14 +1,20 @@
-"""Which flydsl an aiter was written for."""
+"""What differs between versions of aiter: the flydsl that each was written for, and its rule for MXFP4 scales."""
 
 from __future__ import annotations
 
 import importlib.metadata
 import os
 import re
+import sys
 
 from kpatch.sources.folders import Sources
 
 _STAGE2 = "aiter.ops.flydsl.kernels.mixed_moe_gemm_2stage"
+
+
+def rounds_scales_up() -> bool:
+    """Whether the imported aiter gives each group the least scale that clips nothing, as it does from v0.1.16."""
+    return "aiter.utility.mx_types" in sys.modules  # The rule came with this module.
 
 
 def flydsl_advice(sources: Sources) -> str:

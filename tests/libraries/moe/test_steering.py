@@ -104,6 +104,7 @@ def test_ck_tile_is_told_that_gate_and_up_are_separated(aiter):
         (CK_TILE, {"swiglu_limit": 7.0}, "sets swiglu_limit"),
         ({"kernel1": "flydsl_moe1_t32_kb2"}, {"swiglu_limit": 7.0}, "sets swiglu_limit"),
         (CK_TILE, {"bias1": object(), "expert_mask": object()}, "sets bias1"),
+        (FLYDSL, {"doweight_stage1": True}, "needs doweight_stage1 = False"),
         (FLYDSL, {"later_option": 2}, "sets later_option"),
         (FLYDSL, {"block_size_M": 32}, "fixes block_size_M at 32"),
         (FLYDSL, {"activation": "ActivationType.Gelu"}, "not ActivationType.Gelu"),
@@ -169,6 +170,12 @@ def test_a_row_that_would_drop_a_bias_gives_way_to_the_row_that_it_replaced(aite
     assert aiter.chooses() == (CK1, CK2, 32)
 
 
+def test_a_row_is_not_taken_for_another_activation(aiter, monkeypatch):
+    monkeypatch.setenv("AITER_FLYDSL_FORCE", "0")
+    aiter.add_row()
+    assert aiter.chooses(activation="ActivationType.Gelu") == STOCK
+
+
 def test_a_row_that_aiter_ignores_raises(aiter, monkeypatch):
     monkeypatch.setenv("AITER_BYPASS_TUNE_CONFIG", "1")
     aiter.add_row()
@@ -190,6 +197,10 @@ def test_a_row_that_aiter_ignores_raises(aiter, monkeypatch):
         ({"kernel1": CK1.replace("Weight0", "Weight1"), "mxfp4": True}, "needs doweight_stage1 = True"),
         ({"backend": "ck", "block_m": 16, "mxfp4": True}, "needs block_m = 32 or 64 or 128"),
         ({"backend": "ck", "ksplit": 2, "mxfp4": True}, "CK with ksplit 2 needs q_type = QuantType.per_1x128"),
+        ({"kernel1": "flydsl_moe1_t32", "when": {"doweight_stage1": True}}, "needs doweight_stage1 = False"),
+        ({"kernel1": "flydsl_moe1_t32", "kernel2": CK2.replace("Weight1", "Weight0")}, "which flydsl_moe1_t32 needs"),
+        ({**FLYDSL, "non_temporal": True}, "only CK has a switch"),
+        ({**FLYDSL, "when": {"token": [64, 100]}}, "token = 100 never holds"),
         ({"backend": "cktile"}, "needs `ksplit` above 1"),
         ({**CK_TILE, "block_m": 128}, "needs block_m = 16 or 32 or 64"),
         ({**CK_TILE, "when": {"dtype": "torch.float16"}}, "needs dtype = torch.bfloat16"),
@@ -218,7 +229,14 @@ def test_a_rule_that_makes_no_sense_is_invalid(aiter, keys, message):
 
 @pytest.mark.parametrize(
     ("cells", "message"),
-    [({"kernelName2": CK2.replace("_v1_", "_v3_")}, "has no kernel"), ({"block_m": "64"}, "needs block_m = 32")],
+    [
+        ({"kernelName2": CK2.replace("_v1_", "_v3_")}, "has no kernel"),
+        ({"block_m": "64"}, "needs block_m = 32"),
+        ({"act_type": "ActivationType.Gelu"}, "needs activation = ActivationType.Silu"),
+        ({"doweight_stage1": "1"}, "needs doweight_stage1 = False"),
+        ({"q_dtype_a": "torch.float8_e4m3fn"}, "needs q_dtype_a"),
+        ({"kernelName2": "flydsl_moe2_t32_atomic", "inter_dim": "384"}, "multiple of 256"),
+    ],
 )
 def test_check_refuses_a_row_that_cannot_work(aiter, cells, message):
     with pytest.raises(DriftError, match=f"the row for token=128 .*{message}"):

@@ -16,8 +16,8 @@ from typing import Any
 Arguments = Mapping[str, Any]
 """The arguments of `get_2stage_cfgs` by name, with the defaults filled in."""
 
-# These mean the same whichever kernels run, or are part of what `get_2stage_cfgs` is told. Any other parameter is an
-# option that the kernels must take, so one that a later aiter adds is never dropped.
+# These mean the same whichever kernels run, or reach `get_2stage_cfgs`, where the kernels' needs are checked.
+# Any other parameter is an option that the kernels must take, so one that a later aiter adds is never dropped.
 _NOT_OPTIONS = frozenset({
     "hidden_states", "w1", "w2", "w1_scale", "w2_scale", "a1_scale", "a2_scale",
     "topk", "topk_ids", "topk_weight", "topk_weights", "expert_mask", "num_local_tokens",

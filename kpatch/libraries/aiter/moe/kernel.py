@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 
 from kpatch.libraries.aiter.moe.choice import DeclinedError
 
+FP4 = "torch.float4_e2m1fn_x2"
+
 Facts = Mapping[str, Collection[str]]
 """How each argument of `get_2stage_cfgs`, and `block_m`, may print. One that is missing can be anything."""
 
 
 @dataclass(frozen=True)
-class Kernel:
+class StageKernel:
     library: str
     name: str = ""
     """Empty where the library chooses."""
@@ -41,7 +43,7 @@ class Kernel:
         return found
 
 
-def pick(candidates: Sequence[Kernel], facts: Facts) -> Kernel:
+def pick(candidates: Sequence[StageKernel], facts: Facts) -> StageKernel:
     """The first that fits. Otherwise it raises DeclinedError, about the one that comes nearest."""
     nearest = min(candidates, key=lambda kernel: len(kernel.misfits(facts)))
     misfits = nearest.misfits(facts)

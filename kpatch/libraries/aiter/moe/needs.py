@@ -7,10 +7,9 @@ from collections.abc import Iterable
 
 from kpatch.errors import DriftError
 from kpatch.libraries.aiter.moe.choice import CK, CK_TILE, FLYDSL
-from kpatch.libraries.aiter.moe.kernel import Kernel
-from kpatch.libraries.aiter.moe.registry import Registry, parse_ck_name
+from kpatch.libraries.aiter.moe.kernel import FP4, StageKernel
+from kpatch.libraries.aiter.moe.registry import KernelNames, parse_ck_name
 
-FP4 = "torch.float4_e2m1fn_x2"
 PER_1X32 = "QuantType.per_1x32"
 SILU, GELU, SWIGLU, SITU = (f"ActivationType.{name}" for name in ("Silu", "Gelu", "Swiglu", "Situv2"))
 
@@ -25,21 +24,21 @@ _PER_1X128 = _QUANT_TYPES[4]
 _CK_TILE_K = 256
 
 
-def named_kernel(name: str, stage: int, registry: Registry, where: str) -> Kernel:
+def named_kernel(name: str, stage: int, registry: KernelNames, where: str) -> StageKernel:
     if name.startswith("flydsl_"):
         return _flydsl_kernel(name, stage, registry, where)
     return _ck_kernel(name, stage, registry, where)
 
 
-def ck_own_choices() -> list[Kernel]:
+def ck_own_choices() -> list[StageKernel]:
     """What CK can serve when it is given no name."""
     others = tuple(each for each in _QUANT_TYPES if each != PER_1X32)
     mxfp4 = {"q_type": (PER_1X32,), "q_dtype_a": (FP4,), "q_dtype_w": (FP4,), "block_m": ("32", "64", "128")}
     common = {"activation": (SILU, GELU), "gate_mode": ("separated",), "use_g1u1": ("True",)}
-    return [Kernel(CK, needs=mxfp4 | common), Kernel(CK, needs={"q_type": others} | common)]
+    return [StageKernel(CK, needs=mxfp4 | common), StageKernel(CK, needs={"q_type": others} | common)]
 
 
-def ck_tile_choices(split_k: int) -> list[Kernel]:
+def ck_tile_choices(split_k: int) -> list[StageKernel]:
     """CK Tile launches nothing for fp16. Only with split-K does it take gate and up weights that are separated."""
     common = {
         "q_type": (PER_1X32,),
@@ -51,22 +50,22 @@ def ck_tile_choices(split_k: int) -> list[Kernel]:
     }
     if split_k <= 1:
         interleaved = {"activation": (SWIGLU,), "gate_mode": ("interleave",), "q_dtype_a": _BF16 + _FP8}
-        return [Kernel(CK_TILE, needs=common | interleaved)]
+        return [StageKernel(CK_TILE, needs=common | interleaved)]
     common |= {"gate_mode": ("separated",), "is_shuffled": ("True",)}
     divisors = {"model_dim": split_k * _CK_TILE_K}
     silu = {"activation": (SILU,), "q_dtype_a": (FP4,)}
     swiglu = {"activation": (SWIGLU,), "q_dtype_a": _BF16}
-    return [Kernel(CK_TILE, "", common | each, divisors, split_k) for each in (silu, swiglu)]
+    return [StageKernel(CK_TILE, "", common | each, divisors, split_k) for each in (silu, swiglu)]
 
 
-def with_split_k(kernel: Kernel, split_k: int) -> Kernel:
+def with_split_k(kernel: StageKernel, split_k: int) -> StageKernel:
     """CK splits only block-scaled fp8. For MXFP4, aiter would then give bf16 activations to an fp4 kernel."""
     if split_k <= 1:
         return kernel
     return dataclasses.replace(kernel, needs={**kernel.needs, "q_type": (_PER_1X128,)}, split_k=split_k)
 
 
-def _ck_kernel(name: str, stage: int, registry: Registry, where: str) -> Kernel:
+def _ck_kernel(name: str, stage: int, registry: KernelNames, where: str) -> StageKernel:
     parts = parse_ck_name(name)
     if parts is None or parts.quant >= len(_QUANT_TYPES) or not {parts.a, parts.b, parts.c} <= _CK_TYPES.keys():
         raise DriftError(
@@ -93,10 +92,10 @@ def _ck_kernel(name: str, stage: int, registry: Registry, where: str) -> Kernel:
         needs["use_g1u1"] = ("True",)
     if parts.b == "FP4X2":
         needs["is_shuffled"] = (str("Shuffled" in parts.epilogue),)
-    return Kernel(CK, name, needs)
+    return StageKernel(CK, name, needs)
 
 
-def _flydsl_kernel(name: str, stage: int, registry: Registry, where: str) -> Kernel:
+def _flydsl_kernel(name: str, stage: int, registry: KernelNames, where: str) -> StageKernel:
     parameters = registry.flydsl_parameters(name)
     if parameters is None:
         raise _unknown(name, registry.flydsl_names(), where)
@@ -121,13 +120,16 @@ def _flydsl_kernel(name: str, stage: int, registry: Registry, where: str) -> Ker
         if block_m % tile_m:
             raise DriftError(f"{where}: {name} has tiles of {tile_m} rows, which do not divide a block of {block_m}")
         needs["block_m"] = (str(block_m),)
-        return Kernel(FLYDSL, name, needs, {"model_dim": tile_n, "inter_dim": tile_k})
+        return StageKernel(
+            FLYDSL, name, needs, {"model_dim": tile_n, "inter_dim": registry.intermediate_tile(tile_k, 2)}
+        )
 
     needs["activation"] = (SILU, SWIGLU, SITU)  # aiter would compute any other as SiLU.
     needs["use_g1u1"] = ("True",)
+    needs["doweight_stage1"] = ("False",)  # It would weigh after the activation, where the layer weighs before it.
     needs["gate_mode"] = ("interleave",) if parameters.get("gate_mode") == "interleave" else ("separated",)
-    divisors = {"model_dim": tile_k * parameters.get("k_batch", 1), "inter_dim": tile_n}
-    return Kernel(FLYDSL, name, needs, divisors, fused_quant=out_dtype if is_quantising else "")
+    divisors = {"model_dim": tile_k * parameters.get("k_batch", 1), "inter_dim": registry.intermediate_tile(tile_n, 1)}
+    return StageKernel(FLYDSL, name, needs, divisors, fused_quant=out_dtype if is_quantising else "")
 
 
 def _require_stage(name: str, actual: int, wanted: int, where: str) -> None:

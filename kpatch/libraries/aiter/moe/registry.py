@@ -18,6 +18,7 @@ from typing import Any, Protocol
 from kpatch.errors import DriftError
 
 _FLYDSL_MODULE = "aiter.ops.flydsl.moe_kernels"
+_TILE_SHRINKERS = {1: "resolve_flydsl_stage1_tile_n", 2: "resolve_flydsl_stage2_tile_k"}
 _CK_FILE = os.path.join("csrc", "ck_gemm_moe_2stages_codegen", "gemm_moe_ck2stages_common.py")
 _HARMLESS_IMPORTS = (
     "collections",
@@ -83,7 +84,7 @@ def parse_ck_name(name: str) -> CkName | None:
     )
 
 
-class Registry:
+class KernelNames:
     def __init__(self, files: Files, where: str) -> None:
         self._files, self._where = files, where
 
@@ -93,6 +94,12 @@ class Registry:
 
     def flydsl_names(self) -> Iterable[str]:
         return self._flydsl.get("_KERNEL_PARAMS", ())
+
+    def intermediate_tile(self, tile: int, stage: int) -> int:
+        """What inter_dim must be a multiple of. A later aiter shrinks a tile that does not divide it."""
+        if _TILE_SHRINKERS[stage] in self._flydsl:
+            return min(tile, 128)
+        return tile
 
     def ck_names_like(self, name: CkName) -> list[str]:
         """All kernels that aiter builds for the stage, types and activation of this one."""
@@ -125,7 +132,7 @@ class Registry:
         path = self._files.find(_FLYDSL_MODULE)
         if path is None:
             raise DriftError(f"{self._where}: this aiter has no FlyDSL kernels for the MoE")
-        return self._definitions(path, ["get_flydsl_kernel_params"])
+        return self._definitions(path, ["get_flydsl_kernel_params"], optional=_TILE_SHRINKERS.values())
 
     @functools.cached_property
     def _ck(self) -> dict[str, Any]:
@@ -135,9 +142,9 @@ class Registry:
                 return self._definitions(path, ["get_gemm1_kernels_list", "get_gemm2_kernels_list"])
         raise DriftError(f"{self._where}: CK's kernel names cannot be checked, since this aiter has no {_CK_FILE}")
 
-    def _definitions(self, path: str, wanted: list[str]) -> dict[str, Any]:
+    def _definitions(self, path: str, wanted: list[str], optional: Iterable[str] = ()) -> dict[str, Any]:
         try:
-            namespace = _run_definitions(self._files.read(path), path, tuple(wanted))
+            namespace = _run_definitions(self._files.read(path), path, (*wanted, *optional))
         except Exception as error:
             raise DriftError(f"{self._where}: cannot list the kernels in {path}: {error!r}") from None
         for name in wanted:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Sequence
 
 from kpatch.errors import AbsentError, DriftError
 from kpatch.libraries.aiter.moe import needs
 from kpatch.libraries.aiter.moe.choice import CK, CK_TILE, FLYDSL, DeclinedError
 from kpatch.libraries.aiter.moe.dispatch import FUNCTION, MODULE
-from kpatch.libraries.aiter.moe.kernel import Facts, Kernel, pick
-from kpatch.libraries.aiter.moe.registry import Files, Registry
+from kpatch.libraries.aiter.moe.kernel import FP4, Facts, StageKernel, pick
+from kpatch.libraries.aiter.moe.registry import Files, KernelNames
 from kpatch.libraries.aiter.moe.rows import Row, Rows, is_on, shape_of
 from kpatch.libraries.aiter.moe.rule import Rule
 from kpatch.recipe.moe import BLOCK_SIZES, MoeRule
@@ -18,8 +19,8 @@ from kpatch.rewrite import guards
 
 _MXFP4 = {
     "q_type": needs.PER_1X32,
-    "q_dtype_a": needs.FP4,
-    "q_dtype_w": needs.FP4,
+    "q_dtype_a": FP4,
+    "q_dtype_w": FP4,
     "activation": needs.SILU,
     "use_g1u1": True,
     "doweight_stage1": False,
@@ -66,7 +67,7 @@ class _FusedMoe:
 
 def resolve_rule(section: MoeRule, where: str, files: Files) -> Rule:
     """Raises DriftError for kernels that this aiter does not have, or that can serve no call inside the guard."""
-    fused_moe, registry = _FusedMoe(files, where), Registry(files, where)
+    fused_moe, registry = _FusedMoe(files, where), KernelNames(files, where)
     first = _candidates(section, section.kernel1, 1, registry, where)
     second = _candidates(section, section.kernel2, 2, registry, where)
     if section.backend != "cktile":
@@ -75,6 +76,7 @@ def resolve_rule(section: MoeRule, where: str, files: Files) -> Rule:
         first = second = first[:1]  # Such an aiter has only interleaved weights for SwiGLU.
     _require_features(section, first, second, fused_moe, where)
 
+    _require_padded_tokens(section, where)
     facts = _facts_of(section)
     if section.backend == "cktile" and section.ksplit <= 1 and list(facts.get("activation", ())) != [needs.SWIGLU]:
         raise DriftError(f"{where}: CK Tile needs `ksplit` above 1, unless `when` has activation = {needs.SWIGLU!r}")
@@ -83,6 +85,7 @@ def resolve_rule(section: MoeRule, where: str, files: Files) -> Rule:
         facts = {**facts, "block_m": [str(min(block_m, section.max_block_m or block_m))]}
     for candidates in (first, second):
         _require_fit(candidates, facts, where)
+    _require_a_pair(first, second, facts, where)
 
     return Rule(
         label=where,
@@ -101,13 +104,13 @@ def resolve_rows(label: str, rows: Sequence[Row], replaced: Sequence[Row], files
     # The tuner adds a fallback row beside each FlyDSL row, for a machine without FlyDSL.
     if not all(row.get("_tag") for row in rows):
         rows = [row for row in rows if row.get("_tag") != "flydsl_fallback"]
-    registry = Registry(files, label)
+    registry = KernelNames(files, label)
     for row in rows:
         _check_row(row, replaced, registry, f"{label}, the row for {shape_of(row)}")
     return Rows(label, tuple(rows), tuple(replaced))
 
 
-def _candidates(section: MoeRule, name: str, stage: int, registry: Registry, where: str) -> list[Kernel]:
+def _candidates(section: MoeRule, name: str, stage: int, registry: KernelNames, where: str) -> list[StageKernel]:
     if _BLOCK_M in name:
         return _for_each_block_size(section, name, stage, registry, where)
     if name:
@@ -119,7 +122,9 @@ def _candidates(section: MoeRule, name: str, stage: int, registry: Registry, whe
     return []
 
 
-def _for_each_block_size(section: MoeRule, template: str, stage: int, registry: Registry, where: str) -> list[Kernel]:
+def _for_each_block_size(
+    section: MoeRule, template: str, stage: int, registry: KernelNames, where: str
+) -> list[StageKernel]:
     sizes = [section.block_m] if section.block_m else BLOCK_SIZES
     kernels, errors = [], []
     for size in sizes:
@@ -133,7 +138,7 @@ def _for_each_block_size(section: MoeRule, template: str, stage: int, registry: 
     return kernels
 
 
-def _block_m_by_name(section: MoeRule, first: Sequence[Kernel], second: Sequence[Kernel]) -> int:
+def _block_m_by_name(section: MoeRule, first: Sequence[StageKernel], second: Sequence[StageKernel]) -> int:
     """A kernel that is named in full takes one size. 0 leaves the size to aiter."""
     for name, candidates in ((section.kernel1, first), (section.kernel2, second)):
         if name and _BLOCK_M not in name:
@@ -142,7 +147,7 @@ def _block_m_by_name(section: MoeRule, first: Sequence[Kernel], second: Sequence
 
 
 def _require_features(
-    section: MoeRule, first: Sequence[Kernel], second: Sequence[Kernel], fused_moe: _FusedMoe, where: str
+    section: MoeRule, first: Sequence[StageKernel], second: Sequence[StageKernel], fused_moe: _FusedMoe, where: str
 ) -> None:
     def require(function: str, parameter: str, feature: str) -> None:
         if parameter not in fused_moe.parameters(function):
@@ -157,17 +162,39 @@ def _require_features(
         require("ck_moe_stage1", "splitk", "CK with split-K")
     if second and second[0].library == FLYDSL:
         require("_flydsl_stage2_wrapper", "kernelName", "a FlyDSL stage 2")
+    if section.non_temporal and first and second and CK not in (first_library, second[0].library):
+        raise DriftError(f"{where}: only CK has a switch for non-temporal loads; FlyDSL's is in a name, as _bnt2")
     if section.non_temporal:
         require("ck_moe_stage1", "use_non_temporal_load", "non-temporal loads")
 
 
-def _require_fit(candidates: Sequence[Kernel], facts: Facts, where: str) -> None:
+def _require_fit(candidates: Sequence[StageKernel], facts: Facts, where: str) -> None:
     if not candidates:
         return
     try:
         pick(candidates, facts)
     except DeclinedError as reason:
         raise DriftError(f"{where}: {reason}") from None
+
+
+def _require_a_pair(first: Sequence[StageKernel], second: Sequence[StageKernel], facts: Facts, where: str) -> None:
+    """Some call must suit a candidate for each stage."""
+    conflicts = []
+    for kernel1, kernel2 in itertools.product(first, second):
+        if not kernel1.misfits(facts) and not kernel2.misfits(facts):
+            misfits = kernel2.misfits(kernel1.needs)
+            if not misfits:
+                return
+            conflicts.append(f"{misfits[0]}, which {kernel1.title} needs")
+    if conflicts:
+        raise DriftError(f"{where}: {conflicts[0]}")
+
+
+def _require_padded_tokens(section: MoeRule, where: str) -> None:
+    wanted = section.when.get("token") if isinstance(section.when, dict) else None
+    for count in wanted if isinstance(wanted, list) else [wanted]:
+        if isinstance(count, int) and count.bit_count() != 1:
+            raise DriftError(f"{where}: aiter rounds the tokens up to a power of two, so token = {count} never holds")
 
 
 def _facts_of(section: MoeRule) -> Facts:
@@ -193,20 +220,23 @@ def _guard(section: MoeRule, fused_moe: _FusedMoe, where: str) -> str:
     return f"({guard}) and ({guards.expression(usual, where)})"
 
 
-def _check_row(row: Row, replaced: Sequence[Row], registry: Registry, where: str) -> None:
+def _check_row(row: Row, replaced: Sequence[Row], registry: KernelNames, where: str) -> None:
     """Only CK's and FlyDSL's two-stage kernels are known here. A name that aiter's own row has is aiter's affair."""
     is_split = float(row.get("ksplit") or 0) > 1
     names_flydsl = "flydsl_" in row.get("kernelName1", "") + row.get("kernelName2", "")
     if is_on(row.get("run_1stage", "")) or (is_split and row["q_type"] == needs.PER_1X32 and not names_flydsl):
         return  # aiter takes an assembly kernel or CK Tile, whatever the names are.
-    facts = {name: [row[name]] for name in ("q_type", "q_dtype_w", "dtype")}
+    facts = {name: [row[name]] for name in ("q_type", "q_dtype_a", "q_dtype_w", "dtype", *_SIZES)}
+    facts |= {name: [str(is_on(row[name]))] for name in ("use_g1u1", "doweight_stage1")}
+    facts["activation"] = [row["act_type"]]
     facts["block_m"] = [str(int(float(row["block_m"])))]
     for stage in (1, 2):
         column = f"kernelName{stage}"
         name = row.get(column, "")
         is_aiters_own = any(each.get(column) == name and each["block_m"] == row["block_m"] for each in replaced)
-        if name.startswith(("moe_ck2stages_", "flydsl_moe1_a", "flydsl_moe2_a")) and not is_aiters_own:
+        is_known_family = name.startswith(("moe_ck2stages_", "flydsl_moe1_", "flydsl_moe2_")) and "_layout_" not in name
+        if is_known_family and not is_aiters_own:
             kernel = needs.named_kernel(name, stage, registry, where)
-            if row["q_dtype_w"] == needs.FP4:
+            if row["q_dtype_w"] == FP4:
                 kernel = needs.with_split_k(kernel, int(float(row.get("ksplit") or 0)))
             _require_fit([kernel], facts, where)

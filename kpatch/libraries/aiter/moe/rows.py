@@ -44,10 +44,12 @@ class Rows:
         if row is None:
             return None
         is_own_activation = row["act_type"] == str(arguments["activation"])
+        if not is_own_activation:
+            if _follows(stock, row):
+                raise DeclinedError(f"the row for {shape_of(row)} is for {row['act_type']}, and the call is not")
+            return None
         chosen = stock
         if not _follows(chosen, row):
-            if not is_own_activation:
-                return None
             chosen = _insist(ask, arguments, row)
         if not _follows(chosen, row):
             self._refuse(moe, row, chosen, call)

@@ -21,7 +21,7 @@ from kpatch.libraries.aiter.moe.choice import (
     require_meaning,
     takes,
 )
-from kpatch.libraries.aiter.moe.kernel import Facts, Kernel, pick
+from kpatch.libraries.aiter.moe.kernel import FP4, Facts, StageKernel, pick
 
 _NON_TEMPORAL = "use_non_temporal_load"
 
@@ -31,9 +31,9 @@ class Rule:
     label: str
     guard: str
     """A Python expression on the arguments of `get_2stage_cfgs`."""
-    first: tuple[Kernel, ...]
+    first: tuple[StageKernel, ...]
     """The candidates for stage 1, of which the first that fits a call runs. With none, the stage stays aiter's."""
-    second: tuple[Kernel, ...]
+    second: tuple[StageKernel, ...]
     block_m: int = 0
     max_block_m: int = 0
     non_temporal: bool | None = None
@@ -97,7 +97,7 @@ class Rule:
         block_sizes = {str(int(stock.block_m))}
         if library == CK and not kernel_name:
             block_sizes |= {"32", "64", "128"}  # CK chooses a kernel by the block.
-        pick([Kernel(library, kernel_name or "", {"block_m": tuple(sorted(block_sizes, key=int))})], facts)
+        pick([StageKernel(library, kernel_name or "", {"block_m": tuple(sorted(block_sizes, key=int))})], facts)
         if self.non_temporal is not None and _NON_TEMPORAL in keywords_of(stage):
             stage = functools.partial(stage, **{_NON_TEMPORAL: self.non_temporal})
         return {name: stage, **{field: getattr(stock, field, None) for field in related}}
@@ -124,7 +124,7 @@ class _Builder:
     arguments: Arguments
     non_temporal: bool
 
-    def first_stage(self, kernel: Kernel) -> dict[str, Any]:
+    def first_stage(self, kernel: StageKernel) -> dict[str, Any]:
         moe, arguments = self.moe, self.arguments
         if kernel.library == FLYDSL:
             stage = self._bound(moe._flydsl_stage1_wrapper, kernel)
@@ -149,7 +149,7 @@ class _Builder:
             "has_bias": self._gets_bias(kernel),
         }
 
-    def second_stage(self, kernel: Kernel) -> dict[str, Any]:
+    def second_stage(self, kernel: StageKernel) -> dict[str, Any]:
         moe, arguments = self.moe, self.arguments
         if kernel.library == FLYDSL:
             stage = self._bound(moe._flydsl_stage2_wrapper, kernel)
@@ -164,7 +164,7 @@ class _Builder:
             stage = self._bound(moe.aiter.ck_moe_stage2_fwd, kernel)
         return {"stage2": stage, "stage2_has_bias": self._gets_bias(kernel)}
 
-    def _bound(self, function: Any, kernel: Kernel, **own: Any) -> Any:
+    def _bound(self, function: Any, kernel: StageKernel, **own: Any) -> Any:
         """With the keywords that this function takes. `resolve` has made sure of those that matter."""
         keywords = {
             "kernelName": kernel.name,
@@ -179,9 +179,9 @@ class _Builder:
         taken = {name: value for name, value in keywords.items() if takes(function, name)}
         return functools.partial(function, **taken)
 
-    def _gets_bias(self, kernel: Kernel) -> bool:
+    def _gets_bias(self, kernel: StageKernel) -> bool:
         """Whether aiter will pass the stage its bias. Before v0.1.14 it does so only for CK Tile with SwiGLU."""
-        if kernel.library == CK or str(self.arguments["q_dtype_w"]) != "torch.float4_e2m1fn_x2":
+        if kernel.library == CK or str(self.arguments["q_dtype_w"]) != FP4:
             return False
         if hasattr(self.moe.MOEMetadata, "stage2_has_bias"):
             return True

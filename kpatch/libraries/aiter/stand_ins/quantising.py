@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
-
 import torch
 from torch import Tensor
 
 from kpatch.errors import UnsupportedError
 from kpatch.libraries.aiter.stand_ins.layouts import FP4_MAGNITUDES, GROUP, SortedRows, as_bytes, scale_offsets
+from kpatch.libraries.aiter.versions import rounds_scales_up
 
 _SMALLEST_PEAK = 1e-10
 _MANTISSA_BITS = 23
@@ -83,10 +82,10 @@ def _quantise(rows: Tensor, out: Tensor, scales: Tensor, group_size: int) -> tup
 
 
 def _exponents(peaks: Tensor, largest: float) -> Tensor:
-    if "aiter.utility.mx_types" in sys.modules:  # With that module came the rule: the least scale that clips nothing.
+    if rounds_scales_up():
         bits = (peaks * torch.tensor(1 / largest)).view(torch.int32)
         return (bits + (1 << _MANTISSA_BITS) - 1) >> _MANTISSA_BITS
-    bits = peaks.view(torch.int32)  # Before, it was a quarter of the nearest power of two.
+    bits = peaks.view(torch.int32)  # The older rule is a quarter of the nearest power of two.
     return ((bits + (1 << (_MANTISSA_BITS - 1))) >> _MANTISSA_BITS) - 2
 
 
