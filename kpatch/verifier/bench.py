@@ -22,7 +22,7 @@ from kpatch.verifier.observations import Failure
 from kpatch.verifier.remote import Both, Remote
 from kpatch.verifier.report import Report, Rule, Weight
 from kpatch.verifier.requests import Time
-from kpatch.verifier.trials import Evidence, Role
+from kpatch.verifier.trials import CheckEvidence, Role
 from kpatch.verifier.verify import Verifier
 
 ROUNDS = 16
@@ -93,7 +93,7 @@ def bench(verifier: Verifier, path: str) -> Benchmark:
     return Benchmark(report, [*timings, summarise("geometric mean", _means(list(rounds.values())))])
 
 
-def _time_workload(checking: Checking, evidence: Evidence) -> dict[str, list[Round]]:
+def _time_workload(checking: Checking, evidence: CheckEvidence) -> dict[str, list[Round]]:
     trials = [
         trial for trial in evidence.trials if trial.role is Role.LISTED and trial.both_returned and trial.is_evidence
     ]
@@ -120,7 +120,7 @@ def _seconds(answer: float | Failure) -> float:
     return answer
 
 
-def _time_command(checking: Checking, evidence: Evidence) -> dict[str, list[Round]]:
+def _time_command(checking: Checking, evidence: CheckEvidence) -> dict[str, list[Round]]:
     """Each round runs the command once on each side. Calls with the same label count as one case."""
     checked = [trial for trial in evidence.trials if trial.both_returned and trial.is_evidence]
     reaching = [trial for trial in checked if reaches_patch(trial)]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from kpatch.verifier import comparison, findings
-from kpatch.verifier.comparison import Difference
+from kpatch.verifier.comparison import Mismatch
 from kpatch.verifier.observations import Cause, Observation
 from kpatch.verifier.recording import is_returned
 from kpatch.verifier.report import Remark, Rule, Weight
@@ -104,7 +104,7 @@ def agreement(trial: Trial) -> Iterator[Objection]:
             return
 
 
-def _is_input_changed(trial: Trial, difference: Difference) -> bool:
+def _is_input_changed(trial: Trial, difference: Mismatch) -> bool:
     return difference.name in (trial.patched.inputs or {}) and difference.name not in trial.original.runs[0]
 
 

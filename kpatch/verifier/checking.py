@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from kpatch.recipe import catalog
 from kpatch.recipe.check import Check
 from kpatch.verifier import coverage, machine, workload
-from kpatch.verifier.job import GuardedFunction, Job, Watch
+from kpatch.verifier.job import Job, Watch, WatchedFunction
 from kpatch.verifier.options import Options
 from kpatch.verifier.patching import Patching
 from kpatch.verifier.processes import Patience
@@ -68,17 +68,21 @@ def _original_watch(patching: Patching) -> Watch:
 
 
 def _patched_watch(patching: Patching) -> Watch:
-    guarded = []
+    functions = []
     for guard in patching.guards:
         if guard.file and guard.function:
             subjects = tuple(bound.subject for bound in guard.bounds)
             label = None if guard.is_on_launch else guard.label
-            guarded.append(GuardedFunction(label, guard.file, guard.function.rpartition(".")[2], subjects))
+            functions.append(WatchedFunction(label, guard.file, guard.function.rpartition(".")[2], subjects))
+    for edit in patching.edits:
+        for statement in edit.file.patched.at(edit.lines):
+            if coverage.changed_defaults(edit, statement):
+                functions.append(WatchedFunction(edit.label, edit.file.path, statement.name, ()))
     return Watch(
         modules=frozenset(file.rendered.module for file in patching.files.values()),
-        files=frozenset(patching.files) | {function.file for function in guarded},
+        files=frozenset(patching.files) | {function.file for function in functions},
         branching_files=frozenset(edit.file.path for edit in patching.edits if coverage.has_new_branches(edit)),
-        guarded=tuple(guarded),
+        functions=tuple(functions),
         wrappers=frozenset(change.wrapper for change in patching.others if change.wrapper),
         variables=frozenset(change.variable for change in patching.others if change.variable),
     )

@@ -47,7 +47,7 @@ class Names(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Difference:
+class Mismatch:
     """Of one output. The errors are infinite for what no tolerance covers: integers, shapes, text, a NaN."""
 
     name: str
@@ -66,14 +66,14 @@ class Difference:
 
 def compare(
     store: Store, expected: Snapshot, found: Snapshot, names: Names, same_dtypes: bool = True
-) -> list[Difference]:
+) -> list[Mismatch]:
     """One entry for each output that differs."""
     differences = []
     for name in {**expected, **found}:
         if name not in found:
-            differences.append(Difference(name, f"{name} is set by the {names.expected}, and not by the {names.found}"))
+            differences.append(Mismatch(name, f"{name} is set by the {names.expected}, and not by the {names.found}"))
         elif name not in expected:
-            differences.append(Difference(name, f"{name} is set by the {names.found}, and not by the {names.expected}"))
+            differences.append(Mismatch(name, f"{name} is set by the {names.found}, and not by the {names.expected}"))
         elif difference := _compare_values(store, name, expected[name], found[name], names, same_dtypes):
             differences.append(difference)
     return differences
@@ -81,19 +81,19 @@ def compare(
 
 def _compare_values(
     store: Store, name: str, expected: Value, found: Value, names: Names, same_dtypes: bool
-) -> Difference | None:
+) -> Mismatch | None:
     if expected == found:
         return None
     if isinstance(expected, Array) and isinstance(found, Array):
         are_dtypes_fit = expected.dtype == found.dtype or not same_dtypes
         if expected.shape == found.shape and are_dtypes_fit:
             return _compare_arrays(store, name, expected, found, names, signed_zeros=same_dtypes)
-    return Difference(name, f"{name}: {names.expected} {expected}, {names.found} {found}")
+    return Mismatch(name, f"{name}: {names.expected} {expected}, {names.found} {found}")
 
 
 def _compare_arrays(
     store: Store, name: str, expected: Array, found: Array, names: Names, signed_zeros: bool
-) -> Difference | None:
+) -> Mismatch | None:
     precision = _PRECISIONS.get(found.dtype, _FLOAT32)
     row_length = _row_length(found.shape)
     tally = _Tally(found.shape)
@@ -122,7 +122,7 @@ def _compare_arrays(
         where = (
             f"{tally.count} of {found.size} values differ, within {name}[{box}]; the worst is at {tally.place}: {worst}"
         )
-    return Difference(name, where, tally.error, tally.peak, tally.count, found.size, precision)
+    return Mismatch(name, where, tally.error, tally.peak, tally.count, found.size, precision)
 
 
 class _Tally:

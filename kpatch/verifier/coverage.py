@@ -20,6 +20,8 @@ class Executed:
     def __init__(self, activities: Iterable[Activity], has_changed_code: bool) -> None:
         self.python: set[Line] = set()
         self.spans: set[Span] = set()
+        self.arguments: set[tuple[str, str, str]] = set()
+        """An edit's label, a parameter of its function, and the repr of a value that was passed."""
         self.compiled: set[Line] = set()
         """The lines that kernels have instructions from."""
         self.in_kernels: set[Line] = set()
@@ -30,6 +32,8 @@ class Executed:
         for activity in activities:
             self.python |= activity.lines
             self.spans |= activity.spans
+            for label, arguments in activity.arguments.items():
+                self.arguments.update((label, name, value) for name in arguments for value in arguments[name])
             outcomes += [kernel.outcome for kernel in activity.kernels]
         for outcome in outcomes:
             if outcome is None:
@@ -50,6 +54,11 @@ class Executed:
         if self.is_blind and statement.kernel:
             return self.has_changed_code and not _is_conditional(statement)
         return bool(statement.lines & self.python)
+
+    def was_used(self, statement: Statement) -> bool:
+        """A new value for a name has not been tried until something has read it."""
+        readers = statement.readers()
+        return not readers or any(self.ran(reader) for reader in readers)
 
     def has_instructions_near(self, statement: Statement) -> bool:
         return bool(self._compiled_neighbours(statement))
@@ -119,7 +128,12 @@ def unreached(edit: EditSite, patched: Executed, original: Executed) -> list[Unr
         is_in_kernel = piece.copies[0].kernel is not None
         if not any(patched.ran(copy) for copy in piece.copies):
             missed.append(Unreached(piece.line, piece.text, is_in_kernel))
+        elif not any(patched.was_used(copy) for copy in piece.copies):
+            reader = piece.copies[0].readers()[-1]
+            line = Line(reader.path, edit.file.nearest_original_line(reader.node.lineno))
+            missed.append(Unreached(line, reader.text, reader.kernel is not None))
         elif not is_in_kernel:
+            missed += [Unreached(piece.line, code, False) for code in _unused_defaults(edit, piece.copies[0], patched)]
             missed += [Unreached(piece.line, code, False) for code in _unreached_branches(edit, piece, patched)]
     return missed
 
@@ -154,6 +168,25 @@ def _unreached_deletion(edit: EditSite, original: Executed) -> list[Unreached]:
         return []
     first = deleted[0]
     return [Unreached(Line(first.path, first.node.lineno), first.text, first.kernel is not None)]
+
+
+def _unused_defaults(edit: EditSite, statement: Statement, patched: Executed) -> Iterator[str]:
+    for name, value in changed_defaults(edit, statement).items():
+        if (edit.label, name, value) not in patched.arguments:
+            yield f"{name}={value}"
+
+
+def changed_defaults(edit: EditSite, statement: Statement) -> dict[str, str]:
+    """The constants that the edit makes the defaults of parameters which had others, as their reprs."""
+    if not statement.is_def or statement.is_kernel_def or statement.kernel:
+        return {}
+    changed = {}
+    for original in edit.file.original.at(edit.original_lines):
+        for name, old in original.defaults.items():
+            new = statement.defaults.get(name)
+            if isinstance(new, ast.Constant) and ast.dump(new) != ast.dump(old):
+                changed[name] = repr(new.value)
+    return changed
 
 
 def _unreached_branches(edit: EditSite, piece: _Piece, patched: Executed) -> Iterator[str]:

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kpatch.recipe.check import Case
-from kpatch.verifier.guards import Bound, Guard
+from kpatch.verifier.guards import Bound, ParsedGuard
 from kpatch.verifier.requests import Task
 from kpatch.verifier.runner import Order, Runner
-from kpatch.verifier.trials import Evidence, Role, Trial
+from kpatch.verifier.trials import CheckEvidence, Role, Trial
 from kpatch.verifier.workload import Outline, describe
 
 _QUICK_BYTES = 256 << 20
@@ -21,14 +21,14 @@ _STEPS = (2, 4, 8, 16, 32, 64, 128, 256)
 
 @dataclass(frozen=True)
 class Edge:
-    guard: Guard
+    guard: ParsedGuard
     bound: Bound
     parameter: str
     """The workload's name for what is bounded."""
 
 
 class EdgeFinder:
-    def __init__(self, runner: Runner, outline: Outline, evidence: Evidence, full: bool) -> None:
+    def __init__(self, runner: Runner, outline: Outline, evidence: CheckEvidence, full: bool) -> None:
         self._runner = runner
         self._outline = outline
         self._evidence = evidence
@@ -47,7 +47,7 @@ class EdgeFinder:
                 else:
                     self._try_edge(Edge(guard, bound, parameter), bases[0].case)
 
-    def _bases(self, guard: Guard) -> list[Trial]:
+    def _bases(self, guard: ParsedGuard) -> list[Trial]:
         """The listed cases for which the guard held. A cache above it may have answered for some."""
         listed = [trial for trial in self._evidence.trials if trial.role is Role.LISTED and not trial.patched.failure]
         chosen = [trial for trial in listed if guard.label in trial.patched.activity.chosen]

@@ -13,7 +13,7 @@ from kpatch.recipe.check import Case
 from kpatch.verifier import case_rules
 from kpatch.verifier.report import Weight
 from kpatch.verifier.runner import Order, Runner
-from kpatch.verifier.trials import Evidence, Role, Trial
+from kpatch.verifier.trials import CheckEvidence, Role, Trial
 from kpatch.verifier.workload import Outline, as_toml, describe
 
 _MOST_CHANGES = 4
@@ -25,7 +25,7 @@ _DRAWS_FOR_A_NEW_CASE = 1000
 
 
 class Explorer:
-    def __init__(self, runner: Runner, outline: Outline, evidence: Evidence) -> None:
+    def __init__(self, runner: Runner, outline: Outline, evidence: CheckEvidence) -> None:
         self._runner = runner
         self._outline = outline
         self._evidence = evidence

@@ -24,7 +24,7 @@ class Bound:
 
 
 @dataclass(frozen=True)
-class Guard:
+class ParsedGuard:
     label: str
     expression: str
     file: str | None

@@ -17,7 +17,9 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class GuardedFunction:
+class WatchedFunction:
+    """One whose arguments matter: it has a guard, or an edit changes a default."""
+
     label: str | None
     """None for the function of a launch guard, whose other arguments the patch never sees."""
     file: str
@@ -34,7 +36,7 @@ class Watch:
     files: frozenset[str] = frozenset()
     branching_files: frozenset[str] = frozenset()
     """Those in which an edit lies in a branch of an expression, so that its line does not show whether it ran."""
-    guarded: tuple[GuardedFunction, ...] = ()
+    functions: tuple[WatchedFunction, ...] = ()
     variables: frozenset[str] = frozenset()
     wrappers: frozenset[str] = frozenset()
     """The names of the functions that the recipe wraps around the target's."""

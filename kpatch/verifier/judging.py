@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from kpatch.verifier import case_rules, recipe_rules, table
 from kpatch.verifier.changed_kernels import changed_kernels
 from kpatch.verifier.report import Remark, Report, Rule, Weight
-from kpatch.verifier.trials import Evidence
+from kpatch.verifier.trials import CheckEvidence
 
 _MOST_CASES_FOR_A_RULE = 5
 
 
-def judge(report: Report, checks: Sequence[Evidence]) -> None:
+def judge(report: Report, checks: Sequence[CheckEvidence]) -> None:
     trials = [trial for check in checks for trial in check.trials]
     report.hardware = "; ".join(dict.fromkeys(check.setup.machine.description for check in checks))
     report.rows += table.rows_of(trials)

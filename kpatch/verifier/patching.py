@@ -16,8 +16,8 @@ from kpatch.plan.plan import Plan
 from kpatch.rewrite.patch import SourcePatch
 from kpatch.rewrite.rendered import RenderedFile
 from kpatch.sources.folders import Sources
-from kpatch.verifier.guards import Guard
-from kpatch.verifier.statements import Module
+from kpatch.verifier.guards import ParsedGuard
+from kpatch.verifier.statements import ModuleStatements
 from kpatch.verifier.tracing import real_path
 
 
@@ -28,12 +28,12 @@ class PatchedFile:
     original_content: bytes
 
     @functools.cached_property
-    def patched(self) -> Module:
-        return Module(self.path, self.rendered.content)
+    def patched(self) -> ModuleStatements:
+        return ModuleStatements(self.path, self.rendered.content)
 
     @functools.cached_property
-    def original(self) -> Module:
-        return Module(self.path, self.original_content)
+    def original(self) -> ModuleStatements:
+        return ModuleStatements(self.path, self.original_content)
 
     def nearest_original_line(self, number: int) -> int:
         """For a new line, that is the one which it follows. In a new module it is the line itself."""
@@ -72,7 +72,7 @@ class Patching:
     files: dict[str, PatchedFile] = field(default_factory=dict)
     edits: list[EditSite] = field(default_factory=list)
     others: list[OtherChange] = field(default_factory=list)
-    guards: list[Guard] = field(default_factory=list)
+    guards: list[ParsedGuard] = field(default_factory=list)
     packages: set[str] = field(default_factory=set)
     is_all_guarded: bool = True
 
@@ -132,11 +132,11 @@ def _add_patch(patching: Patching, patch: SourcePatch, is_own: bool) -> None:
     if not patch.is_guarded and not patch.creates:
         patching.is_all_guarded = False
     if patch.when is not None and patch.function:
-        patching.guards.append(Guard(patch.label, patch.when, real_path(patch.path), patch.function, is_own))
+        patching.guards.append(ParsedGuard(patch.label, patch.when, real_path(patch.path), patch.function, is_own))
     if patch.launch:
         place = patch.launch.place
         patching.guards.append(
-            Guard(patch.label, patch.launch.when, real_path(place.path), place.name, is_own, is_on_launch=True)
+            ParsedGuard(patch.label, patch.launch.when, real_path(place.path), place.name, is_own, is_on_launch=True)
         )
 
 
@@ -148,4 +148,4 @@ def _add_change(patching: Patching, change: Change, is_own: bool) -> None:
     if not change.is_guarded:
         patching.is_all_guarded = False
     if isinstance(change, MoeChange) and isinstance(change.steering, Rule):
-        patching.guards.append(Guard(change.label, change.steering.guard, None, None, is_own))
+        patching.guards.append(ParsedGuard(change.label, change.steering.guard, None, None, is_own))

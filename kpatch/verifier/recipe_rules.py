@@ -11,7 +11,7 @@ from kpatch.verifier.observations import Activity
 from kpatch.verifier.patching import EditSite, OtherChange, Patching
 from kpatch.verifier.recording import is_returned
 from kpatch.verifier.report import Remark, Rule
-from kpatch.verifier.trials import Evidence, Role, Trial
+from kpatch.verifier.trials import CheckEvidence, Role, Trial
 
 _MOST_LINES = 5
 
@@ -19,7 +19,7 @@ _MOST_LINES = 5
 class Cases:
     """The evidence of all of a recipe's checks."""
 
-    def __init__(self, checks: Sequence[Evidence]) -> None:
+    def __init__(self, checks: Sequence[CheckEvidence]) -> None:
         self.checks = checks
         self.patching: Patching = checks[0].setup.patching
         self.inside = [trial for check in checks for trial in check.trials + check.explored if not trial.is_outside]
@@ -201,7 +201,7 @@ RULES: dict[Rule, Callable[[Cases], Iterator[Objection]]] = {
 }
 
 
-def remarks_on(checks: Sequence[Evidence]) -> list[Remark]:
+def remarks_on(checks: Sequence[CheckEvidence]) -> list[Remark]:
     cases = Cases(checks)
     remarks = []
     for rule, objections_to in RULES.items():

@@ -41,7 +41,7 @@ class Remark(NamedTuple):
     text: str
 
 
-class Row(NamedTuple):
+class CaseRow(NamedTuple):
     case: str
     code: str
     agreement: str
@@ -71,7 +71,7 @@ class Report:
     name: str
     state: str
     hardware: str = ""
-    rows: list[Row] = field(default_factory=list)
+    rows: list[CaseRow] = field(default_factory=list)
     kernels: list[KernelChange] = field(default_factory=list)
     remarks: list[Remark] = field(default_factory=list)
     is_judged: bool = False

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass
 
 from kpatch.emulator.machine_code import MachineCode
-from kpatch.verifier.comparison import Difference
+from kpatch.verifier.comparison import Mismatch
 
 _MARGIN = 2
 _REORDERED_STEPS = 2
@@ -25,15 +25,15 @@ def has_float_atomics(code: MachineCode) -> bool:
 
 @dataclass(frozen=True)
 class Spread:
-    differences: list[Difference]
+    differences: list[Mismatch]
     is_gpu: bool
     may_reorder: bool
     """A GPU adds floats atomically here, in an order that a few runs may happen not to vary."""
 
-    def of(self, name: str) -> list[Difference]:
+    def of(self, name: str) -> list[Mismatch]:
         return [each for each in self.differences if each.name == name]
 
-    def allows(self, difference: Difference) -> bool:
+    def allows(self, difference: Mismatch) -> bool:
         if not self.is_gpu or not math.isfinite(difference.peak):
             return False
         own = [each for each in self.of(difference.name) if math.isfinite(each.peak)]
@@ -43,7 +43,7 @@ class Spread:
             return True
         return (self.may_reorder or bool(own)) and self._is_like_reordering(difference, own)
 
-    def _is_like_reordering(self, difference: Difference, own: list[Difference]) -> bool:
+    def _is_like_reordering(self, difference: Mismatch, own: list[Mismatch]) -> bool:
         """A few values are off by a rounding step or two, where a patch that rounds otherwise moves most of them."""
         count = max((each.count for each in own), default=0)
         most = max(_REORDERED_COUNT, _REORDERED_SHARE * difference.size, _MARGIN * count)

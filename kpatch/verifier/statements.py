@@ -44,6 +44,11 @@ class Statement:
         return "\n".join(text.splitlines()[: len(getattr(self.node, "decorator_list", [])) + 1]).strip()
 
     @property
+    def name(self) -> str:
+        """Of a def or a class."""
+        return getattr(self.node, "name", "")
+
+    @property
     def is_def(self) -> bool:
         return isinstance(self.node, _DEFS)
 
@@ -75,6 +80,41 @@ class Statement:
                 return True
         return False
 
+    @property
+    def assigned_names(self) -> set[str]:
+        """The plain names that an assignment binds. None if it also stores into an object."""
+        if isinstance(self.node, ast.Assign):
+            targets = self.node.targets
+        elif isinstance(self.node, (ast.AnnAssign, ast.AugAssign)):
+            targets = [self.node.target]
+        else:
+            return set()
+        if not all(isinstance(target, ast.Name) for target in targets):
+            return set()
+        return {ast.unparse(target) for target in targets}
+
+    def readers(self) -> list[Statement]:
+        """The other statements of its function or module that read a name which it assigns."""
+        names = self.assigned_names
+        if not names:
+            return []
+        outermost = self
+        for ancestor in self.ancestors():
+            if ancestor.is_def:
+                return _reading(ancestor.children, names, self)
+            outermost = ancestor
+        return _reading(outermost.block, names, self)
+
+    @property
+    def defaults(self) -> dict[str, ast.expr]:
+        """Of a def's parameters."""
+        if not isinstance(self.node, _DEFS):
+            return {}
+        spec = self.node.args
+        positional = zip(reversed([*spec.posonlyargs, *spec.args]), reversed(spec.defaults))
+        pairs = [*positional, *zip(spec.kwonlyargs, spec.kw_defaults)]
+        return {parameter.arg: default for parameter, default in pairs if default is not None}
+
     def ancestors(self) -> Iterator[Statement]:
         """From the innermost outwards."""
         ancestor = self.parent
@@ -96,7 +136,18 @@ class Statement:
             pending += [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.stmt)]
 
 
-class Module:
+def _reading(block: list[Statement], names: set[str], writer: Statement) -> list[Statement]:
+    readers = []
+    for statement in (each for sibling in block for each in sibling.with_descendants()):
+        loads = (
+            node for node in statement.expressions() if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+        )
+        if statement is not writer and any(node.id in names for node in loads):
+            readers.append(statement)
+    return readers
+
+
+class ModuleStatements:
     def __init__(self, path: str, content: bytes) -> None:
         self._path = path
         self._statements: list[Statement] = []

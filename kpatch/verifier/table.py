@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from kpatch.verifier import findings
 from kpatch.verifier.observations import Observation
-from kpatch.verifier.report import Row
+from kpatch.verifier.report import CaseRow
 from kpatch.verifier.trials import Accuracy, Role, Trial
 
 NOT_CHECKED = "not checked"
 
 
-def rows_of(trials: Sequence[Trial]) -> list[Row]:
+def rows_of(trials: Sequence[Trial]) -> list[CaseRow]:
     """Calls of a command that come to the same row share it."""
     rows = []
     for row, count in Counter(map(_row, trials)).items():
@@ -23,8 +23,8 @@ def rows_of(trials: Sequence[Trial]) -> list[Row]:
     return rows
 
 
-def _row(trial: Trial) -> Row:
-    return Row(trial.label, _code(trial), _agreement(trial), _errors(trial), _findings(trial))
+def _row(trial: Trial) -> CaseRow:
+    return CaseRow(trial.label, _code(trial), _agreement(trial), _errors(trial), _findings(trial))
 
 
 def _code(trial: Trial) -> str:

@@ -16,7 +16,7 @@ from typing import Any
 
 from kpatch import cache
 from kpatch.emulator.outcome import Line
-from kpatch.verifier.job import GuardedFunction, Watch
+from kpatch.verifier.job import Watch, WatchedFunction
 from kpatch.verifier.observations import Activity, Span
 
 FrameTracer = Callable[[FrameType, str, Any], Any]
@@ -61,7 +61,7 @@ class Tracer:
         if not is_watched:
             return None
         file = real_path(name)
-        for function in self._watch.guarded:
+        for function in self._watch.functions:
             if function.file == file and function.name == frame.f_code.co_name:
                 self._note_arguments(function, frame)
         if file in self._watch.branching_files and sys.version_info >= (3, 11):
@@ -79,7 +79,7 @@ class Tracer:
                 self.activity.spans.add(Span(file, (line, column), (end_line, end_column)))
         return self.on_step
 
-    def _note_arguments(self, function: GuardedFunction, frame: FrameType) -> None:
+    def _note_arguments(self, function: WatchedFunction, frame: FrameType) -> None:
         arguments = arguments_of(frame)
         for name, value in arguments.items():
             if function.label and isinstance(value, _PLAIN):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from kpatch.emulator.findings import Finding
 from kpatch.recipe.check import Case, Expectation
 from kpatch.verifier import comparison, findings
-from kpatch.verifier.comparison import Difference, Names
+from kpatch.verifier.comparison import Mismatch, Names
 from kpatch.verifier.job import Machine
 from kpatch.verifier.observations import RETURNED, Activity, Cause, Observation, Reference
 from kpatch.verifier.patching import Patching
@@ -62,7 +62,7 @@ class Accuracy:
 
     alternative: str
     error: float
-    miss: Difference | None
+    miss: Mismatch | None
     tolerance: float
 
 
@@ -143,7 +143,7 @@ class Trial:
         return Spread(differences, self.setup.machine.is_gpu, may_reorder)
 
     @functools.cached_property
-    def differences(self) -> list[Difference]:
+    def differences(self) -> list[Mismatch]:
         """Of each patched run from the original's first, the worst first."""
         if not self.both_returned:
             return []
@@ -154,7 +154,7 @@ class Trial:
         return sorted(found, key=lambda difference: -difference.error)
 
     @property
-    def disagreements(self) -> list[Difference]:
+    def disagreements(self) -> list[Mismatch]:
         """The differences that neither the tolerance nor the original's spread allows."""
         if self.follows_other_reference:
             return []
@@ -254,7 +254,7 @@ class Trial:
 
 
 @dataclass
-class Evidence:
+class CheckEvidence:
     """All that one check has gathered."""
 
     setup: Setup
@@ -290,7 +290,7 @@ def _counterpart(expected: Snapshot, run: Snapshot) -> Snapshot:
     return {name: value for name, value in run.items() if is_returned(name)}
 
 
-def _accuracy(alternative: str, differences: list[Difference], tolerance: float | None) -> Accuracy:
+def _accuracy(alternative: str, differences: list[Mismatch], tolerance: float | None) -> Accuracy:
     error = max((each.error for each in differences), default=0.0)
     for difference in sorted(differences, key=lambda each: -each.error):
         allowed = difference.precision.default_tolerance if tolerance is None else tolerance

@@ -19,7 +19,7 @@ from kpatch.verifier.command.check import CommandRunner
 from kpatch.verifier.options import Options
 from kpatch.verifier.patching import patching_of
 from kpatch.verifier.report import Report, Rule, Weight
-from kpatch.verifier.trials import Evidence
+from kpatch.verifier.trials import CheckEvidence
 
 _STATIC_CHECKS = (
     "the static checks hold: each edit matched, the result compiles, and no name or local call is newly broken"
@@ -89,7 +89,7 @@ class Verifier:
             judging.judge(emulated, [self.gather(each) for each in self.checkings(path, on_cpu)])
             judging.add_emulation(report, emulated)
 
-    def gather(self, each: Checking) -> Evidence:
+    def gather(self, each: Checking) -> CheckEvidence:
         if each.check.command:
             return self._commands.gather(each)
         return workload_check.gather(each)
@@ -108,5 +108,5 @@ class Verifier:
             report.add(Weight.NOTE, _STATIC_CHECKS)
 
 
-def _launched_on_gpu(evidence: Evidence) -> bool:
+def _launched_on_gpu(evidence: CheckEvidence) -> bool:
     return evidence.setup.machine.is_gpu and any(trial.patched.activity.kernels for trial in evidence.trials)

@@ -17,7 +17,7 @@ from kpatch.verifier.remote import Both, Remote, at_once
 from kpatch.verifier.report import Remark, Rule, Weight
 from kpatch.verifier.requests import Started, Task
 from kpatch.verifier.runner import Order, Runner
-from kpatch.verifier.trials import Evidence, Role, Trial
+from kpatch.verifier.trials import CheckEvidence, Role, Trial
 
 
 @contextlib.contextmanager
@@ -48,8 +48,8 @@ def listed_cases(check: Check, full: bool) -> dict[str, Case]:
     return labelled
 
 
-def gather(checking: Checking) -> Evidence:
-    evidence = Evidence(checking.setup)
+def gather(checking: Checking) -> CheckEvidence:
+    evidence = CheckEvidence(checking.setup)
     with both_sides(checking) as sides:
         started = at_once(sides, lambda side: side.start())
         if isinstance(started.original, Failure) and started.original.cause is Cause.USAGE:
@@ -80,7 +80,7 @@ def _failure_to_start(original: Started | Failure, patched: Failure) -> Remark:
     )
 
 
-def _run_cases(checking: Checking, runner: Runner, evidence: Evidence) -> None:
+def _run_cases(checking: Checking, runner: Runner, evidence: CheckEvidence) -> None:
     check = checking.check
     listed = [Order(label, case, Role.LISTED) for label, case in listed_cases(check, checking.options.full).items()]
     evidence.trials += runner.run(listed)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from kpatch.verifier.guards import Guard
+from kpatch.verifier.guards import ParsedGuard
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -51,7 +51,7 @@ def labels(report):
     ],
 )
 def test_the_bounds_of_an_expression(expression, bounds):
-    found = Guard("label", expression, None, None, True).bounds
+    found = ParsedGuard("label", expression, None, None, True).bounds
     assert [(each.subject, each.edge, each.outwards) for each in found] == bounds
 
 

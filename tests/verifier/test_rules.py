@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import block
+from support import block, edit
 
 from kpatch.testing import assert_state, assert_verdict
 
@@ -112,6 +112,22 @@ def test_code_that_no_case_ran_is_shown_with_its_line(verify, plant, statement, 
     report = verify(plant("y = $_", statement, guard=GUARD))
     assert report.verdict == "inconclusive"
     assert f"m.py:11  {unreached}" in said(report)
+
+
+@pytest.mark.parametrize(
+    ("find", "replace", "unreached"),
+    [
+        ("LIMIT = 1", "LIMIT = 2", "y = y * LIMIT"),
+        ("gain = 1", "gain = 2", "y = y * gain"),
+        ("factor=2,", "factor=3", "factor=3"),
+    ],
+)
+def test_a_new_value_must_be_read(project, verify, find, replace, unreached):
+    rarely = "gain = 1\n        if len(x) > 100:\n            y = y * LIMIT\n            y = y * gain\n        return y"
+    project.module("m", MODULE.replace("return y", rarely).replace("factor,", "factor=2,") + "    LIMIT = 1")
+    report = verify(project.planted('module = "lib.m"', [edit(find, replace)], CHECK))
+    assert report.verdict == "inconclusive"
+    assert unreached in report.doubts[0]
 
 
 def test_a_refusal_need_not_be_reached(verify, plant):

@@ -14,7 +14,7 @@ from kpatch.verifier.command.running import Command, Run
 from kpatch.verifier.job import Job
 from kpatch.verifier.observations import Cause, Failure, Observation
 from kpatch.verifier.report import Remark, Rule, Weight
-from kpatch.verifier.trials import Evidence, Role, Test, Trial
+from kpatch.verifier.trials import CheckEvidence, Role, Test, Trial
 
 _WHOLE = "the command"
 
@@ -33,11 +33,11 @@ class CommandRunner:
     def __init__(self) -> None:
         self._original_runs: dict[tuple[Command, Job], list[Run]] = {}
 
-    def gather(self, checking: Checking) -> Evidence:
+    def gather(self, checking: Checking) -> CheckEvidence:
         original = self._original(checking, 0)
         patience = checking.patience.beside(original.seconds)
         patched = running.run(command_of(checking), Orders(checking.jobs(1).patched), patience, checking.tell)
-        evidence = Evidence(checking.setup)
+        evidence = CheckEvidence(checking.setup)
         tests = _tests(original, patched)
         evidence.tests += tests.values()
         evidence.original_imports += [entry.activity for entry in original.all_of(BetweenCalls)]
