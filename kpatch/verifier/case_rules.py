@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kpatch.verifier import comparison, findings
 from kpatch.verifier.comparison import Mismatch
-from kpatch.verifier.observations import Cause, Observation
+from kpatch.verifier.observations import Cause
 from kpatch.verifier.recording import is_returned
 from kpatch.verifier.report import Remark, Rule, Weight
 from kpatch.verifier.trials import Role, Trial
@@ -94,23 +94,20 @@ def agreement(trial: Trial) -> Iterator[Objection]:
         yield failure("the second call overwrote the output of the first")
     if trial.different_inputs or not trial.is_sample_comparable:
         return
-    shown = [each for each in trial.disagreements if not trial.spread.is_beyond_measure(each.name)]
-    for difference in shown:
-        if _is_input_changed(trial, difference):
-            if not trial.is_repair or (trial.patched_accuracy is not None and _returns_arrays(trial.patched)):
-                yield failure(f"the patched side changes its input {difference.name}, which the original leaves alone")
+    for mismatch in trial.disagreements:
+        if trial.spread.is_beyond_measure(mismatch.name) or (trial.is_repair and trial.is_vouched_for(mismatch.name)):
+            continue
+        if _is_input_changed(trial, mismatch):
+            yield failure(f"the patched side changes its input {mismatch.name}, which the original leaves alone")
         elif not trial.is_repair:
-            yield failure(f"the outputs differ: {difference.where}")
+            yield failure(f"the outputs differ: {mismatch.where}")
             return
+        elif trial.patched_accuracy:
+            yield doubt(f"the fix also changes {mismatch.name}, of which the reference says nothing: {mismatch.where}")
 
 
-def _is_input_changed(trial: Trial, difference: Mismatch) -> bool:
-    return difference.name in (trial.patched.inputs or {}) and difference.name not in trial.original.runs[0]
-
-
-def _returns_arrays(side: Observation) -> bool:
-    """If so, the reference speaks of those, and vouches for no change to an argument."""
-    return any(is_returned(name) and str(value) != "None" for name, value in side.runs[0].items())
+def _is_input_changed(trial: Trial, mismatch: Mismatch) -> bool:
+    return mismatch.name in (trial.patched.inputs or {}) and mismatch.name not in trial.original.runs[0]
 
 
 def reference_is_met(trial: Trial) -> Iterator[Objection]:

@@ -51,8 +51,9 @@ def assertions_hold(cases: Cases) -> Iterator[Objection]:
                 yield doubt(f"{test.name} cannot run here: {test.patched_error or test.original_error}")
             elif test.patched_error is not None and test.original_error is not None:
                 yield doubt(f"{test.name} fails on both sides: {test.original_error}")
-            elif test.patched_error is not None and check.setup.expect != "raises":
-                yield failure(f"{test.name} fails only on the patched side: {test.patched_error}")
+            elif test.patched_error is not None:
+                if not any(trial.test is test and trial.is_refusal for trial in check.trials):
+                    yield failure(f"{test.name} fails only on the patched side: {test.patched_error}")
             elif test.is_fixed and check.setup.expect == "same":
                 yield doubt(f'{test.name} fails only on the original; if the recipe cures that, say expect = "fixes"')
             elif test.is_fixed:
@@ -143,11 +144,11 @@ def code_is_real(cases: Cases) -> Iterator[Objection]:
 
 def some_case_is_fixed(cases: Cases) -> Iterator[Objection]:
     for check in cases.checks:
-        if check.setup.expect != "fixes" or cases.were_cut_short:
+        if check.setup.expect in (None, "same") or cases.were_cut_short:
             continue
         if not any(trial.is_repair for trial in check.trials) and not any(test.is_fixed for test in check.tests):
             yield doubt(
-                'expect = "fixes", but the original neither raises, nor misses the reference, '
+                f'expect = "{check.setup.expect}", but the original neither raises, nor misses the reference, '
                 "nor has a finding that the patch removes"
             )
     for check in cases.checks:

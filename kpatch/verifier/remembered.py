@@ -85,8 +85,10 @@ class RememberedRemote(Remote):
     def remember(self) -> None:
         if self._memory or self._job.machine.is_gpu or not self._asked:
             return
+        if any(map(_is_accident, self._answers)):
+            return
         started = self.start()
-        if isinstance(started, Failure) or any(map(_is_accident, self._answers)):
+        if isinstance(started, Failure):
             return
         count = _repeatable_count(self._asked)
         session = _Session(started, self._asked[:count], self._answers[:count], self.durations)

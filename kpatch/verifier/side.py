@@ -65,7 +65,8 @@ class Side:
             self._run(request, inputs, observation)
 
     def _may_be_blank(self, request: Work) -> bool:
-        return request.task in (Task.COMPILE, Task.MEASURE)
+        """A GPU skips no launch, and a kernel that is given unfilled indices may fault."""
+        return request.task is Task.MEASURE or (request.task is Task.COMPILE and not self._job.machine.is_gpu)
 
     def _run(self, request: Work, inputs: Any, observation: Observation) -> None:
         wants_reference = request.wants_reference and self._workload.has_reference

@@ -88,7 +88,9 @@ class Trial:
         if self.setup.expect is None and self.test and self.test.is_fixed:
             return "fixes"
         if self.setup.expect == "raises" and self.role is not Role.LISTED:
-            return "fixes"
+            # Nobody has said which of these cases are the ones to refuse.
+            is_refused = self.patched.failure is not None and self.original.failure is None
+            return "raises" if is_refused else "fixes"
         return self.setup.expect or "same"
 
     @property
@@ -156,9 +158,9 @@ class Trial:
     @property
     def disagreements(self) -> list[Mismatch]:
         """The differences that neither the tolerance nor the original's spread allows."""
-        if self.follows_other_reference:
-            return []
         beyond = [each for each in self.differences if not each.is_within(self.setup.tolerance)]
+        if self.follows_other_reference:
+            beyond = [each for each in beyond if not self.is_vouched_for(each.name)]
         return [each for each in beyond if not self.spread.allows(each)]
 
     @property
@@ -168,6 +170,17 @@ class Trial:
         if before is None or after is None or before.miss or after.miss:
             return False
         return before.alternative != after.alternative
+
+    def is_vouched_for(self, name: str) -> bool:
+        """Whether the reference, or the command's assertions, speak of an output."""
+        if self.test:
+            return True
+        if self.reference is None:
+            return False
+        return any(
+            name in _counterparts(answer, self.patched.runs[0]).values()
+            for answer in self.reference.alternatives.values()
+        )
 
     @property
     def reference(self) -> Reference | None:
@@ -188,7 +201,7 @@ class Trial:
         for alternative, expected in self.reference.alternatives.items():
             differences = []
             for run in _distinct(side.runs):
-                found = _counterpart(expected, run)
+                found = {name: run[own] for name, own in _counterparts(expected, run).items()}
                 differences += comparison.compare(self.setup.store, expected, found, Names("reference", name), False)
             errors.append(_accuracy(alternative, differences, self.reference.tolerance))
         return min(errors, key=lambda each: (each.miss is not None, each.error))
@@ -280,14 +293,14 @@ def _distinct(runs: list[Snapshot]) -> list[Snapshot]:
     return distinct
 
 
-def _counterpart(expected: Snapshot, run: Snapshot) -> Snapshot:
-    """The outputs of a call that a reference speaks of."""
+def _counterparts(expected: Snapshot, run: Snapshot) -> dict[str, str]:
+    """The names of the outputs that a reference speaks of, by its own names for them."""
     if not any(map(is_returned, expected)):
-        return {name: value for name, value in run.items() if name in expected}
-    written = [value for name, value in run.items() if not is_returned(name) and isinstance(value, Array)]
+        return {name: name for name in run if name in expected}
+    written = [name for name, value in run.items() if not is_returned(name) and isinstance(value, Array)]
     if run.get(RETURNED) == Text("None") and len(written) == len(expected):  # The call writes into its arguments.
         return dict(zip(expected, written))
-    return {name: value for name, value in run.items() if is_returned(name)}
+    return {name: name for name in run if is_returned(name)}
 
 
 def _accuracy(alternative: str, differences: list[Mismatch], tolerance: float | None) -> Accuracy:

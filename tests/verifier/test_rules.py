@@ -165,6 +165,14 @@ def test_a_result_is_found_wherever_it_is(project, verify, plant, ending, messag
     assert message in verify(plant("x * factor", "x + 1")).failures[0]
 
 
+@pytest.mark.parametrize(("replace", "verdict"), [("(x * factor).round(1)", "pass"), ("(x * factor).round(2)", "fail")])
+def test_a_reference_with_several_answers(project, verify, plant, replace, verdict):
+    answers = "OneOf({'exact': x * factor, 'rounded': (x * factor).round(1)})"
+    reference = f"    from kpatch.verifier.reference import OneOf\n    reference = lambda x, factor: {answers}"
+    project.write("work.py", WORKLOAD + reference)
+    assert verify(plant("x * factor", replace)).verdict == verdict
+
+
 def test_what_cannot_be_compared_is_named(project, verify, plant):
     project.module("m", MODULE.replace("return y", "return y, iter(lambda: y, None), (each for each in y)"))
     project.write("work.py", WORKLOAD)
@@ -209,6 +217,14 @@ class TestFixes:
         self.with_fault(project, "raise ValueError")
         project.write("work.py", WORKLOAD)
         assert "needs a `reference`" in verify(plant("raise ValueError", "x = x + 5", self.CASES)).doubts[0]
+
+    def test_the_reference_vouches_only_for_what_it_gives(self, project, verify, plant):
+        project.module("m", MODULE.replace("y = x * factor", "y = x * factor + 1\n        out[:] = y"))
+        workload = (WORKLOAD + REFERENCE).replace('"factor": factor', '"factor": factor, "out": np.zeros(size)')
+        project.write("work.py", workload.replace("x, factor)", "x, factor, out)"))
+        report = verify(plant("x * factor + 1", "x * factor", CHECK + 'expect = "fixes"'))
+        assert report.verdict == "inconclusive"
+        assert "the fix also changes out" in report.doubts[0]
 
     def test_a_fix_may_refuse_a_case(self, project, verify, plant):
         self.with_fault(project, "x = x + 1")
