@@ -27,7 +27,7 @@ from kpatch.recipe.model import Patch, Recipe
 from kpatch.recorder.carrying import applied_to, resolver_for
 from kpatch.recorder.layout import module_name
 from kpatch.recorder.modules import record_module, replay
-from kpatch.recorder.rebase import MissingImport, rebase
+from kpatch.recorder.rebase import rebase
 from kpatch.rewrite import soundness
 from kpatch.rewrite.source import read_source
 from kpatch.sources.git import Repository, Revision
@@ -244,13 +244,13 @@ class Trial:
             try:
                 rebased = rebase(file.name, self.repository, None, self.base)
             except KpatchError as error:
-                self.counts["missing imports"] += isinstance(error, MissingImport)
                 self.remarks.append(f"refused at base: {' '.join(str(error).split())[:300]}")
                 return
             finally:
                 self.counts["rebasing seconds"] += time.process_time() - began
         patch = reader.parse(rebased.content, "rebased.toml").patches[0]
         applied = applied_to(resolver_for(Revision(self.repository, self.repository.commit(self.base))), patch, "")
+        self.counts["missing imports"] += bool(rebased.missing_imports)
         self.counts["absorbed"] += applied is None
         is_right = applied is None or applied.path == change.path
         is_right = is_right and is_right_at_base(change, applied.text if applied else change.at_base, picked)
@@ -264,7 +264,7 @@ def report(total):
         if total[f"{place}/changes"]:
             row(label, *(total.get(f"{place}/{column}", "") for column in COLUMNS[:-1]), total[f"{place}/wrong"])
     print(f"\n{total['layout only']} change only comments or layout; the base has {total['absorbed']} already")
-    print(f"{total['missing imports']} fit or merge, and are refused because they import what the base lacks")
+    print(f"{total['missing imports']} of the rebased import what the base lacks, so the command refuses them")
     print(f"recording takes {total['recording seconds'] / total['recorded']:.2f} s of CPU a change")
     print(f"rebasing takes {total['rebasing seconds'] / max(total['base/changes'], 1):.2f} s")
     print(f"the recipes are {total['recipe bytes'] / total['diff bytes']:.0%} of the size of the diffs")

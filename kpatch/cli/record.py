@@ -115,6 +115,9 @@ def rebase_command(options: Namespace) -> int:
         except DriftError as error:
             advice = f"nothing was written; make the change by hand at {options.to}, and `record` it"
             raise DriftError(f"{error}\n{advice}") from None
+    if rebased.missing_imports:
+        advice = "nothing was written; add what is missing to the recipe, or import it from where it is there"
+        raise DriftError("\n".join([*rebased.missing_imports, advice]))
     is_written = output != path or rebased.content != catalog.read(path)
     if is_written:
         if os.path.dirname(os.path.abspath(output)) == catalog.bundled("patches") and not options.output:

@@ -29,10 +29,6 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _FINE = ("applies", "not-needed")
 
 
-class MissingImport(DriftError):
-    """The edits fit, but their code imports something from the library that the revision lacks."""
-
-
 @dataclass(frozen=True)
 class Outcome:
     """What has become of one patch."""
@@ -48,6 +44,8 @@ class Rebased:
     """The recipe, which may be as it was."""
     state: str
     """At the new revision."""
+    missing_imports: Sequence[str]
+    """A complaint for each import from the library that would fail there. With any, the recipe is of no use."""
     outcomes: Sequence[Outcome] = ()
 
 
@@ -108,8 +106,7 @@ class _Rebase:
     def run(self) -> Rebased:
         plan = self._target.plan(self._path, self._content)
         if plan.state in _FINE:
-            self._require_imports(self._recipe)
-            return Rebased(self._content, plan.state)
+            return Rebased(self._content, plan.state, self._missing_imports(self._recipe))
         if plan.state == "absent":
             raise AbsentError(plan.reason)
         outcomes, conflicts = [], []
@@ -126,8 +123,7 @@ class _Rebase:
             raise DriftError(f"{self._where} would not fit {self._target.name} even after the merge\n{plan.reason}")
         rebased = reader.parse(content, self._path)
         self._require_expected_results(rebased)
-        self._require_imports(rebased)
-        return Rebased(content, plan.state, outcomes)
+        return Rebased(content, plan.state, self._missing_imports(rebased), outcomes)
 
     def _rebase_patch(self, index: int, patch: Patch, where: str) -> Outcome:
         if not _has_edits(patch):
@@ -234,7 +230,7 @@ class _Rebase:
                     "would be chosen than the one for it; narrow down the edits of the existing ones"
                 )
 
-    def _require_imports(self, rebased: Recipe) -> None:
+    def _missing_imports(self, rebased: Recipe) -> list[str]:
         """A name that new code imports from the library may have moved as well."""
         texts: dict[str, list[str]] = {}
         for patch in rebased.patches:
@@ -249,9 +245,11 @@ class _Rebase:
             """Several patches of one module each give a text, and between them they bind all its names."""
             return "\n".join(texts[path]) if path in texts else target_text(path)
 
+        complaints = []
         for path in texts:
             for imported in missing_imports(path, target_text(path) or "", read):
-                raise MissingImport(f"{path}: the recipe needs `{imported.statement}`, which {self._target.name} lacks")
+                complaints.append(f"{path}: the recipe needs `{imported.statement}`, which {self._target.name} lacks")
+        return complaints
 
 
 def _has_edits(patch: Patch) -> bool:
