@@ -87,6 +87,8 @@ def resolve(recipe: Recipe, context: Context) -> list[Change]:
             stock = parse_json(context.sources.read(path))
         except ValueError as error:
             raise DriftError(f"{where}: {path} is not valid JSON: {error}") from None
+        for removal in section.removals:
+            _require_removable(stock, removal, where)
         if is_same(change.applied_to(stock), stock):
             return None
         if section.create:
@@ -130,9 +132,20 @@ def _locate(section: JsonFile, sources: Witness, where: str) -> str:
     return path
 
 
+def _require_removable(stock: Json, path: KeyPath, where: str) -> None:
+    """The last key may be gone, if upstream has removed it too. What leads to it must be there."""
+    holder = stock
+    for depth, key in enumerate(path, 1):
+        keys = list(holder) if isinstance(holder, dict) else []
+        if isinstance(holder, dict) and key in keys:
+            holder = holder[key]
+        elif depth < len(path) or not isinstance(holder, dict) or key.lower() in map(str.lower, keys):
+            raise DriftError(f"{where}: there is no key {spelt(path[:depth])} to remove{suggestion(key, keys)}")
+
+
 def _require_fit(stock: Json, settings: Json, path: KeyPath, where: str) -> None:
     """A key that the reader does not know would be ignored, and half of a new entry would break it."""
-    if isinstance(stock, dict) != isinstance(settings, dict) and path and stock is not None and settings is not None:
+    if isinstance(stock, dict) != isinstance(settings, dict) and stock is not None and settings is not None:
         raise DriftError(f"{where}: {spelt(path)} would change between an object and a value; `remove` it as well")
     if not isinstance(stock, dict) or not isinstance(settings, dict):
         return

@@ -136,15 +136,13 @@ def _merged_file(group: Sequence[TableRows]) -> str:
         return sheet.merged(map(sheet.completed, rows))
 
     content = cache.cached(("table", table, rows, cache.code_version("libraries/aiter/tuned")), merge)
-    stamp = cache.digest(content)
-    for make_folder in (cache.private_folder, cache.temporary_folder):
-        try:
-            path = os.path.join(make_folder(f"table-{stamp}"), f"{table.name}.csv")
-            if Sources().stamp(path) != stamp:
-                cache.write_atomically(path, content)
-            return path
-        except OSError as error:
-            reason = error.strerror
-    raise KpatchError(
-        f"{group[0].label}: cannot write the merged table: {reason}; set KPATCH_CACHE_DIR to a writable folder"
-    )
+    name = f"{table.name}.csv"
+
+    def write_into(folder: str) -> None:
+        cache.ensure_file(os.path.join(folder, name), content)
+
+    try:
+        return os.path.join(cache.filled_folder(f"table-{cache.digest(content)}", write_into), name)
+    except OSError as error:
+        advice = "set KPATCH_CACHE_DIR to a writable folder"
+        raise KpatchError(f"{group[0].label}: cannot write the merged table: {error.strerror}; {advice}") from None

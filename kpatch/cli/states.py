@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kpatch.cli.printing import print_json, print_labelled, print_table, show
-from kpatch.errors import RecipeError, UsageError
+from kpatch.errors import DriftError, RecipeError, UsageError
+from kpatch.plan.bundle import bundle_of
 from kpatch.plan.plan import plan_with_includes, worst
 from kpatch.recipe import catalog
 from kpatch.sources.folders import Sources, sources_for
@@ -43,6 +44,11 @@ def _standing(path: str, sources: Sources, run_code: bool) -> Standing:
     plans = plan_with_includes([path], sources, run_code)
     state = worst(plans).state
     reasons = [plan.reason for plan in plans if plan.state == state and plan.reason]
+    if run_code and state == "applies" and len(plans) > 1:  # Each may fit, and yet conflict with another.
+        try:
+            bundle_of(plans, sources)
+        except DriftError as error:
+            state, reasons = "drifted", [str(error)]
     return Standing(plans[-1].name, state, "\n".join(reasons), plans[-1].summary, path)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import dataclasses
 import re
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from kpatch.recorder.merge.modules import Merge, merge_module
 from kpatch.recorder.merge.renames import Rename
 from kpatch.recorder.modules import as_file, record_module
 from kpatch.recorder.versions import Versions, describe_conflict, path_of
-from kpatch.rewrite import difference, need
+from kpatch.rewrite import difference, need, soundness
 from kpatch.rewrite.resolver import Fit, Resolver
 from kpatch.rewrite.source import decode, mask, read_source
 from kpatch.rewrite.splice import apply_splices
@@ -23,7 +24,7 @@ from kpatch.sources.folders import Checkout
 
 
 @dataclass(frozen=True)
-class Applied:
+class PatchedModule:
     """What a patch makes of its module in one revision."""
 
     path: str
@@ -49,14 +50,14 @@ def resolver_for(tree: Checkout) -> Resolver:
     return Resolver(tree, lambda reference: None)
 
 
-def applied_to(resolver: Resolver, patch: Patch, where: str) -> Applied | None:
+def applied_to(resolver: Resolver, patch: Patch, where: str) -> PatchedModule | None:
     """None if the patch is not needed. Raises DriftError or AbsentError."""
     fit = resolver.fit(patch, where)
     if fit is None:
         return None
     change = fit.change
     text = apply_splices(decode(resolver.modules.read(change.path)), change.splices)
-    return Applied(path_of(change.module, change.path), text, fit)
+    return PatchedModule(path_of(change.module, change.path), text, fit)
 
 
 def merged(path: str, patched_text: str, versions: Versions, local_imports: bool = False) -> Merge:
@@ -70,7 +71,7 @@ def merged(path: str, patched_text: str, versions: Versions, local_imports: bool
     return result
 
 
-def carry(patch: Patch, old: Applied, versions: Versions) -> Carried:
+def carry(patch: Patch, old: PatchedModule, versions: Versions) -> Carried:
     """`old` is the patch in the old one of the versions. Raises DriftError."""
     is_guarded = old.patch.when is not None or old.patch.launch is not None
     result = merged(old.path, old.text, versions, local_imports=is_guarded)
@@ -80,11 +81,13 @@ def carry(patch: Patch, old: Applied, versions: Versions) -> Carried:
         raise DriftError(f"the edited code is now spread over {' and '.join(result.texts)}; give each a patch")
     ((path, text),) = result.texts.items()
     recorded = _recorded(path, versions.target_text(path) or "", text, is_guarded)
+    if old.patch.when is not None and (recorded.module, recorded.function) != (old.patch.module, old.patch.function):
+        _require_same_arguments(old.patch, recorded, versions, result.renames)
     wanted = dataclasses.replace(
         recorded, when=_renamed_guard(old.patch, result.renames), clears=_caches(old.patch, recorded, versions)
     )
     alternative = dataclasses.replace(_overrides(patch, wanted), edits=recorded.edits)
-    return Carried(alternative, result.texts, _notes(old.patch, recorded, result.renames))
+    return Carried(alternative, result.texts, _notes(old.patch, wanted, result.renames))
 
 
 def _recorded(path: str, before: str, after: str, is_guarded: bool) -> Patch:
@@ -101,7 +104,7 @@ def _recorded(path: str, before: str, after: str, is_guarded: bool) -> Patch:
     return patches[0]
 
 
-def _proof_of_absorption(patch: Patch, old: Applied, versions: Versions) -> Alternative:
+def _proof_of_absorption(patch: Patch, old: PatchedModule, versions: Versions) -> Alternative:
     """Undo the change in the target, and take the tests that tell the target from the result."""
     unpatched = versions.old_text(old.path) or ""
     complaint = DriftError(f"{old.path}: upstream needs none of the change, but no `upstream` test can show that")
@@ -135,8 +138,7 @@ def _overrides(patch: Patch, wanted: Patch) -> Alternative:
 
 
 def _renamed_guard(patch: Patch, renames: Sequence[Rename]) -> Guard | None:
-    function = tuple((patch.function or "").split("."))
-    new_names = {rename.old: rename.new for rename in renames if rename.scope in ((), function)}
+    new_names = _new_names(patch, renames)
     if isinstance(patch.when, dict):
         return {new_names.get(name, name): condition for name, condition in patch.when.items()}
     guard = patch.when
@@ -146,17 +148,60 @@ def _renamed_guard(patch: Patch, renames: Sequence[Rename]) -> Guard | None:
     return guard
 
 
+def _in_target(patch: Patch, versions: Versions) -> difference.Function | None:
+    file = versions.target.find(patch.module)
+    if file is None:
+        return None
+    return difference.functions_of(read_source(decode(versions.target.read(file)), file)).get(patch.function or "")
+
+
+def _require_same_arguments(old: Patch, new: Patch, versions: Versions, renames: Sequence[Rename]) -> None:
+    """A guard means the same in another function only if the old one passes the guarded arguments on as they are."""
+    caller, callee = _in_target(old, versions), _in_target(new, versions)
+    if caller is None or callee is None:
+        return
+    reassigned = difference.bound_names(caller.body)
+    used = set(re.findall(r"\w+", str(old.when)))
+    new_names = _new_names(old, renames)
+    guarded = [name for name in soundness.signature_of(caller).parameters if name in used]
+    calls = [node for node in ast.walk(caller) if isinstance(node, ast.Call) and _calls(node, callee.name)]
+    for name in guarded:
+        passed = [_argument_for(new_names.get(name, name), call, callee) for call in calls]
+        if name in reassigned or set(passed) != {name}:
+            raise DriftError(
+                f"the code has moved from {old.function} to {new.function}, which may get another value for {name}; "
+                "write the guard for it by hand"
+            )
+
+
+def _calls(call: ast.Call, name: str) -> bool:
+    return ast.unparse(call.func).rpartition(".")[2] == name
+
+
+def _argument_for(parameter: str, call: ast.Call, callee: difference.Function) -> str | None:
+    given = {keyword.arg: keyword.value for keyword in call.keywords}
+    positional = [each.arg for each in (*callee.args.posonlyargs, *callee.args.args) if each.arg not in ("self", "cls")]
+    given.update(zip(positional, call.args))
+    return ast.unparse(given[parameter]) if parameter in given else None
+
+
+def _new_names(patch: Patch, renames: Sequence[Rename]) -> dict[str, str]:
+    """Of the names that a patch's guard can see."""
+    function = tuple((patch.function or "").split("."))
+    return {rename.old: rename.new for rename in renames if rename.scope in ((), function)}
+
+
 def _caches(old: Patch, new: Patch, versions: Versions) -> tuple[str, ...]:
     """A cache on the patched function itself follows it, unless a function is left in its old place."""
     old_name = f"{old.module}.{old.function}"
-    file = versions.target.find(old.module)
-    if file and old.function in difference.functions_of(read_source(decode(versions.target.read(file)), file)):
+    if _in_target(old, versions):
         return old.clears
     return tuple(f"{new.module}.{new.function}" if name == old_name else name for name in old.clears)
 
 
 def _notes(old: Patch, new: Patch, renames: Sequence[Rename]) -> list[str]:
     written = " ".join(edit.replace or edit.before or edit.after or "" for edit in new.edits)
+    written += f" {new.when}"
     notes = []
     for rename in renames:
         if re.search(rf"(?<![\w.]){re.escape(rename.new)}\b", written):

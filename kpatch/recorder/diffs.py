@@ -78,6 +78,11 @@ class _Merger:
             return
         if not part.hunks or part.is_creation_or_deletion:
             raise failure
+        # Line ends and trailing blanks may differ. Indentation may not, since in Python it is meaning.
+        text = part.apply_to((content or b"").decode("utf-8-sig", errors="surrogateescape"))
+        if text is not None:
+            self._files[part.name] = text.encode(errors="surrogateescape")
+            return
         if module_name(package_path(part.name, self._source)):
             self._merge_module(part)
         elif not (part.name.endswith((".csv", ".json")) and self._take_values(part)):
@@ -173,8 +178,7 @@ def _applied_exactly(diff: str, read: Callable[[str], bytes | None]) -> Files:
 
 def _apply_in(folder: Path, diff: str, depth: str, read: Callable[[str], bytes | None]) -> Files:
     def apply(*options: str) -> str:
-        lenient = ("--ignore-whitespace", "--whitespace=nowarn")
-        return git(str(folder), "apply", depth, *lenient, *options, given=diff.encode())
+        return git(str(folder), "apply", depth, "--whitespace=nowarn", *options, given=diff.encode())
 
     git(str(folder), "init", "--quiet")  # Otherwise a repository around the temporary folder would take over.
     # Reversed, the listing has the old names of renamed files.

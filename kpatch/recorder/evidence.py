@@ -10,8 +10,9 @@ from kpatch.recipe.model import Edit, Evidence, Search
 from kpatch.recorder import spelling
 from kpatch.recorder.anchoring import Unspellable
 from kpatch.recorder.hunks import Hunk
-from kpatch.recorder.searches import Context, Searcher, SomeSearch, contexts_of, ends_of
+from kpatch.recorder.searches import Narrowing, Searcher, SomeSearch, contexts_of, ends_of
 from kpatch.recorder.sketches import loose_sketches, sketches
+from kpatch.rewrite import difference
 from kpatch.rewrite.tree import DEFINITIONS, Node, Run
 
 _DISTINCTIVE_LENGTH = 60
@@ -32,6 +33,7 @@ class Prover:
         """Raises Unspellable if nothing tells the two versions apart."""
         upstream = [_shortened(test, edit) for test in self._upstream_tests(edit, hunks)]
         lookalikes = self._lookalikes(hunks[0]) if self._could_be_made_again(edit) else []
+        lookalikes += self._new_variables(hunks[0])
         unless = [_without_scope_of(edit, wanted) for wanted in lookalikes]
         return dataclasses.replace(edit, upstream=tuple(upstream), unless=tuple(unless))
 
@@ -80,12 +82,21 @@ class Prover:
                 continue  # A second import does no harm.
             scope = self._new.scope_name(hunk.new.parent)
             patterns = list(loose_sketches(node))
-            for context in (Context(), *itertools.islice(contexts_of(node), _MOST_PLACES_TRIED)):
+            for context in (Narrowing(), *itertools.islice(contexts_of(node), _MOST_PLACES_TRIED)):
                 searches = (context.narrow(Search(scope, pattern)) for pattern in patterns)
                 if wanted := next(filter(self._is_new, searches), None):
                     found.append(wanted)
                     break
         return list(dict.fromkeys(found))
+
+    def _new_variables(self, hunk: Hunk) -> list[Search]:
+        """If upstream comes to use one of these names, the edit would overwrite it."""
+        if hunk.shape != "run" or hunk.new.group.sort != "statement" or not hunk.new.parent.path:
+            return []
+        scope = self._new.scope_name(hunk.new.parent)
+        statements = [node.ast for node in hunk.new.nodes if node.kind not in _DECLARATIONS]
+        searches = [Search(scope, name) for name in sorted(difference.bound_names(statements)) if name != "_"]
+        return list(filter(self._is_new, searches))
 
     def _is_new(self, wanted: Search) -> bool:
         return not self._old.count(wanted) and bool(self._new.count(wanted))
@@ -145,23 +156,23 @@ def _patterns_of_new_code(hunk: Hunk) -> Iterator[str]:
     yield spelling.pattern_of(hunk.new)
 
 
-def _places(node: Node, anywhere_first: bool) -> Iterator[Context]:
+def _places(node: Node, anywhere_first: bool) -> Iterator[Narrowing]:
     if anywhere_first:
-        yield Context()
+        yield Narrowing()
     yield from itertools.islice(contexts_of(node), _MOST_PLACES_TRIED)
     yield from ends_of(node)
-    yield Context()
+    yield Narrowing()
 
 
 def _signs_of_deletion(gap: Run, scope: str | None) -> Iterator[Search]:
     """What is gone may only have changed, so the sign of a deletion is that its neighbours now meet."""
     siblings = gap.group.nodes
     if gap.start == len(siblings):
-        node, links = siblings[-1], [Context(position="last")]
+        node, links = siblings[-1], [Narrowing(position="last")]
     elif gap.start == 0:
-        node, links = siblings[0], [Context(position="first")]
+        node, links = siblings[0], [Narrowing(position="first")]
     else:
-        node, links = siblings[gap.start], [Context(follows=sketch) for sketch in sketches(siblings[gap.start - 1])]
+        node, links = siblings[gap.start], [Narrowing(follows=sketch) for sketch in sketches(siblings[gap.start - 1])]
     for sketch, link in itertools.product(list(sketches(node)), links):
-        for context in (Context(), *itertools.islice(contexts_of(node), _MOST_PLACES_TRIED)):
+        for context in (Narrowing(), *itertools.islice(contexts_of(node), _MOST_PLACES_TRIED)):
             yield link.narrow(context.narrow(Search(scope, sketch)))

@@ -16,7 +16,7 @@ from kpatch.recipe import catalog, reader
 from kpatch.recipe.model import Patch, Recipe
 from kpatch.recipe.rules import numbered
 from kpatch.recorder import changes
-from kpatch.recorder.carrying import Applied, Carried, applied_to, carry, resolver_for
+from kpatch.recorder.carrying import Carried, PatchedModule, applied_to, carry, resolver_for
 from kpatch.recorder.merge.imports import missing_imports
 from kpatch.recorder.modules import is_same_code
 from kpatch.recorder.recipe_text import RecipeText
@@ -62,9 +62,9 @@ class _Revision:
         tags = repository.run("tag", "--points-at", self.commit).split()
         self.name = given if given in tags else next(iter(tags), self.commit[:10])
         """Unlike a branch, it will still mean this commit later."""
-        self._applied: dict[str, Applied | None] = {}
+        self._applied: dict[str, PatchedModule | None] = {}
 
-    def applied(self, patch: Patch, where: str = "") -> Applied | None:
+    def applied(self, patch: Patch, where: str = "") -> PatchedModule | None:
         """None if the patch is not needed. Raises DriftError or AbsentError."""
         key = repr(patch)  # A guard may be a dict, which cannot be hashed.
         if key not in self._applied:
@@ -74,13 +74,13 @@ class _Revision:
     def plan(self, path: str, content: bytes) -> Plan:
         return make_plan(path, content, Witness(self.tree), run_code=True)
 
-    def result_of(self, patch: Patch) -> Applied | _NoResult:
+    def result_of(self, patch: Patch) -> PatchedModule | _NoResult:
         try:
             return self.applied(patch) or _NoResult.NOT_NEEDED
         except (DriftError, AbsentError):
             return _NoResult.MISFIT
 
-    def is_sound(self, applied: Applied) -> bool:
+    def is_sound(self, applied: PatchedModule) -> bool:
         return not self._resolver.count_faults(applied.fit)
 
 
@@ -105,7 +105,7 @@ class _Rebase:
 
     def run(self) -> Rebased:
         plan = self._target.plan(self._path, self._content)
-        if plan.state in _FINE:
+        if plan.state in _FINE and all(map(_has_own_tests, self._recipe.patches)):
             return Rebased(self._content, plan.state, self._missing_imports(self._recipe))
         if plan.state == "absent":
             raise AbsentError(plan.reason)
@@ -117,6 +117,8 @@ class _Rebase:
                 conflicts.append(f"{where} conflicts with {self._target.name}\n{_indented(str(error))}")
         if conflicts:
             raise DriftError("\n".join(conflicts))
+        if plan.state in _FINE and not self._expected:
+            return Rebased(self._content, plan.state, self._missing_imports(self._recipe))
         content = self._saved_like_the_original(str(self._text))
         plan = self._target.plan(self._path, content)
         if plan.state not in _FINE:
@@ -129,17 +131,18 @@ class _Rebase:
         if not _has_edits(patch):
             return Outcome(where, "unchanged")
         as_it_is = self._target.result_of(patch)
-        fits = isinstance(as_it_is, Applied)
-        if as_it_is is _NoResult.NOT_NEEDED or (isinstance(as_it_is, Applied) and self._target.is_sound(as_it_is)):
+        fits = isinstance(as_it_is, PatchedModule)
+        is_sound = isinstance(as_it_is, PatchedModule) and self._target.is_sound(as_it_is)
+        if as_it_is is _NoResult.NOT_NEEDED or (is_sound and _has_own_tests(patch)):
             return Outcome(where, "unchanged")
-        # One that fits and leaves a name undefined may use an old name, or one that another patch brings.
+        # Even one that fits may use a name that is gone, or be upstream already without a test to tell.
         try:
             start, carried = self._carry_from_any_start(patch, where)
         except (DriftError, UsageError):
             if not fits:
                 raise
             return Outcome(where, "unchanged")
-        if fits and _is_as_merged(as_it_is, carried):
+        if carried.texts and (is_sound or _is_as_merged(as_it_is, carried)):
             return Outcome(where, "unchanged")
         self._add(index, patch, start, carried)
         return Outcome(where, "carried" if carried.texts else "absorbed", carried.notes)
@@ -256,8 +259,14 @@ def _has_edits(patch: Patch) -> bool:
     return bool(patch.edits or patch.alternatives)
 
 
-def _is_as_merged(result: Applied | _NoResult, carried: Carried) -> bool:
-    if not isinstance(result, Applied):
+def _has_own_tests(patch: Patch) -> bool:
+    """Whether each edit can tell by itself that upstream has it."""
+    edits = [*patch.edits, *(edit for alternative in patch.alternatives for edit in alternative.edits)]
+    return all(edit.upstream for edit in edits)
+
+
+def _is_as_merged(result: PatchedModule | _NoResult, carried: Carried) -> bool:
+    if not isinstance(result, PatchedModule):
         return result is _NoResult.NOT_NEEDED and not carried.texts
     return result.path in carried.texts and is_same_code(carried.texts[result.path], result.text)
 

@@ -20,7 +20,7 @@ _MOST_CONTEXTS = 8
 _MOST_COMBINED = 3
 
 
-class Context(NamedTuple):
+class Narrowing(NamedTuple):
     """What narrows down a search."""
 
     within: str | None = None
@@ -70,7 +70,7 @@ def holders_of(node: Node) -> list[Node]:
     return list(itertools.takewhile(lambda each: each.kind not in (*DEFINITIONS, "Module"), node.ancestors()))
 
 
-def contexts_of(node: Node) -> Iterator[Context]:
+def contexts_of(node: Node) -> Iterator[Narrowing]:
     """What can narrow a search down to a node: what holds it, what it follows, and both."""
     within: list[str] = []
     follows: list[str] = []
@@ -82,15 +82,15 @@ def contexts_of(node: Node) -> Iterator[Context]:
             follows += sketches(each.group.nodes[each.index - 1])
     for rank in range(_MOST_CONTEXTS):
         if rank < len(within):
-            yield Context(within=within[rank])
+            yield Narrowing(within=within[rank])
         if rank < len(follows):
-            yield Context(follows=follows[rank])
+            yield Narrowing(follows=follows[rank])
     for outer, earlier in itertools.product(within[:_MOST_COMBINED], follows[:_MOST_COMBINED]):
-        yield Context(outer, earlier)
+        yield Narrowing(outer, earlier)
 
 
-def ends_of(node: Node) -> Iterator[Context]:
+def ends_of(node: Node) -> Iterator[Narrowing]:
     if node.index == 0:
-        yield Context(position="first")
+        yield Narrowing(position="first")
     if node.index == len(node.group.nodes) - 1:
-        yield Context(position="last")
+        yield Narrowing(position="last")

@@ -45,8 +45,22 @@ def own_tests(edit: Edit) -> list[Evidence]:
     return tests
 
 
-def is_upstream(edit: Edit, holds: Holds) -> bool:
-    return bool(edit.upstream) and all(map(holds, own_tests(edit)))
+def is_upstream(edit: Edit, scopes: Sequence[Node], holds: Holds) -> bool:
+    return bool(edit.upstream) and all(map(holds, own_tests(edit))) and _is_beside_its_anchor(edit, scopes)
+
+
+def _is_beside_its_anchor(edit: Edit, scopes: Sequence[Node]) -> bool:
+    """Inserted code that upstream has in another block, as under a condition, is not the same change."""
+    test = own_tests(edit)[0]
+    if edit.find is None or test.module or (edit.before is None and edit.after is None):
+        return True
+    anchors, found = _matches(edit, scopes), _matches(test, scopes)
+    if not anchors or not found:
+        return True
+    # The test may also find a clause that was added to the anchor, or a statement that holds it.
+    places = {place for anchor in anchors for place in (anchor, anchor.parent)}
+    holders = {holder for anchor in anchors for holder in (anchor, *anchor.ancestors())}
+    return any(node.parent in places or node in holders for node in found)
 
 
 def contradicts(tests: Sequence[Evidence], planned: Sequence[PlacedEdit], scopes: Sequence[Node]) -> bool:
@@ -60,7 +74,7 @@ def needed_splices(
     planned: Sequence[PlacedEdit], scopes: Sequence[Node], shared_tests: Sequence[Evidence], holds: Holds
 ) -> list[Splice]:
     """The splices of all edits. Raises EditsDrifted unless each of them fits and none is upstream."""
-    present = [each for each in planned if is_upstream(each.edit, holds)]
+    present = [each for each in planned if is_upstream(each.edit, scopes, holds)]
     if not present:
         present = _found_by_shared_tests(planned, scopes, shared_tests, holds)
     splices: list[Splice] = []
@@ -106,11 +120,13 @@ def _require_no_own_version(placed: PlacedEdit, scopes: Sequence[Node]) -> None:
 
 
 def _matches(wanted: Search, scopes: Sequence[Node]) -> list[Node]:
+    if not scopes:
+        return []
     try:
         found = edits.search(wanted, edits.find_scopes(scopes, wanted.scope, ""))
     except DriftError:
         return []
-    return [match.run.nodes[0] for match in found]
+    return [match.whole.nodes[0] for match in found]
 
 
 def _old_code_remains(edit: Edit, planned: Sequence[PlacedEdit], scopes: Sequence[Node]) -> bool:

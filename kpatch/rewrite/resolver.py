@@ -149,7 +149,8 @@ class Resolver:
             if self._proves(generation.upstream, generation.patch, [generation]):
                 return True
             holds = functools.partial(self._holds, generation.patch.module, generation.patch.function)
-            if generation.edits and all(need.is_upstream(each.edit, holds) for each in generation.edits):
+            scopes = self._scopes(generation.patch.module, generation.patch.function)
+            if generation.edits and all(need.is_upstream(each.edit, scopes, holds) for each in generation.edits):
                 return True
         return False
 

@@ -58,6 +58,12 @@ def test_a_range_shows_only_the_commits_that_change_a_state(ready):
     assert "the other 2 commits" in rows[3]
 
 
+def test_check_sees_that_included_recipes_conflict(ready):
+    ready.simple("other", "size + 1", "size + 3")
+    ready.recipe("both", 'include = ["fix", "other"]')
+    assert states(ready.kpatch("check", "both", "--json")) == [("both", "drifted")]
+
+
 def test_check_takes_a_folder_and_shows_every_drifted_edit(ready):
     for name in "ab":
         edits = ", ".join(f'{{ find = "{name}{number}()", delete = true }}' for number in (1, 2))

@@ -158,7 +158,10 @@ def test_a_body_that_moved_to_another_file_gets_the_helper_and_the_import():
 @pytest.mark.parametrize(
     ("patch", "facade"),
     [
-        (("fx.barrier()\n", "fx.barrier()\n    fx.wait()\n"), "def compile_gemm(n, tile=64):\n    return other(n)\n"),
+        (
+            ("fx.barrier()\n", "fx.barrier()\n    fx.wait()\n"),
+            "def compile_gemm(n, tile=64):\n    return common.compile_gemm(n)\n",
+        ),
         (("tile=64", "tile: fx.Const = 64"), "from .common import compile_gemm\n"),
     ],
 )

@@ -53,6 +53,12 @@ def state(patches, text):
         ([HALVE, LIMIT], [HALVE, LIMIT, ("64", "128")], "drifted"),
         ([LIMIT], [LIMIT, ("64", "128")], "drifted"),
         ([LIMIT], [("check(t)\n", "check(t)\n    t = min(t, 64)\n")], "drifted"),
+        ([LIMIT], [LIMIT, ("    t = min", "    if m:\n        t = min")], "drifted"),
+        (
+            [("check(t)", "k = 3\n    check(t * k)")],
+            [("tile(m)", "tile(m, k)"), ("return t", "return t + k")],
+            "drifted",
+        ),
         ([HALVE], [HALVE, ("/ 2", "/ 4")], "drifted"),
         ([LIMIT], [("check(t)", "check(t, m)")], "applies"),
         ([NO_CHECK], [NO_CHECK], "not-needed"),

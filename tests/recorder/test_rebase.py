@@ -228,3 +228,54 @@ def test_hunks_that_are_left_out_need_not_apply(repo):
     assert "csrc/kernel.cu" in repo.kpatch("record", "--diff", "fix.diff", "-o", "fix.toml").stderr
     assert repo.kpatch("record", "--diff", "fix.diff", "-o", "fix.toml", "--only", "lib", "tests").returncode == 0
     assert repo.python(SHOW, KPATCH="fix") == PATCHED
+
+
+BUILD = STOCK.replace("def f", "def build")
+BODY = STOCK.partition("\n")[2]
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        BUILD + "def f(size, tile=4):\n    return build(size * 2, tile)\n",
+        BUILD + "def f(size, tile=4):\n    return build(tile, size)\n",
+        BUILD + "def f(size, tile=4):\n    return divmod(size, tile)\n",
+        "def f(size, tile=4):\n    if size:\n" + BODY.replace("    ", "        ") + BODY,
+        STOCK.replace("rows * 10 + size", "min(rows * 10 + size, rows * 11)"),
+    ],
+    ids=["another value", "swapped", "a leftover", "a copy", "worked in"],
+)
+def test_a_merge_that_would_change_the_meaning_is_a_conflict(repo, target):
+    record(repo, "--when", "size == 8")
+    release(repo, "v2", m=target)
+    done = rebase(repo, "--to", "v2")
+    assert done.returncode == 1, done.stdout
+
+
+def test_a_guard_follows_code_that_gets_the_same_arguments(repo):
+    record(repo, "--when", "size == 8")
+    release(repo, "v2", m=FACADE, common=BUILD)
+    assert rebase(repo, "--to", "v2").returncode == 0
+    assert output_at(repo, "v2") == GUARDED
+
+
+@pytest.mark.parametrize(("binding", "status"), [("MOST = 7", 1), ("MOST = 64", 0)])
+def test_a_global_must_be_the_same_in_the_new_file(repo, binding, status):
+    release(repo, "v2", m=f"MOST = 64\n{STOCK}")
+    repo.recipe("fix", '[[patch]]\nmodule = "lib.m"\nedit = [{ find = "rows * 10", replace = "rows * MOST" }]')
+    release(repo, "v3", m=f"MOST = 64\n{FACADE}", common=f"{binding}\n{BUILD}")
+    assert rebase(repo, "--from", "v2", "--to", "v3").returncode == status
+
+
+def test_an_absorbed_change_that_has_no_test_and_still_fits(repo):
+    edit = '{ find = "return total", before = "total = min(total, rows * 11)" }'
+    repo.recipe("fix", f'[[patch]]\nmodule = "lib.m"\nedit = [{edit}]')
+    release(repo, "v2", m=FIXED)
+    assert "v2 has the change" in rebase(repo, "--from", "v1", "--to", "v2").stdout
+    assert states(repo, "v1", "v2") == ["applies", "not-needed"]
+
+
+def test_a_diff_keeps_upstreams_indentation(repo):
+    target = "def f(size, tile=4):\n    if size:\n" + BODY.replace("    ", "        ")
+    record_diff(repo, {"m": target}, keep_history=True)
+    assert repo.python(SHOW + "\nprint(m.f(0))", KPATCH="fix") == f"{PATCHED}\nNone"

@@ -26,6 +26,7 @@ class Reason(enum.Enum):
     GONE = "the code that the recipe changes is gone, or has been rewritten"
     NO_PLACE = "the code around the new lines is gone, or has been split up"
     RENAMED_IN_PART = "the new code uses a name that upstream has renamed in some places only"
+    OTHER_GLOBAL = "the new code uses a global that is something else in the file to which the code has moved"
     IN_DOUBT = "the code is there more than once, and its surroundings do not tell which is meant"
 
 
@@ -200,7 +201,11 @@ class Transfer:
         wanted = list(self._not_declared_yet(added.pieces, home, newcomers))
         if not wanted:
             return
-        if twins := self._twins(wanted, old.block, home):
+        neighbours = old.block.children[max(old.start - 1, 0) : old.stop + 1]
+        if any(map(self._to_target.is_copied, neighbours)):
+            self._conflict(Reason.IN_DOUBT, old, added.pieces, gap.stretch.pieces)
+            return
+        if twins := self._twins(wanted, old.block, home) or self._inlined(wanted, neighbours, gap):
             self._conflict(Reason.OWN_VERSION, old, added.pieces, twins)
             return
         slot = slot_in(gap, added)
@@ -222,12 +227,23 @@ class Transfer:
             elif piece.fingerprint not in present or not (piece.name or home.kind == "Module"):
                 yield piece
 
+    def _inlined(self, added: list[Piece], neighbours: list[Piece], gap: Gap) -> list[Piece]:
+        """The lines around the place, if upstream has worked all that is new in the added code into them."""
+        known = frozenset().union(*(piece.vocabulary for piece in (*neighbours, *gap.lost_before, *gap.lost_after)))
+        novel = frozenset().union(*(piece.vocabulary for piece in added)) - known
+        around = [*filter(None, map(self._to_target.counterpart, neighbours)), *gap.stretch.pieces]
+        if not novel or are_declarations(added):
+            return []
+        return [piece for piece in around if not piece.children and novel <= piece.vocabulary]
+
     def _twins(self, added: list[Piece], old_block: Piece, home: Piece) -> list[Piece]:
         """Code that only the target has, and that equals some of the new code or takes one of its new names."""
         code = [piece for piece in added if piece.kind not in IMPORTS]
         fingerprints = {piece.fingerprint for piece in code}
         twins = [piece for piece in home.children if piece.fingerprint in fingerprints]
         new_names = names.bound_by(code) - names.locals_of(old_block.scope) - {"_"}
+        if new_names & names.parameters_of(home.scope):
+            return [home.scope]
         for statement in home.scope.children:
             twins += [piece for name, piece in names.bindings(statement) if name in new_names]
         return [piece for piece in dict.fromkeys(twins) if not self._to_target.origin(piece)]

@@ -12,7 +12,7 @@ from kpatch.recorder.merge.blocks import Conflict, Reason, Transfer
 from kpatch.recorder.merge.outline import Piece, read_outline, text_of
 from kpatch.recorder.merge.pairing import Pair, Pairing
 from kpatch.recorder.merge.renames import Rename
-from kpatch.recorder.merge.supplies import Supplier, is_only_supplied
+from kpatch.recorder.merge.supplies import Supplier, captured_globals, is_only_supplied
 
 _HOMES_TRIED = 3
 _TELLING_LINE = 12
@@ -106,6 +106,9 @@ class _Attempt:
             del self.changed[target]  # What the patch adds for the sake of the moved code goes with it.
         if self.changed and not self.conflicts:
             self.conflicts = _uses_in_doubt(found.partial, old, patched, to_patched)
+            for home in self.changed.keys() - {target}:
+                for line, rival in captured_globals(patched, to_patched, home):
+                    self.conflicts.append(Conflict(Reason.OTHER_GLOBAL, line.place, old, [], [line], [rival]))
 
 
 def _uses_in_doubt(partial: Sequence[Rename], old: Piece, patched: Piece, to_patched: Pairing) -> list[Conflict]:

@@ -46,10 +46,13 @@ def name_of_alias(alias: ast.alias) -> str:
 
 def locals_of(scope: Piece) -> set[str]:
     """All that a def, class or module binds, parameters included."""
-    names = bound_by(scope.children)
-    if isinstance(scope.head, (ast.FunctionDef, ast.AsyncFunctionDef)):
-        names.update(node.arg for node in ast.walk(scope.head.args) if isinstance(node, ast.arg))
-    return names
+    return bound_by(scope.children) | parameters_of(scope)
+
+
+def parameters_of(scope: Piece) -> set[str]:
+    if not isinstance(scope.head, (ast.FunctionDef, ast.AsyncFunctionDef)):
+        return set()
+    return {node.arg for node in ast.walk(scope.head.args) if isinstance(node, ast.arg)}
 
 
 def mentioned_by(pieces: Iterable[Piece]) -> set[str]:

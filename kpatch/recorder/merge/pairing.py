@@ -45,11 +45,24 @@ class Pairing:
         """Whether equal code in the same def could as well be the counterpart, or have it as its own."""
         new = self._later[old]
         if old.fingerprint == new.fingerprint and self._keeps_a_neighbour(old, new):
-            return False
+            return self.is_copied(old)
         for piece in new.function.walk():
             if piece.fingerprint == old.fingerprint and piece not in self._earlier:
                 return True
         return any(piece.fingerprint == new.fingerprint and piece not in self._later for piece in old.function.walk())
+
+    def is_copied(self, old: Piece) -> bool:
+        """Whether the def has gained a second copy of a piece, together with a neighbour."""
+        new = self._later.get(old)
+        if new is None or old.parent is None or old.function is old or old.function.parent is None:
+            return False
+        for piece in new.function.walk():
+            if piece.fingerprint == old.fingerprint and piece not in self._earlier:
+                for step in (-1, 1):
+                    neighbour, other = _sibling(old, step), _sibling(piece, step)
+                    if neighbour and other and neighbour.fingerprint == other.fingerprint:
+                        return True
+        return False
 
     def _keeps_a_neighbour(self, old: Piece, new: Piece) -> bool:
         assert old.parent and new.parent
@@ -114,6 +127,13 @@ class Pairing:
                     if move := self._move_to(home, block, lost):
                         yield move
 
+    def _still_reaches(self, old_function: Piece, home: Piece) -> bool:
+        """A function that lives on must call the one that has its code now, or that one is just a leftover."""
+        successor = self._later.get(old_function)
+        if successor is None or not old_function.name or not home.name:
+            return True
+        return any(word[1:].rpartition(".")[2] == home.name for word in successor.vocabulary - {f"${successor.name}"})
+
     def _move_to(self, home: Piece, block: Piece, lost: list[Piece]) -> _Move | None:
         arrived = [child for child in home.children if child not in self._earlier]
         pairs = []
@@ -122,6 +142,8 @@ class Pairing:
                 pairs.append((old, new))
         weight = sum(len(old.words) for old, new in pairs if old.shape == new.shape)
         stays_in_its_def = self._later.get(block.function) is home.function
+        if not stays_in_its_def and not self._still_reaches(block.function, home.function):
+            return None
         keeps_its_name = any(old.name and old.name == new.name and old.parent is block for old, new in pairs)
         is_most_of_both = 2 * weight >= max(sum(piece.weight for piece in lost), _weight_of_code(home.scope))
         if stays_in_its_def or is_most_of_both or weight >= _LARGE_MOVE or (keeps_its_name and block.parent is None):
@@ -138,6 +160,11 @@ class _Move:
     partners: dict[Piece, Piece]
     """The pairs, from either side."""
     weight: int
+
+
+def _sibling(piece: Piece, step: int) -> Piece | None:
+    siblings = piece.parent.children if piece.parent else []
+    return siblings[piece.index + step] if 0 <= piece.index + step < len(siblings) else None
 
 
 def _weight_of_code(scope: Piece) -> int:

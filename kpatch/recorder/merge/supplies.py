@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from kpatch.recorder.merge import imports, names
 from kpatch.recorder.merge.imports import Imported, Read
 from kpatch.recorder.merge.outline import IMPORTS, Piece, read_outline, text_of
+from kpatch.recorder.merge.pairing import Pair, Pairing
 
 
 class Supplier:
@@ -62,6 +63,32 @@ def is_only_supplied(target: Piece, merged: Piece, additions: Sequence[Piece]) -
     before = [piece for piece in target.children if piece.kind not in IMPORTS]
     is_as_before = [piece.fingerprint for piece in kept] == [piece.fingerprint for piece in before]
     return is_as_before and names.bound_by(added).isdisjoint(names.mentioned_by(kept))
+
+
+def captured_globals(patched: Piece, to_patched: Pairing, home: Piece) -> Iterator[Pair]:
+    """Each line that makes a new use of a global which its new module binds otherwise, with that binding."""
+    own, others = _globals_of(patched), _globals_of(home)
+    for line in patched.walk():
+        origin, old_function = to_patched.origin(line), to_patched.origin(line.function)
+        if line.children or not line.function.name or (origin and origin.words == line.words):
+            continue
+        new_names = names.mentioned_by([line]) - names.mentioned_by(filter(None, [old_function]))
+        for name in sorted(new_names & own.keys() & others.keys()):
+            if not _is_same_global(name, own[name], others[name]):
+                yield line, others[name]
+
+
+def _globals_of(module: Piece) -> dict[str, Piece]:
+    return dict(binding for statement in module.children for binding in names.bindings(statement))
+
+
+def _is_same_global(name: str, one: Piece, other: Piece) -> bool:
+    def origin(binding: Piece) -> str:
+        imported = [each.origin for each in imports.imported_by(binding) if each.variable == name]
+        module = binding.source.name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+        return imported[0] if imported else f"{module}.{name}"
+
+    return one.fingerprint == other.fingerprint or origin(one) == origin(other)
 
 
 def _newly_missing(target: Piece, merged: Piece) -> set[str]:
