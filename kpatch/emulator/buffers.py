@@ -13,6 +13,7 @@ from kpatch.emulator.memory import Array, Tensor
 from kpatch.emulator.native import races, state
 
 NOWHERE_SLOT, DISPATCH_SLOT, IMPLICIT_SLOT, CONSTANTS_SLOT, FIRST_TENSOR_SLOT = range(5)
+NO_TENSOR = Tensor("an address in no tensor", 0, 0)
 _MAPPED_FROM_BYTES = 1 << 16
 _MAP_NORESERVE = 0x4000
 
@@ -98,7 +99,7 @@ class Table:
         self.regions: list[Region] = []
         for slot, tensor in self.tensors.items():
             start = slot << slot_shift if slot < state.SLOTS else tensor.address
-            self.records[slot] = start, tensor.address, tensor.size, 0, slot
+            self.records[slot] = start, tensor.address, tensor.size, 0, slot, 0
 
     def attach(self, region: Region, slots: Collection[int]) -> None:
         self.regions.append(region)

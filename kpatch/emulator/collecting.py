@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpatch.emulator.buffers import DISPATCH_SLOT, IMPLICIT_SLOT, Table
+from kpatch.emulator.buffers import DISPATCH_SLOT, IMPLICIT_SLOT, NO_TENSOR, Table
 from kpatch.emulator.findings import UNPROVEN, Access, Finding, collapse
 from kpatch.emulator.memory import Tensor
 from kpatch.emulator.native import state
@@ -27,7 +27,6 @@ _WORDS = {
     state.TRAP: ("trap", "the kernel aborts"),
 }
 _OWN_PROTOCOL = UNPROVEN, "workgroups share memory under a protocol of their own, which is not checked"
-_NO_TENSOR = Tensor("an address in no tensor", 0, 0)
 
 
 class _Record(NamedTuple):
@@ -76,7 +75,7 @@ def _finding(job: Job, record: _Record, count: int, allocations: Table, tensors:
     accesses = tuple(_access(job, stamp) for stamp in (record.stamp, record.other) if stamp)
     buffer = Tensor("", 0, 0)
     if site.space:
-        buffer = (allocations if site.space == LDS else tensors).tensors.get(record.slot, _NO_TENSOR)
+        buffer = (allocations if site.space == LDS else tensors).tensors.get(record.slot, NO_TENSOR)
     refusal = site.action if record.kind == state.REFUSAL else ""
     if site.space not in ("", LDS) and record.slot in (DISPATCH_SLOT, IMPLICIT_SLOT):
         refusal = f"byte {record.offset} of {buffer.name}"

@@ -24,7 +24,8 @@ from kpatch.errors import UsageError
 DEFAULT_STEP_LIMIT = 200_000_000
 _SMALLEST_DENSE_BYTES, _LARGEST_DENSE_BYTES = 1 << 20, 64 << 20
 """A tensor between these sizes is taken to be written all over. A larger one, such as a cache, often is not."""
-_SECOND_POISON = 0x00  # Every bit differs from the first, and as an index or a flag it takes the other branch.
+_OTHER_POISONS = (0x00, 0x7B, 0xFB)
+"""Zero, and large numbers of both signs. A maximum ignores the first poison, a NaN, and of magnitudes also zero."""
 
 
 def _setting(name: str, default: int) -> int:
@@ -94,12 +95,10 @@ class Device:
     def _harmless_kinds(self, launch: KernelLaunch, job: Job, table: Table, workers: list[Worker]) -> set[int]:
         """Some reads are often made for nothing. They are harmless if the kernel ends alike when they see otherwise."""
         unchecked = dataclasses.replace(job, wait_states=None)
-        orders = (state.FIRST_TO_LAST, state.LAST_TO_FIRST)
-        other_runs = {
-            state.UNWRITTEN_READ: [dataclasses.replace(unchecked, poison=_SECOND_POISON)],
-            # Where a block is smaller than the workgroup, Triton has every wave load it, and one store it.
-            state.RACING_READ: [dataclasses.replace(unchecked, wave_order=order) for order in orders],
-        }
+        other_runs = {state.UNWRITTEN_READ: [dataclasses.replace(unchecked, poison=each) for each in _OTHER_POISONS]}
+        if launch.kernel.repeats_loads:
+            orders = (state.FIRST_TO_LAST, state.LAST_TO_FIRST)
+            other_runs[state.RACING_READ] = [dataclasses.replace(unchecked, wave_order=each) for each in orders]
         harmless = set()
         for kind, jobs in other_runs.items():
             is_found = any(worker.has_found(kind) for worker in workers)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kpatch.emulator import waits
-from kpatch.emulator.buffers import FIRST_TENSOR_SLOT, virtual_address
+from kpatch.emulator.buffers import FIRST_TENSOR_SLOT, NO_TENSOR, virtual_address
 from kpatch.emulator.cards import CARDS
 from kpatch.emulator.ir.module import Module
 from kpatch.emulator.machine_code import MachineCode
@@ -27,7 +27,9 @@ class LaunchError(KpatchError):
 
 
 class Kernel:
-    def __init__(self, module: Module, machine_code: MachineCode, arch: str) -> None:
+    def __init__(self, module: Module, machine_code: MachineCode, arch: str, repeats_loads: bool = False) -> None:
+        """`repeats_loads` says that its compiler has every wave load a small block, of which only one makes use."""
+        self.repeats_loads = repeats_loads
         self.name, self.machine_code, self.arch = machine_code.name, machine_code, arch
         self.program = Program(module, self.name, modes_at_start(arch, machine_code))
         self.wait_states = functools.cache(functools.partial(waits.state_machine, machine_code.assembly))
@@ -107,7 +109,7 @@ class KernelLaunch:
 
     def tensors_by_slot(self) -> list[Tensor]:
         names = ("the dispatch packet", "the implicit arguments", "the kernel's constants")
-        return [Tensor("an address in no tensor", 0, 0), *map(Tensor.of, names, self.descriptions), *self.seen.slots]
+        return [NO_TENSOR, *map(Tensor.of, names, self.descriptions), *self.seen.slots]
 
     def check_limits(self) -> None:
         kernel, threads = self.kernel, math.prod(self.block)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from kpatch.emulator.native import executor
 from kpatch.emulator.native.loader import routine
 from kpatch.emulator.native.state import FINISHED
-from kpatch.emulator.translate.code import BlockCode, Code, Edge, Instruction
+from kpatch.emulator.translate.code import BlockCode, Code, Edge, Given, Instruction
 
 Blocks = list[list[Instruction]]
 _MOVES_AT_ONCE = (32, 8, 2, 1)
@@ -53,7 +53,8 @@ def remove_dead_code(code: Code) -> None:
         ]
         for edge in block.edges:
             edge.moves = {target: source for target, source in edge.moves.items() if target in live}
-    code.presets = {preset: register for preset, register in code.presets.items() if register in live or register < 3}
+    live.update(code.presets[Given("workgroup", axis)] for axis in range(3))  # The executor writes them regardless.
+    code.presets = {preset: register for preset, register in code.presets.items() if register in live}
 
 
 def keep_loop_results(code: Code) -> None:

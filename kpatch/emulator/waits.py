@@ -29,7 +29,8 @@ _NOT_STORES = ("ds_swizzle", "ds_permute", "ds_bpermute", "ds_nop")
 
 def unpack_counts(bits: int) -> tuple[int, int]:
     """The vmcnt and lgkmcnt in the operand of `s_waitcnt`."""
-    return (bits & 15) | ((bits >> 14) & 3) << 4, (bits >> 8) & 15
+    vector_low, vector_high = bits & 15, (bits >> 14) & 3
+    return 16 * vector_high + vector_low, (bits >> 8) & 15
 
 
 class _Kind(enum.Enum):
@@ -129,7 +130,7 @@ def state_machine(assembly: str, is_single_wave: bool) -> Array:
             row[column] = numbers.get(following, 1)
     rows = rows[: len(states)].copy()
     # A wave whose steps fit no path gets to the empty state. There anything that happens anywhere may.
-    for column in ("perhaps_at_barrier", "perhaps_at_read", "stores_perhaps"):
+    for column in ("perhaps_at_barrier", "perhaps_at_read", "perhaps_at_store", "stores_perhaps"):
         rows[column][1] = rows[column].max() if len(states) < _MAX_STATES else NO_VECTOR_WAIT
     if is_single_wave:
         rows["after_barrier"] = np.arange(len(rows))
@@ -157,7 +158,7 @@ def _reach(nodes: list[_Node], state: _State) -> dict[int, _Pending]:
 
 
 def _describe(row: np.void, nodes: list[_Node], reached: dict[int, _Pending]) -> None:
-    for kind, place in ((_Kind.BARRIER, "barrier"), (_Kind.LDS_READ, "read")):
+    for kind, place in ((_Kind.BARRIER, "barrier"), (_Kind.LDS_READ, "read"), (_Kind.LDS_STORE, "store")):
         found = [pending for index, pending in reached.items() if nodes[index].kind == kind]
         row[f"surely_at_{place}"] = min((len(each.surely) for each in found), default=0)
         # If the assembly has none here, the compiler has moved it, and nothing is known.

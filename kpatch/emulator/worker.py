@@ -118,8 +118,6 @@ class Worker:
                 waves[:, 1 + slot] = job.argument_dwords[given.index]
             elif given.what == "thread":
                 waves[:, 1 + slot] = index // math.prod(job.block[: given.index]) % job.block[given.index]
-            elif given.what == "thread index":
-                waves[:, 1 + slot] = index
             elif given.what != "workgroup":
                 waves[:, 1 + slot] = (job.grid if given.what == "grid" else job.block)[given.index]
         records = waves[:, 0, : state.Wave.bytes() // 4].view(state.Wave.layout())[:, 0]
@@ -145,9 +143,13 @@ class Worker:
         start = end = self._allocate(total)
         tensors = []
         for allocation, size in zip(wanted, sizes):
-            tensors.append(Tensor(allocation.name if allocation.is_private else f"LDS {allocation.name}", end, size))
+            if allocation.is_private:
+                tensors.append(Tensor(allocation.name, end, allocation.size))
+            else:
+                tensors.append(Tensor(f"LDS {allocation.name}", end, size))
             end += round_up(size, 64)
         table = Table(tensors, state.LDS_SLOT_SHIFT)
+        table.records["thread_stride"][: len(wanted)] = [each.size if each.is_private else 0 for each in wanted]
         self._set(lds_start=start, lds_bytes=total, poison=job.poison)
         if job.program.code.uses_lds:
             self._set(

@@ -50,12 +50,12 @@ def amdgcn(*names):
     return [f"llvm.amdgcn.{name}" for name in names]
 
 
-def kernel_of(body, pointers, top="", arch="gfx950", assembly="", settings=None, metadata=""):
+def kernel_of(body, pointers, top="", arch="gfx950", assembly="", settings=None, metadata="", repeats_loads=False):
     """The body finds its pointers in %p0, %p1 and so on, and its thread in %thread."""
     parameters = ", ".join(f"ptr addrspace(1) %p{index}" for index in range(pointers))
     text = f"{top}\ndefine void @kernel({parameters}) {{\nentry:\n%thread = call i32 @llvm.amdgcn.workitem.id.x()\n"
     text += f"{body}\nret void\n}}\n"
-    return Kernel(Module(text), MachineCode("kernel", assembly, settings or {}, metadata, ""), arch)
+    return Kernel(Module(text), MachineCode("kernel", assembly, settings or {}, metadata, ""), arch, repeats_loads)
 
 
 def launch_of(kernel, arrays, block=64, grid=1, lds=0, others=()):

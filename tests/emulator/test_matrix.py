@@ -148,6 +148,7 @@ def test_arithmetic_in_inline_assembly():
     np.testing.assert_array_equal(packed, [1, 16] @ (np.stack([a, b]) / 2).astype(SCALED[4][0]).view(np.uint8))
     np.testing.assert_array_equal(assembly("v_rcp_f32 $0, $1", "=v,v", "float", np.float32, pair[0]), 1 / a)
     np.testing.assert_array_equal(assembly("v_rndne_f32 $0, $1", "=v,v", "float", np.float32, pair[0]), np.rint(a))
+    assert set(assembly("v_mov_b32 $0, 9\nv_mov_b32 $0, $1", "=v,0", "i32", np.int32, ("i32", LANE))) == {9}
     nibbles = ("i32", np.int32([0x1F3000E]))
     assert assembly("v_cvt_off_f32_i4 $0, $1", "=v,v", "float", np.float32, nibbles).tolist() == [-2 / 16]
     text = "v_cvt_off_f32_i4_sdwa $0, $1 dst_sel:DWORD dst_unused:UNUSED_PAD src0_sel:BYTE_2"

@@ -224,7 +224,49 @@ def test_a_racing_read_is_a_finding_only_if_its_value_counts(second_wave_stores,
         store i32 %new, {GLOBAL} %target
         br label %end
         end:"""
-    assert ([each.kind for each in run(body, cells, block=128)], set(cells[0])) == (kinds, {1})
+    assert ([each.kind for each in run(body, cells, block=128, repeats_loads=True)], set(cells[0])) == (kinds, {1})
+    assert [each.kind for each in run(body, cells, block=128)] == ["race"]
+
+
+@pytest.mark.parametrize(
+    ("first", "kinds"),
+    [
+        ("", set()),
+        (f"store i32 7, {GLOBAL} %p0\n%after = load i32, {GLOBAL} %p0\nbr label %end\nunused:", set()),
+        (f"%before = load i32, {GLOBAL} %p0", {"race"}),
+        (f"%old = atomicrmw add {GLOBAL} %p0, i32 7 monotonic\nbr label %end\nunused:", {"race"}),
+    ],
+)
+def test_writing_the_value_that_is_there_can_still_race(first, kinds):
+    """Workgroup 0 does something first, and all store 7."""
+    body = f"""%group = call i32 @llvm.amdgcn.workgroup.id.x()
+        %is_first = icmp eq i32 %group, 0
+        br i1 %is_first, label %first, label %all
+        first:
+        {first}
+        br label %all
+        all:
+        store i32 7, {GLOBAL} %p0
+        br label %end
+        end:"""
+    assert {each.kind for each in run(body, np.zeros(1, np.int32), block=1, grid=3)} == kinds
+
+
+@pytest.mark.parametrize("reduction", ["maxnum", "minnum"])
+def test_unwritten_lds_in_an_extreme_that_ignores_nan_and_zero(reduction):
+    body = f"""%left = load float, {LDS} @tile
+        %extreme = call float @llvm.{reduction}.f32(float %left, float {1.0 if reduction == "maxnum" else -1.0})
+        store float %extreme, {GLOBAL} %p0"""
+    assert [each.kind for each in run(body, np.zeros(1, np.float32), top=TILE)] == ["unwritten-lds"]
+
+
+def test_a_private_array_ends_before_the_next_threads():
+    body = """%array = alloca [2 x i32], addrspace(5)
+        %index = udiv i32 %thread, 40
+        %place = getelementptr i32, ptr addrspace(5) %array, i32 %index
+        store i32 1, ptr addrspace(5) %place"""
+    assert run(body, block=80) == ()
+    assert [(each.kind, each.offset, each.count) for each in run(body, block=90)] == [("out-of-bounds", 8, 10)]
 
 
 def wait_for(signaller, out):

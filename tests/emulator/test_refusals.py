@@ -68,6 +68,7 @@ REFUSED = {
     assembly("v_cvt_off_f32_i4_sdwa $0, $1 dst_sel:WORD_1"): "dst_sel:WORD_1",
     assembly("ds_read_b32 $0, $1 offset:$2"): r"`\$2` that is not a constant",
     assembly("s_waitcnt vmcnt($1)"): r"`\$1` that is not a constant",
+    assembly(r"s_cmp_eq_u32 $1, 0\0As_cbranch_scc0 2f\0A1:\0Av_mov_b32 $0, 1\0A2:"): "a branch over anything but",
     assembly("s_nop 0"): "no instruction writes",
     assembly("v_mov_b32 $0, $1", "=v,*m,v"): r"constraint `\*m`",
 }  # fmt: skip

@@ -91,6 +91,19 @@ def test_a_bare_barrier_does_not_wait_for_stores(between, expected):
     assert kinds([STORE, BARRIER], [WRITE, *between, "s_barrier"]) == expected
 
 
+def test_the_compiler_waits_only_for_what_it_sees():
+    awaited = TRANSFER.replace(".async", "")
+    by_hand = '%early = call i32 asm "ds_read_b32 $0, $1", "=v,v"(ptr addrspace(3) %own)'
+    assembly = [LOAD_TO_LDS, READ, "s_waitcnt vmcnt(0)"]
+    assert kinds([awaited], assembly, read="%own") == []
+    assert kinds([awaited, by_hand], assembly, read="%own") == ["unproven"]
+
+
+def test_a_store_must_not_overtake_the_waves_own_transfer():
+    assert kinds([TRANSFER, STORE], [LOAD_TO_LDS, WRITE, "s_waitcnt vmcnt(0)"], read="%own") == ["race"]
+    assert kinds([TRANSFER, STORE], [LOAD_TO_LDS, "s_waitcnt vmcnt(0)", WRITE], read="%own") == []
+
+
 def test_steps_that_fit_no_path_are_unproven():
     assert kinds([TRANSFER, TRANSFER, BARRIER], [LOAD_TO_LDS, "s_barrier"]) == ["unproven"]
 

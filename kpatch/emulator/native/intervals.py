@@ -87,8 +87,9 @@ def _mixed(words: Value) -> Value:
 
 def _digest(worker: Worker) -> Value:
     header_words = Access.HEADER_BYTES // 8
-    ignored = Access.names.index("sequence")  # It grows from round to round, and the order says the same.
-    header_mask = vector([0 if word == ignored else -1 for word in range(header_words)], U64)
+    # These grow from round to round, and the order says the same.
+    ignored = [Access.names.index(name) for name in ("transfers_before", "stores_before")]
+    header_mask = vector([0 if word in ignored else -1 for word in range(header_words)], U64)
     headers, offsets = Variable(like(1, U64.times(header_words))), Variable(like(1, U64.times(32)))
     for access in tracing.records(worker.trace, worker.trace_used):
         headers.set(_mixed(headers.get() + (load(access.address, header_mask.type) & header_mask)))
@@ -146,24 +147,24 @@ def _track_written(worker: Worker, access: Access, kind: int, bitmap: Value, has
                 has_grown.set(1)
 
 
-def _check_own_transfers(worker: Worker, read: Access, is_repeatable: Variable) -> None:
-    """A wave's instructions are in order, but for its transfers: it may read only those that it has waited for."""
-    starts = load(read.offsets, REGISTER).to(WORD) + read.base
-    for earlier in tracing.records(worker.trace, read.address - worker.trace):
-        age = read.sequence - earlier.sequence
-        is_sure = age <= read.in_flight
-        is_unfinished = is_sure | ((age <= read.in_doubt) & ((earlier.flags & IS_AWAITED) == 0))
-        is_own = wave_of(earlier.stamp) == wave_of(read.stamp)
+def _check_own_transfers(worker: Worker, access: Access, is_repeatable: Variable) -> None:
+    """A wave's instructions are in order, but for its transfers: it may use only those that it has waited for."""
+    starts = load(access.offsets, REGISTER).to(WORD) + access.base
+    for earlier in tracing.records(worker.trace, access.address - worker.trace):
+        age = access.transfers_before - earlier.transfers_before
+        is_sure = age <= access.in_flight
+        is_unfinished = is_sure | ((age <= access.in_doubt) & ((earlier.flags & access.flags & IS_AWAITED) == 0))
+        is_own = wave_of(earlier.stamp) == wave_of(access.stamp)
         with when(is_own & is_unfinished & ((earlier.flags & (IS_TRANSFER | CHANGES_NOTHING)) == IS_TRANSFER)):
             offsets = load(earlier.offsets, REGISTER)
             first = earlier.base + reduced("umin", offsets).to(WORD)
             end = earlier.base + reduced("umax", offsets).to(WORD) + earlier.size
-            lanes = as_mask((starts + read.size > first) & (starts < end)) & read.lanes
+            lanes = as_mask((starts + access.size > first) & (starts < end)) & access.lanes
             with when(lanes != 0):
                 is_repeatable.set(0)
-                lane, buffer = lowest_bit(lanes), Buffer(read.buffer)
+                lane, buffer = lowest_bit(lanes), Buffer(access.buffer)
                 writer = larger(starts[lane] - first, 0) // earlier.size + lowest_bit(earlier.lanes)
-                stamp, other = worker.dated(read.stamp) | lane, worker.dated(earlier.stamp) | writer
+                stamp, other = worker.dated(access.stamp) | lane, worker.dated(earlier.stamp) | writer
                 worker.report(
                     choose(is_sure, RACE, DOUBTFUL_WAIT), stamp, buffer.slot, starts[lane] - buffer.host, other
                 )
@@ -193,10 +194,12 @@ def _keep_unfinished(worker: Worker, is_barrier: Value) -> None:
 def _keep_if_unfinished(worker: Worker, access: Access, is_barrier: Value) -> None:
     wave = worker.wave(wave_of(access.stamp))
     state, is_transfer = WaitState(wave.wait_state), (access.flags & IS_TRANSFER) != 0
-    age = choose(is_transfer, wave.transfers, wave.stores) - access.sequence
+    before = choose(is_transfer, access.transfers_before, access.stores_before)
+    age = choose(is_transfer, wave.transfers, wave.stores) - before
     landed = choose(is_transfer, wave.transfers_landed, wave.stores_landed)
-    with when((access.sequence >= landed) & (age <= MAX_IN_FLIGHT)):
+    with when((before >= landed) & (age <= MAX_IN_FLIGHT)):
         access.flags |= IS_CHECKED
+        access.in_flight = access.in_doubt = 0
         with when(is_barrier):
             is_sure = choose(
                 is_transfer, age <= tracing.surely(wave, state.surely_at_barrier), state.stores_surely != 0

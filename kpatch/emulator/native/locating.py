@@ -6,7 +6,7 @@ Only addresses inside a buffer ever get into a window, so a kernel cannot touch 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kpatch.emulator.native.control import Variable, as_long_as, count_up, either, load, prefetch, set_bits, store, when
 from kpatch.emulator.native.staging import (
@@ -35,7 +35,9 @@ from kpatch.emulator.native.state import (
     SLOTS,
     Access,
     Buffer,
+    Wave,
     Worker,
+    wave_of,
 )
 from kpatch.emulator.native.step import Register
 
@@ -70,9 +72,10 @@ class Window:
 
 
 class Addresses:
-    def __init__(self, worker: Worker, space: str, registers: list[Register], bias: Value, is_read: bool) -> None:
+    def __init__(self, wave: Wave, space: str, registers: list[Register], bias: Value, is_read: bool) -> None:
         """The bias is a constant that is part of each address."""
-        self._worker, self._space, self._is_read = worker, space, is_read
+        self._wave, self._worker = wave, Worker(wave.worker)
+        self._space, self._is_read = space, is_read
         self._offset_register, self._origin_registers = registers[0], registers[1:3]
         no_bias = like(0, WORD)
         self._origin_bias, self._offset_bias = (bias, no_bias) if space == GLOBAL else (no_bias, bias)
@@ -101,8 +104,22 @@ class Addresses:
         if not self._is_read and self._space != LDS:
             is_usable &= buffer.region != 0
         inside = as_mask(self._offsets - lowest <= highest - lowest)
-        lanes = choose(is_usable, lanes & inside, 0)
-        return Window(buffer, buffer.host - start, lanes, self._offsets, first_offset, size)
+        lanes &= inside
+        lanes = choose(is_usable & (((lanes >> lane) & 1) != 0), lanes, 0)
+        window = Window(buffer, buffer.host - start, lanes, self._offsets, first_offset, size)
+        return self._for_each_thread(window, lane) if self._space == LDS else window
+
+    def _for_each_thread(self, window: Window, first_lane: Value) -> Window:
+        """In a private array one address is another place for each thread."""
+        stride = choose(window.lanes != 0, window.buffer.thread_stride, 0)
+        first_thread = wave_of(self._wave.stamp) * LANES
+
+        def spread() -> Value:
+            return window.offsets + (vector(range(LANES), U32) + first_thread) * stride
+
+        offsets = either(stride != 0, spread, lambda: window.offsets)
+        first_offset = window.first_offset + ((first_thread + first_lane) * stride).to(U32)
+        return replace(window, offsets=offsets, first_offset=first_offset)
 
     def windows(self, lanes: Value, size: int, stamp: Value, skipped: Value | int = 0) -> Iterator[Window]:
         """A loop over as many windows as the lanes need. A lane that is in no buffer is reported and left out."""
@@ -126,7 +143,8 @@ class Addresses:
         slot = (address + (1 << (GLOBAL_SLOT_SHIFT - 1))) >> GLOBAL_SLOT_SHIFT
         slot = choose((slot > 0) & (slot < SLOTS), slot, 0)
         found = Variable(worker.tensors + slot * Buffer.bytes())
-        for index in count_up(SLOTS, SLOTS + choose(slot == 0, worker.foreign_count, 0)):
+        is_empty = Buffer(found.get()).size == 0
+        for index in count_up(SLOTS, SLOTS + choose(is_empty, worker.foreign_count, 0)):
             foreign = Buffer(worker.tensors + index * Buffer.bytes())
             with when((address >= foreign.start) & (address < foreign.start + foreign.size)):
                 found.set(foreign.address)

@@ -45,7 +45,6 @@ from kpatch.emulator.native.staging import (
 from kpatch.emulator.native.state import (
     ATOMIC,
     CHANGES_NOTHING,
-    IS_TRANSFER,
     LANES,
     LANES_AGREE,
     MAX_ACCESS_LENGTH,
@@ -70,12 +69,12 @@ _DROPPED_BY_LDS = 0x7FFFFFFF
 
 
 class _Instruction:
-    """What all memory instructions have: addresses, a bias and a site."""
+    """What all memory instructions have: addresses, a bias, a site and flags."""
 
     def __init__(self, step: Step, space: str, registers: list[Register], is_read: bool) -> None:
         self.step, self.worker, self.space = step, step.worker, space
-        self.addresses = Addresses(self.worker, space, registers, step.immediate(), is_read)
-        self.stamp, self.active = step.site_stamp(), step.wave.active
+        self.addresses = Addresses(step.wave, space, registers, step.immediate(), is_read)
+        self.stamp, self.flags, self.active = step.site_stamp(), step.immediate(), step.wave.active
 
     def wait_for_turn(self, condition: Value) -> None:
         """It starts again from the top when all earlier workgroups are done."""
@@ -116,6 +115,7 @@ class _Instruction:
         if self.space == LDS:
             access = tracing.next_access(worker)
             window.record(access, READ, self.stamp)
+            access.flags = self.flags
             tracing.note_read(access, self.step.wave)
         else:
             access = Access(worker.scratch)
@@ -139,7 +139,7 @@ class _Instruction:
                 for window in self.addresses.windows(self.active, piece, self.stamp, 4 * index):
                     write_window(window, as_block([load(rows + index * REGISTER_BYTES, REGISTER)], piece))
 
-    def write_lds(self, window: Window, block: Value, flags: Value | int = 0) -> None:
+    def write_lds(self, window: Window, block: Value) -> None:
         """The trace gets, in place of the data, which bits changed."""
         worker, size = self.worker, window.size
         access = tracing.next_access(worker)
@@ -147,7 +147,7 @@ class _Instruction:
         store(worker.scratch + _BLOCK, block)
         changes = in_lanes(window.lanes, fetch(access, size) ^ block)
         store(access.data, changes)
-        access.flags = choose(_is_zero(changes), CHANGES_NOTHING, 0) | flags
+        access.flags = choose(_is_zero(changes), CHANGES_NOTHING, 0) | self.flags
         deposit(access, size, worker.scratch + _BLOCK)
         with when(load(worker.overlapping_sites + site_of(self.stamp), U8) != 0):
             lost = in_lanes(window.lanes, fetch(access, size) ^ load(worker.scratch + _BLOCK, block.type))
@@ -187,7 +187,7 @@ def read(row: Value, wave: Value, space: str, size: int) -> None:
 
 
 def write(row: Value, wave: Value, space: str, size: int) -> None:
-    """After the site come the routines that perform a whole store to a tensor, and a piece of one."""
+    """After the flags come the routines that perform a whole store to a tensor, and a piece of one."""
     step = Step(row, wave)
     inputs = step.registers((size + 3) // 4)
     instruction = _Instruction(step, space, step.registers(REGISTER_COUNTS[space]), is_read=False)
@@ -213,15 +213,14 @@ def transfer(row: Value, wave: Value, space: str, size: int) -> None:
     addresses = Register(step.worker.scratch + _ADDRESSES)
     addresses.set(vector(range(0, LANES * size, size), U32) + start)
     target = _Instruction(step, LDS, [addresses], is_read=False)
-    flags = step.immediate() | IS_TRANSFER
     with when(start != _DROPPED_BY_LDS):
-        target.write(block, size, lambda window, data: target.write_lds(window, data, flags))
+        target.write(block, size, target.write_lds)
     tracing.count_transfer(step.wave)
     step.proceed()
 
 
 def update(row: Value, wave: Value, space: str, size: int, operand_count: int) -> None:
-    """An atomic. After the site come the routine that performs it, and whether its result is used."""
+    """An atomic. After the flags come the routine that performs it, and whether its result is used."""
     step, count = Step(row, wave), (size + 3) // 4
     outputs, inputs = step.registers(count), step.registers(count * operand_count)
     instruction = _Instruction(step, space, step.registers(REGISTER_COUNTS[space]), is_read=False)
@@ -235,6 +234,7 @@ def update(row: Value, wave: Value, space: str, size: int, operand_count: int) -
         if space == LDS:
             access = tracing.next_access(worker)
             window.record(access, ATOMIC, instruction.stamp)
+            access.flags = instruction.flags
             store(access.data, operands)
             call(perform, access.address, worker.address)
             tracing.note_write(access, step.wave)

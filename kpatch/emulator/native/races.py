@@ -7,7 +7,7 @@ between, from two workgroups, or from two lanes in one store. A write of the val
 from __future__ import annotations
 
 from kpatch.emulator.native.control import Variable, as_long_as, count_up, load, set_bits, store, when
-from kpatch.emulator.native.staging import BOOL, U8, WORD, Value, any_of, choose, like, reduced, vector
+from kpatch.emulator.native.staging import BOOL, U8, WORD, Type, Value, any_of, choose, like, reduced, vector
 from kpatch.emulator.native.state import (
     ATOMIC,
     CHANGES_NOTHING,
@@ -17,6 +17,7 @@ from kpatch.emulator.native.state import (
     LANES,
     LANES_AGREE,
     MAX_WAVES,
+    OVERWRITTEN_SHIFT,
     RACE,
     RACING_READ,
     READ,
@@ -118,6 +119,8 @@ class Check:
                 olds = load(self._place(plane, first), WORD.times(LANES))
                 is_plain.set(is_plain.get() & ~any_of(self._is_unordered(olds)))
         with when(is_plain.get()):
+            if self._kind == WRITE:
+                self._mark_reads_overwritten(first, WORD.times(LANES))
             store(self._place(self._kind, first), vector(range(LANES), WORD) | self._stamp)
             is_done.set(1)
 
@@ -131,9 +134,17 @@ class Check:
                     with when(((old ^ self._stamp) >> SITE_SHIFT) == 0):
                         self._judge_lanes(cell, lane, old)
         if self._kind == WRITE:
+            self._mark_reads_overwritten(cell, WORD)
             store(self._place(WRITE, cell), self._stamp | lane)
         else:
             self._add_witness(self._kind, cell, self._stamp | lane)
+
+    def _mark_reads_overwritten(self, cell: Value, kind: Type) -> None:
+        """Those that this write is ordered after, unless it only repeats another wave's."""
+        with when(self._is_used(READ)):
+            reads, writes = (load(self._place(plane, cell), kind) for plane in (READ, WRITE))
+            is_overwritten = (reads != 0) & ~self._is_unordered(reads) & ~self._is_unordered(writes)
+            store(self._place(READ, cell), choose(is_overwritten, reads | (1 << OVERWRITTEN_SHIFT), reads))
 
     def _add_witness(self, kind: int, cell: Value, stamp: Value) -> None:
         old = load(self._place(kind, cell))
@@ -148,11 +159,14 @@ class Check:
     def _judge(self, cell: Value, lane: Value, plane: int, old: Value) -> None:
         """Nothing orders this access after an earlier one."""
         if self._kind == WRITE:
-            is_race = self._differs(cell, lane, None)
+            # Even the value that is there may undo an atomic, or be new to a read that came before it was written.
+            is_race = self._differs(cell, lane, None) | (((old >> OVERWRITTEN_SHIFT) & 1) != 0)
+            if plane in (ATOMIC, _SECOND_ATOMIC):
+                is_race = like(1, BOOL)
             with when(~is_race):
                 self._rely_on(CHANGES_NOTHING)
                 if plane == WRITE:  # The earlier writer stays on record, against a later and different value.
-                    self._region.planes_used |= 1 << READ | 1 << _AGREEING
+                    self._region.planes_used |= (1 << READ) | (1 << _AGREEING)
                     self._add_witness(READ, cell, old)
                     self._note_agreement(cell, old)
         elif self._kind == READ and plane == WRITE:

@@ -132,11 +132,6 @@ def reversed_bits(width: int, a: Value) -> Value:
     return intrinsic("bitreverse", a) >> (a.type.bits - width)
 
 
-def high_product(a: Value, b: Value) -> Value:
-    wide = Type(a.type.family, 2 * a.type.bits)
-    return ((a.to(wide) * b.to(wide)) >> a.type.bits).to(a.type)
-
-
 def bit_field(a: Value, offset: Value, width: Value) -> Value:
     """v_bfe_u32, or with a signed `a` v_bfe_i32."""
     spare = -width.to(a.type)

@@ -37,10 +37,11 @@ IN_STEP, FIRST_TO_LAST, LAST_TO_FIRST = range(3)
 GLOBAL_SLOT_SHIFT, LDS_SLOT_SHIFT = 38, 22
 SLOTS = 256
 
-# A stamp says who made an access. From the low bits up: the lane, the site, whether it is only perhaps still in
-# flight, the wave, and the clock, which holds the workgroup and the number of barriers that it has passed.
-SITE_SHIFT, DOUBT_SHIFT, WAVE_SHIFT, CLOCK_SHIFT = 6, 22, 23, 27
-MAX_SITES = 1 << (DOUBT_SHIFT - SITE_SHIFT)
+# A stamp says who made an access. From the low bits up: the lane, the site, whether what it read has since been
+# overwritten, whether it is only perhaps still in flight, the wave, and the clock, which holds the workgroup and the
+# number of barriers that it has passed.
+SITE_SHIFT, OVERWRITTEN_SHIFT, DOUBT_SHIFT, WAVE_SHIFT, CLOCK_SHIFT = 6, 22, 23, 24, 28
+MAX_SITES = 1 << (OVERWRITTEN_SHIFT - SITE_SHIFT)
 CLOCK_BITS = 63 - CLOCK_SHIFT
 
 
@@ -92,6 +93,7 @@ class Buffer(Record):
     size = Field()
     region = Field()  # 0 if the kernel does not write to it, or to a buffer that overlaps it
     slot = Field()
+    thread_stride = Field()  # Of a private array: each thread has its own `size` bytes, so far apart
 
 
 class Region(Record):
@@ -121,9 +123,10 @@ class Access(Record):
     perform = Field()  # The routine that changes memory
     is_contiguous = Field()  # Whether all 64 lanes follow each other without a gap
     flags = Field()
-    in_flight = Field()  # Of a read from LDS: how many of the wave's newest transfers are surely unfinished
+    in_flight = Field()  # In LDS: how many of the wave's newest transfers are surely unfinished
     in_doubt = Field()  # The same for those that may be
-    sequence = Field()  # In LDS: how many transfers the wave had made before or, for a store, how many stores
+    transfers_before = Field()  # How many the wave had made
+    stores_before = Field()
 
     HEADER_BYTES: ClassVar[int] = 128
 
@@ -145,7 +148,7 @@ MAX_ACCESS_LENGTH = Access.HEADER_BYTES + REGISTER_BYTES + MAX_ACCESS_BYTES * LA
 IS_TRANSFER = 1
 """It is a load from global memory straight into LDS."""
 IS_AWAITED = 2
-"""The compiler places a wait before this wave's own reads of the transfer."""
+"""The compiler sees it. Between a transfer and an access of the same wave that both have this, it places a wait."""
 CHANGES_NOTHING = 4
 """It wrote the bytes that were there."""
 LANES_AGREE = 8
@@ -171,6 +174,8 @@ class WaitState(Record):
     perhaps_at_barrier = Field()
     surely_at_read = Field()  # The same at the reads from LDS before the next transfer or barrier
     perhaps_at_read = Field()
+    surely_at_store = Field()
+    perhaps_at_store = Field()
     stores_surely = Field()  # Whether all stores to LDS since the last barrier are unfinished at the next
     stores_perhaps = Field()  # Whether any may be
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from kpatch.emulator.native.control import Variable, as_long_as, call, load, store, when
-from kpatch.emulator.native.staging import Value, choose, larger, smaller
+from kpatch.emulator.native.staging import WORD, Value, choose, larger, smaller
 from kpatch.emulator.native.state import IS_TRANSFER, MAX_IN_FLIGHT, Access, Buffer, WaitState, Wave, Worker
 from kpatch.emulator.native.step import Step
 
@@ -26,24 +26,24 @@ def next_access(worker: Worker) -> Access:
     return Access(worker.trace + worker.trace_used)
 
 
-def _keep(access: Access, worker: Worker) -> None:
-    """Private memory has no region, and nor has LDS when races are not checked."""
-    worker.trace_used += choose(Buffer(access.buffer).region != 0, access.length, 0)
+def _keep(access: Access, wave: Wave, in_flight: Value, in_doubt: Value) -> None:
+    access.transfers_before = wave.transfers
+    access.in_flight, access.in_doubt = surely(wave, in_flight), perhaps_in_flight(wave, in_flight, in_doubt)
+    # Private memory has no region, and nor has LDS when races are not checked.
+    Worker(wave.worker).trace_used += choose(Buffer(access.buffer).region != 0, access.length, 0)
 
 
 def note_read(access: Access, wave: Wave) -> None:
     state = WaitState(wave.wait_state)
-    access.sequence = wave.transfers
-    access.in_flight = surely(wave, state.surely_at_read)
-    access.in_doubt = perhaps_in_flight(wave, state.surely_at_read, state.perhaps_at_read)
-    _keep(access, Worker(wave.worker))
+    _keep(access, wave, state.surely_at_read, state.perhaps_at_read)
 
 
 def note_write(access: Access, wave: Wave) -> None:
-    is_transfer = (access.flags & IS_TRANSFER) != 0
-    access.sequence = choose(is_transfer, wave.transfers, wave.stores)
-    wave.stores += choose(is_transfer, 0, 1)
-    _keep(access, Worker(wave.worker))
+    """Transfers land in order, so only a store can overtake one."""
+    state, is_store = WaitState(wave.wait_state), (access.flags & IS_TRANSFER) == 0
+    access.stores_before = wave.stores
+    wave.stores += is_store.to(WORD)
+    _keep(access, wave, choose(is_store, state.surely_at_store, 0), choose(is_store, state.perhaps_at_store, 0))
 
 
 def count_transfer(wave: Wave) -> None:

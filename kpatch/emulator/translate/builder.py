@@ -58,7 +58,7 @@ class Builder:
 
     @property
     def is_in_entry_block(self) -> bool:
-        return len(self.code.blocks) == 2
+        return self.code.blocks[-1] is self.code.blocks[1]  # The one after the prologue
 
     def forget_block(self) -> None:
         self._known.clear()

@@ -57,7 +57,7 @@ class Given:
     """A register that the launch fills."""
 
     what: str
-    """`workgroup`, `thread`, `block` or `grid` with an axis; `thread index`; or `argument` with a dword."""
+    """`workgroup`, `thread`, `block` or `grid` with an axis, or `argument` with a dword."""
     index: int = 0
 
 

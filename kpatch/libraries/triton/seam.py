@@ -42,7 +42,9 @@ class TritonCode:
         from kpatch.emulator.ir.module import Module
         from kpatch.emulator.kernel import Kernel
 
-        return Kernel(Module(self._assembly["llir"]), self.machine_code(), self._metadata.target.arch)
+        return Kernel(
+            Module(self._assembly["llir"]), self.machine_code(), self._metadata.target.arch, repeats_loads=True
+        )
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from kpatch.emulator.ir.types import Type, bits_of, round_up
 from kpatch.emulator.native import memory, rules
 from kpatch.emulator.native.loader import routine
 from kpatch.emulator.native.locating import LDS
-from kpatch.emulator.native.state import IS_AWAITED, MAX_ACCESS_BYTES
+from kpatch.emulator.native.state import IS_AWAITED, IS_TRANSFER, MAX_ACCESS_BYTES
 from kpatch.emulator.translate.builder import Builder, RuleLike, formula
 from kpatch.emulator.translate.elements import (
     Element,
@@ -55,15 +55,20 @@ def _buffer(*names: str) -> list[str]:
     return amdgcn(*(f"{form}.buffer.{name}" for form in ("raw", "raw.ptr") for name in names))
 
 
-def _located(b: Builder, op: Op, address: Address, action: str) -> tuple[Elements, int, int]:
-    """The address's registers, its bias and the site."""
+def _flags(op: Op) -> int:
+    is_hidden_from_compiler = op.name == "asm" or ".async." in op.name
+    return 0 if is_hidden_from_compiler else IS_AWAITED
+
+
+def _located(b: Builder, op: Op, address: Address, action: str) -> tuple[Elements, list[int]]:
+    """The address's registers, and the immediates that every memory instruction has."""
     inputs, bias = address.inputs(b)
     if address.space == LDS:
         keep_pace(b, is_write=action != "read")
     else:
         upper_halves = b.code.read_through if action == "read" else b.code.written_through
         upper_halves.update(b.registers(inputs[1]))
-    return inputs, bias, b.site(op, action, address.space)
+    return inputs, [bias, b.site(op, action, address.space), _flags(op)]
 
 
 def _pieces(size: int) -> list[range]:
@@ -81,18 +86,18 @@ def _pieces(size: int) -> list[range]:
 def load(b: Builder, op: Op, address: Address, width: int) -> Element:
     parts = []
     for piece in _pieces(round_up(width, 8) // 8):
-        inputs, bias, site = _located(b, op, address.advanced(b, piece.start), "read")
-        parts.append(b.emit(routine(memory.read, address.space, len(piece)), 8 * len(piece), inputs, bias, site))
+        inputs, immediates = _located(b, op, address.advanced(b, piece.start), "read")
+        parts.append(b.emit(routine(memory.read, address.space, len(piece)), 8 * len(piece), inputs, *immediates))
     return resized(joined(parts), width)
 
 
 def store(b: Builder, op: Op, address: Address, value: Element) -> None:
     data = split(resized(value, round_up(width_of(value), 8)), 8)
     for piece in _pieces(len(data)):
-        inputs, bias, site = _located(b, op, address.advanced(b, piece.start), "write")
+        inputs, immediates = _located(b, op, address.advanced(b, piece.start), "write")
         performers = [routine(memory.perform_store, size) for size in (len(piece), min(len(piece), 4))]
         part = joined(data[piece.start : piece.stop])
-        b.emit(routine(memory.write, address.space, len(piece)), 0, [part, *inputs], bias, site, *performers)
+        b.emit(routine(memory.write, address.space, len(piece)), 0, [part, *inputs], *immediates, *performers)
 
 
 def _load_type(b: Builder, op: Op, address: Address, wanted: Type) -> Elements:
@@ -140,6 +145,7 @@ def copy_memory(b: Builder, op: Op, target: Elements, source: Elements, size: El
 
 @handles("llvm.memset")
 def fill_memory(b: Builder, op: Op, target: Elements, byte: Elements, size: Elements, volatile: Elements) -> None:
+    immediate(volatile, "a volatile flag", allowed=[0])
     store(b, op, address_of(b, op, target[0]), joined(byte * immediate(size, "a size", range(1, 4097))))
 
 
@@ -149,10 +155,10 @@ def _update(b: Builder, op: Op, address: Address, rule: RuleLike, kind: str, *op
         raise UnsupportedError(f"an atomic of {width} bits is not implemented")
     if is_used:
         watch_others(b, address.space == LDS)
-    inputs, bias, site = _located(b, op, address, "atomic update")
+    inputs, immediates = _located(b, op, address, "atomic update")
     perform = routine(memory.perform_update, width // 8, formula(rule, " ".join([kind] * (2 + len(operands)))))
     update = routine(memory.update, address.space, width // 8, len(operands))
-    return b.emit(update, width, [*operands, *inputs], bias, site, perform, is_used)
+    return b.emit(update, width, [*operands, *inputs], *immediates, perform, is_used)
 
 
 def _atomic(b: Builder, op: Op, name: str, address: Address, value: Elements) -> Element:
@@ -176,21 +182,21 @@ def compare_exchange(b: Builder, op: Op, pointer: Elements, expected: Elements, 
     return [old, integers.compare(b, "eq", old, expected[0])]
 
 
-def _sees_others(policy: Elements) -> bool:
+def _checked_policy(policy: Elements) -> int:
     bits = immediate(policy, "a cache policy")
     if bits & ~(_CACHE_HINTS | _SEES_OTHERS):
         raise UnsupportedError(f"the cache policy {bits:#x} is not implemented")
-    return bool(bits & _SEES_OTHERS)
+    return bits
 
 
 def _in_buffer(b: Builder, op: Op, resource: Elements, offset: Elements, more: Elements, policy: Elements) -> Address:
-    _sees_others(policy)
+    _checked_policy(policy)
     return in_resource(b, op, joined(resource), offset[0], more[0])
 
 
 @handles(*_buffer("load"), flags=FAST_MATH)
 def buffer_load(b: Builder, op: Op, resource: Elements, offset: Elements, more: Elements, policy: Elements) -> Elements:
-    if _sees_others(policy):
+    if _checked_policy(policy) & _SEES_OTHERS:
         watch_others(b, is_lds=False)
     return _load_type(b, op, _in_buffer(b, op, resource, offset, more, policy), op.type)
 
@@ -229,24 +235,20 @@ def buffer_compare_exchange(
     return _update(b, op, address, rules.exchange_if_equal, f"i{op.type.bits}", expected[0], new[0])
 
 
-def transfer(b: Builder, op: Op, source: Address, target: Element, size: int, offset: int, is_awaited: bool) -> None:
+def transfer(b: Builder, op: Op, source: Address, target: Element, size: int, offset: int) -> None:
     """A load straight into LDS. The offset moves both ends."""
     if size not in (4, 16):
         raise UnsupportedError(f"a transfer of {size} bytes for each lane is not implemented")
     keep_pace(b, is_write=True)
-    inputs, bias, site = _located(b, op, source.advanced(b, offset), "read")
-    flags = IS_AWAITED if is_awaited else 0
+    inputs, immediates = _located(b, op, source.advanced(b, offset), "read")
     what = routine(memory.transfer, source.space, size)
-    b.emit(what, 0, [target, *inputs], bias, site, offset, b.site(op, "load into LDS", LDS), flags)
+    b.emit(what, 0, [target, *inputs], *immediates, offset, b.site(op, "load into LDS", LDS), _flags(op) | IS_TRANSFER)
 
 
 def _transfer_intrinsic(
     b: Builder, op: Op, source: Address, target: Elements, size: Elements, offset: Elements
 ) -> None:
-    is_awaited = "async" not in op.name
-    transfer(
-        b, op, source, target[0], immediate(size, "a size"), immediate(offset, "an offset", range(4096)), is_awaited
-    )
+    transfer(b, op, source, target[0], immediate(size, "a size"), immediate(offset, "an offset", range(4096)))
 
 
 @handles(*_buffer("load.lds", "load.async.lds"))
@@ -268,7 +270,7 @@ def buffer_transfer(
 def global_transfer(
     b: Builder, op: Op, source: Elements, target: Elements, size: Elements, both: Elements, policy: Elements
 ) -> None:
-    _sees_others(policy)
+    _checked_policy(policy)
     _transfer_intrinsic(b, op, address_of(b, op, source[0]), target, size, both)
 
 

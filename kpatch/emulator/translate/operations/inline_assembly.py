@@ -28,7 +28,8 @@ from kpatch.emulator.waits import NO_LDS_WAIT, NO_VECTOR_WAIT, unpack_counts
 from kpatch.errors import UnsupportedError
 
 _CONSTRAINT = re.compile(r"=?&?([vsar]|\{[vsa][\d\[\]:]+\})|[ni]|\d+")
-_DWORDS = {"dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16, "b32": 4, "b64": 8, "b96": 12, "b128": 16}
+_LDS_BYTES = {"b32": 4, "b64": 8, "b96": 12, "b128": 16}
+_GLOBAL_BYTES = {"dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16}
 _PREDICATES = {"eq": "eq", "ne": "ne", "lt": "slt", "le": "sle", "gt": "sgt", "ge": "sge"}
 _SDWA_BYTES = ["DWORD", "BYTE_0", "BYTE_1", "BYTE_2", "BYTE_3"]
 
@@ -42,10 +43,12 @@ class Assembly:
         self.output_widths: dict[str, int] = {}
         self.condition: Element | None = None
         """Between a branch and its label: whether the lines run."""
+        self.awaited_label = ""
 
     def read(self, line: str) -> None:
         if line.endswith(":"):
-            self.condition = None
+            if line == self.awaited_label:
+                self.condition = None
             return
         statement = Statement(line, self.values)
         if statement.mnemonic not in INSTRUCTIONS:
@@ -81,14 +84,18 @@ def inline_assembly(b: Builder, op: Op, *operands: Elements) -> Elements:
     outputs = [op.type] if count == 1 else op.type.members
     assembly = Assembly(b, op)
     assembly.output_widths = {f"${index}": output.bits for index, output in enumerate(outputs)}
+    text = re.sub(r"\$\{(\d+)\}", r"$\1", op.assembly)
     for index, (constraint, operand) in enumerate(zip(constraints[count:], operands), count):
         value = crosslane.first_lane(b, joined(operand)) if constraint == "s" else joined(operand)
         assembly.values[f"${index}"] = value
-        if constraint.isdigit():  # Tied to an output
+        if constraint.isdigit():  # It is the very register of an output.
+            text = re.sub(rf"\${index}\b", f"${constraint}", text)
             assembly.values[f"${constraint}"] = value
-    for line in op.assembly.splitlines():
+    for line in text.splitlines():
         if code := " ".join(re.split(r";|//", line)[0].split()):
             assembly.read(code)
+    if assembly.condition:
+        raise UnsupportedError("a branch to a label in another block of assembly is not implemented")
     results = []
     for name, output in zip(assembly.output_widths, outputs):
         if name not in assembly.values:
@@ -127,14 +134,15 @@ def _scalar_compare(a: Assembly, s: Statement) -> None:
 
 @_reads("s_cbranch_scc0")
 def _branch(a: Assembly, s: Statement) -> None:
-    if not re.fullmatch(r"\d+f", s.word()):
+    target = s.word()
+    if not re.fullmatch(r"\d+f", target):
         raise s.refusal("a branch to anything but a numbered label ahead")
-    a.condition = s.value_of("scc")
+    a.condition, a.awaited_label = s.value_of("scc"), f"{target[:-1]}:"
 
 
 @_reads("buffer_inv", "buffer_wbl2")
 def _flush_cache(a: Assembly, s: Statement) -> None:
-    _sees_others(s)
+    _take_cache_policy(s)
     a.b.code.synchronises = True
 
 
@@ -205,14 +213,15 @@ def _scaled_product(a: Assembly, s: Statement) -> None:
     a.values[target] = mfma.scaled_product(a.b, first, second, start)
 
 
-def _sees_others(s: Statement) -> bool:
+def _take_cache_policy(s: Statement) -> bool:
+    """Returns whether a load is meant to see what other workgroups store."""
     for hint in ("sc0", "nt"):
         s.switch(hint)
     return s.switch("sc1")
 
 
 def _size(s: Statement) -> int:
-    return _DWORDS[s.mnemonic.split("_")[2]]
+    return (_LDS_BYTES | _GLOBAL_BYTES)[s.mnemonic.split("_")[2]]
 
 
 def _address(a: Assembly, s: Statement, pointer: Element) -> Address:
@@ -224,7 +233,7 @@ def _address(a: Assembly, s: Statement, pointer: Element) -> Address:
     return address_of(a.b, a.op, pointer).advanced(a.b, signed(s.number("offset"), 32))
 
 
-@_reads(*(f"ds_read_{size}" for size in _DWORDS if size[0] == "b"), *(f"ds_read_b64_tr_b{bits}" for bits in (4, 8, 16)))
+@_reads(*(f"ds_read_{size}" for size in _LDS_BYTES), *(f"ds_read_b64_tr_b{bits}" for bits in (4, 8, 16)))
 def _read_lds(a: Assembly, s: Statement) -> None:
     target = s.word()
     loaded = accesses.load(a.b, a.op, _address(a, s, s.value()), 8 * _size(s))
@@ -233,19 +242,19 @@ def _read_lds(a: Assembly, s: Statement) -> None:
     a.values[target] = loaded
 
 
-@_reads(*(f"global_load_{size}" for size in _DWORDS if size[0] == "d"))
+@_reads(*(f"global_load_{size}" for size in _GLOBAL_BYTES))
 def _read_tensor(a: Assembly, s: Statement) -> None:
     target = s.word()
-    if _sees_others(s):
+    if _take_cache_policy(s):
         ordering.watch_others(a.b, is_lds=False)
     a.values[target] = accesses.load(a.b, a.op, _address(a, s, s.value()), 8 * _size(s))
 
 
-@_reads(*(f"ds_write_{size}" if size[0] == "b" else f"global_store_{size}" for size in _DWORDS))
+@_reads(*(f"ds_write_{size}" for size in _LDS_BYTES), *(f"global_store_{size}" for size in _GLOBAL_BYTES))
 def _write(a: Assembly, s: Statement) -> None:
     pointer, value = s.value(), s.value()
     if s.mnemonic.startswith("global_"):
-        _sees_others(s)
+        _take_cache_policy(s)
     accesses.store(a.b, a.op, _address(a, s, pointer), resized(value, 8 * _size(s)))
 
 
@@ -253,7 +262,7 @@ def _write(a: Assembly, s: Statement) -> None:
 def _transfer(a: Assembly, s: Statement) -> None:
     if not (s.switch("lds") and s.switch("offen")):
         raise s.refusal("a form without `offen` and `lds`")
-    _sees_others(s)
+    _take_cache_policy(s)
     offset, resource = _dword(s), s.value()
     source = in_resource(a.b, a.op, resource, offset, _dword(s))
-    accesses.transfer(a.b, a.op, source, s.value_of("m0"), _size(s), s.number("offset"), is_awaited=False)
+    accesses.transfer(a.b, a.op, source, s.value_of("m0"), _size(s), s.number("offset"))

@@ -8,9 +8,9 @@ from kpatch.emulator.buffers import CONSTANTS_SLOT, virtual_address
 from kpatch.emulator.ir.model import Op
 from kpatch.emulator.ir.types import round_up
 from kpatch.emulator.native.locating import GLOBAL, LDS, RESOURCE
-from kpatch.emulator.native.state import LANES, LDS_SLOT_SHIFT, MAX_WAVES, SLOTS
+from kpatch.emulator.native.state import LDS_SLOT_SHIFT, SLOTS
 from kpatch.emulator.translate.builder import Builder
-from kpatch.emulator.translate.code import Allocation, Given
+from kpatch.emulator.translate.code import Allocation
 from kpatch.emulator.translate.elements import (
     Element,
     Elements,
@@ -31,7 +31,7 @@ from kpatch.errors import UnsupportedError
 _RESOURCE_BITS = 128
 _FORMAT_BITS = 19
 """The low bits of a resource's flags say how typed accesses convert. Raw ones need only some format to be set."""
-_MAX_PRIVATE_BYTES = (1 << (LDS_SLOT_SHIFT - 1)) // (MAX_WAVES * LANES)
+_MAX_PRIVATE_BYTES = 128 << 10
 
 
 class Address(NamedTuple):
@@ -48,7 +48,8 @@ class Address(NamedTuple):
         """The registers and the bias that a memory routine takes."""
         moving = self.moving
         if constant_of(self.scalar_offset) != 0:
-            # The range check sees the scalar offset too, and that sum does not wrap back into range.
+            # The range check sees the scalar offset too, and that sum does not wrap back into range. LLVM's comments
+            # say otherwise, but AMD found it so on gfx950: see pull request 10928 of ROCm/rocm-systems.
             moving = saturated(b, "uadd", moving, self.scalar_offset)
         base, bias = b.sums.get(moving, (moving, 0))
         bias = signed(bias, width_of(moving))
@@ -157,5 +158,4 @@ def private_pointer(b: Builder, op: Op, count: Elements | None = None) -> Elemen
     size = op.element_type.size * (immediate(count, "a size") if count else 1)
     if not 0 < size <= _MAX_PRIVATE_BYTES:
         raise UnsupportedError(f"a private array of {size} bytes is not implemented")
-    base = _allocate(b, Allocation(f"private array {len(b.code.allocations)}", size, is_private=True))
-    return add(b, base, integer(b, "mul", b.given(Given("thread index")), constant(size)))
+    return _allocate(b, Allocation(f"private array {len(b.code.allocations)}", size, is_private=True))

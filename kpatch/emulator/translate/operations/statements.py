@@ -21,7 +21,7 @@ class Statement:
         self._operands: list[str] = []
         self._modifiers: dict[str, str] = {}
         self._next = 0
-        for word in _WORD.findall(re.sub(r"\$\{(\d+)\}", r"$\1", rest)):
+        for word in _WORD.findall(rest):
             if found := _MODIFIER.fullmatch(word):
                 self._modifiers[found[1]] = found[2] or found[3]
             elif word in _SWITCHES:
