@@ -59,15 +59,17 @@ KERNELS = {
 }
 
 
-def outputs(checkout):
+def outputs():
+    return {name: kernel().cpu() for name, kernel in KERNELS.items()}
+
+
+def import_without_rocm(checkout):
     """aiter's own `__init__` needs ROCm, and these kernels do not."""
-    sys.modules["aiter"] = types.ModuleType("aiter")
-    sys.modules["aiter"].__path__ = [f"{checkout}/aiter"]
     dtypes = types.SimpleNamespace(fp8=torch.float8_e4m3fn)
-    sys.modules["aiter"].dtypes = dtypes
+    sys.modules["aiter"] = types.ModuleType("aiter")
+    vars(sys.modules["aiter"]).update(__path__=[f"{checkout}/aiter"], dtypes=dtypes)
     sys.modules["aiter.utility"] = types.SimpleNamespace(dtypes=dtypes)
     importlib.import_module("aiter.ops.triton.utils._triton.arch_info")._CACHED_ARCH = "gfx950"
-    return {name: kernel().cpu() for name, kernel in KERNELS.items()}
 
 
 def save(checkout, path):
@@ -80,7 +82,8 @@ def save(checkout, path):
         return run(kernel, *args, **{name: value for name, value in options.items() if name not in unknown})
 
     JITFunction.run = run_without_amd_options
-    torch.save(outputs(checkout), path)
+    import_without_rocm(checkout)
+    torch.save(outputs(), path)
 
 
 def compare(checkout, path):
@@ -89,8 +92,9 @@ def compare(checkout, path):
     import kpatch
 
     expected = torch.load(path)
+    sys.path.insert(0, checkout)
     with kpatch.emulate():
-        found = outputs(checkout)
+        found = outputs()
     header("kernel", "values", "that differ", "largest difference, over the largest value")
     for name, values in found.items():
         ours, theirs = values.double(), expected[name].double()

@@ -18,6 +18,8 @@ SIZE_LIMIT = 512 << 20
 MIRROR_ROOT = "kpatch-mirror"
 """The folder of a mirror that stands for the root of the file system."""
 
+_FORMAT = 2
+"""Part of each checksum, so that an entry which an older kpatch wrote in another way is a miss."""
 _PRUNE_EVERY_SECONDS = 600
 _MOST_HELD_FOLDERS = 128  # Each takes a file descriptor.
 _PACKAGE = os.path.dirname(__file__)
@@ -165,7 +167,7 @@ def ensure_file(path: str, content: bytes) -> None:
 
 
 def _checksum(payload: bytes) -> bytes:
-    return zlib.crc32(payload).to_bytes(4, "little")
+    return zlib.crc32(payload, _FORMAT).to_bytes(4, "little")
 
 
 def _hold(folder: str) -> None:

@@ -58,6 +58,10 @@ PROGRAM = """
     def new_instruction_by_hand(x, thread):
         return fx.Int32(assembly("v_cvt_pk_bf16_f32 $0, $1, $1", "=v,v", thread))
 
+    def wait_out_of_range(x, thread):
+        assembly("s_waitcnt vmcnt(99)")
+        return thread
+
     class Watcher:
         def before(self, launch):
             self.instructions = launch.code.machine_code().counts["instructions"]
@@ -85,7 +89,7 @@ PROGRAM = """
         assert watcher.instructions > 3
         return [each.kind for each in emulation.findings + emulation.unproven] or out[1].item()
 
-    for body in (fenced_barrier, bare_barrier, merged_loads, narrowing, device_maths):
+    for body in (fenced_barrier, bare_barrier, merged_loads, narrowing, device_maths, wait_out_of_range):
         print(body.__name__, outcome(body))
     for body in (scaled_mfma, new_instruction_by_hand, narrowing):
         print(body.__name__, outcome(body, "gfx942"))
@@ -100,6 +104,7 @@ def test_the_assembly_decides(project, version):
         "merged_loads ['race']",
         f"narrowing {0x40001235}",
         "device_maths 842",
+        "wait_out_of_range CompileError",
         "scaled_mfma CompileError",
         "new_instruction_by_hand CompileError",
         f"narrowing {0x40001235}",

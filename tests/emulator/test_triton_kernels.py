@@ -144,6 +144,18 @@ def test_a_finding_names_the_argument_and_the_python_line():
     assert found == {("out-of-bounds", "source", "values = tl.load"), ("race", "target", "tl.store")}
 
 
+def test_an_unmasked_access_before_the_start_is_not_dropped_in_silence():
+    @triton.jit
+    def shift(x, out, IS_MASKED: tl.constexpr):
+        index = tl.arange(0, 256)
+        tl.store(out + index, tl.load(x + (index - 1), index > 0 if IS_MASKED else None))
+
+    for is_masked, expected in ((True, []), (False, [("x", -4)])):
+        with kpatch.emulate(check=False) as emulation:
+            shift[(1,)](torch.ones(256, device="cuda"), torch.ones(256, device="cuda"), is_masked)
+        assert [(each.buffer, each.offset) for each in emulation.findings] == expected
+
+
 def test_gluon_with_lds(emulation):
     @gluon.jit
     def transpose(source, target):

@@ -45,6 +45,8 @@ LDS, GLOBAL, RESOURCE = "lds", "global", "resource"
 REGISTER_COUNTS = {LDS: 1, GLOBAL: 2, RESOURCE: 4}
 """The registers of an address: the offset; the upper half of what it counts from; the lower half; the limit."""
 _CACHE_LINE = 64
+_TRITON_LIMIT, _TRITON_MASKED, _LARGEST_CONSTANT_OFFSET = (1 << 31) - 2, 1 << 31, 4096
+"""Triton turns pointers into resources of this size, and gives masked lanes this offset. No other is to be dropped."""
 _LAST_OFFSET = 0xFFFFFFFF
 
 
@@ -86,7 +88,9 @@ class Addresses:
         """A buffer resource drops each dword past its limit, which is no finding."""
         if self._limits is None:
             return lanes
-        return lanes & as_mask((self._limits >= end) & (self._offsets <= self._limits - end))
+        is_within = (self._limits >= end) & (self._offsets <= self._limits - end)
+        is_stray = (self._limits == _TRITON_LIMIT) & (self._offsets - _TRITON_MASKED >= _LARGEST_CONSTANT_OFFSET)
+        return lanes & as_mask(is_within | is_stray)
 
     def window(self, lanes: Value, size: int, skipped: Value | int = 0) -> Window:
         """Those lanes that lie in the first one's buffer, each `skipped` bytes into its access."""
@@ -129,7 +133,7 @@ class Addresses:
             is_inside = ((window.lanes >> lane) & 1) != 0
             remaining.set(remaining.get() & ~choose(is_inside, window.lanes, 1 << lane))
             with when(~is_inside):
-                offset = window.first_offset.to(S32) if self._space == LDS else window.first_offset
+                offset = window.first_offset if self._space == GLOBAL else window.first_offset.to(S32)
                 offset = window.base + offset.to(WORD) - window.buffer.host
                 self._worker.report(OUT_OF_BOUNDS, self._worker.dated(stamp) | lane, window.buffer.slot, offset)
             with when(is_inside):

@@ -23,7 +23,9 @@ from kpatch.emulator.machine_code import CompileError
 
 _SERVER = os.path.join(os.path.dirname(__file__), "assembler_process.py")
 _DEVICE_LIBRARIES = ("ocml.bc", "ockl.bc")
-_INLINE_INSTRUCTION = re.compile(r'llvm\.inline_asm[^"]*"[^"]*(v|ds|buffer|global)_')
+_INLINE_ASSEMBLY = re.compile(r'llvm\.inline_asm[^"]*"([^"]*)"')
+_SURELY_VALID = re.compile(r"(s_barrier|s_waitcnt( (vm|lgkm)cnt\(\d\))+|\\0[9A]| )*")
+"""Most inline assembly is just this, and not worth compiling the kernel a second time for."""
 _lock = threading.Lock()
 
 
@@ -38,7 +40,7 @@ def assembly(text: str, binary_pass: str, options: dict[str, object]) -> str:
     def compile_with(source: str | None) -> str:
         toolkit = f'toolkit="{_toolkit(source)}"'
         result = _ask(text, binary_pass.replace("format=fatbin", f"format=isa {toolkit}"), options)
-        if _INLINE_INSTRUCTION.search(text):  # The code generator passes it on unread.
+        if not all(map(_SURELY_VALID.fullmatch, _INLINE_ASSEMBLY.findall(text))):  # Only the assembler reads it.
             _ask(text, binary_pass.replace("format=fatbin", f"format=bin {toolkit}"), options)
         return result
 
