@@ -16,8 +16,8 @@ COUNTS_NAME = "kpatch-counts-"
 SLOT_BYTES = 16
 """Two counts: how often the guard chose the patched side, and how often the original."""
 
-Event = Literal["applied", "live", "note", "live below", "selected below"]
-"""The last two come from descendants."""
+Event = Literal["applied", "live", "note", "live below", "selected below", "declined below", "graphs below"]
+"""Those that end in "below" come from descendants."""
 
 
 class Board:

@@ -28,10 +28,10 @@ def _kpatch_make(_kpatch_patch):
         return False
     return {name}
 """
-_COUNT_PATCHED = """_kpatch_counts = _kpatch_patch.counts
-                _kpatch_counts[0] = _kpatch_count = _kpatch_counts[0] + 1
-                if _kpatch_count == 1: _kpatch_patch.note_first_selection()"""
-_COUNT_ORIGINAL = "_kpatch_patch.counts[1] += 1"
+_COUNT = (
+    "_kpatch_counts = _kpatch_patch.counts; _kpatch_counts[{side}] = _kpatch_count = _kpatch_counts[{side}] + 1; "
+    "_kpatch_count == 1 and _kpatch_patch.note_first_choice({side} == 0)"
+)
 
 
 def counting(guard: GuardFunction, patch: LivePatch, test: FunctionType, holds: Test) -> Test:
@@ -40,8 +40,8 @@ def counting(guard: GuardFunction, patch: LivePatch, test: FunctionType, holds: 
         name=guard.name,
         parameters=", ".join(guard.parameters),
         test=guard.test,
-        count_patched=_COUNT_PATCHED if guard.is_counted else "pass",
-        count_original=_COUNT_ORIGINAL if guard.is_counted else "pass",
+        count_patched=_COUNT.format(side=0) if guard.is_counted else "pass",
+        count_original=_COUNT.format(side=1) if guard.is_counted else "pass",
     )
     scope: dict[str, Any] = {}
     exec(compile(code, "<kpatch guard>", "exec", dont_inherit=True), test.__globals__, scope)

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence
 
 from kpatch.errors import log
 from kpatch.plan.bundle import Bundle
 from kpatch.runtime import board
+
+
+def may_load_graphs() -> bool:
+    """A graph that torch.compile has saved runs the patched side without asking the guard again."""
+    return "torch._dynamo" in sys.modules
 
 
 class LivePatch:
@@ -34,15 +40,18 @@ class LivePatch:
         self.is_live = True
         log(f"{self.recipe} is live in {self.target}{', under its guard' if self.is_guarded else ''}")
         self._roster.board.post("live", self.key)
-        self._roster.tell_ancestors("live below", self.key)
+        self._roster.tell_ancestors("live below", self)
+        if self.is_guarded and may_load_graphs():
+            self._roster.tell_ancestors("graphs below", self)
 
     def count(self, patched: bool) -> None:
-        self.counts[0 if patched else 1] += 1
-        if patched and self.patched == 1:
-            self.note_first_selection()
+        side = 0 if patched else 1
+        self.counts[side] += 1
+        if self.counts[side] == 1:
+            self.note_first_choice(patched)
 
-    def note_first_selection(self) -> None:
-        self._roster.tell_ancestors("selected below", self.key)
+    def note_first_choice(self, patched: bool) -> None:
+        self._roster.tell_ancestors("selected below" if patched else "declined below", self)
 
     def declined(self, reason: str) -> None:
         if not self.note:
@@ -94,9 +103,9 @@ class Roster:
                 rows.append({**recipe, **own, "slot": slot, "waits_for_import": key in waiting})
         return rows
 
-    def tell_ancestors(self, event: board.Event, key: str) -> None:
+    def tell_ancestors(self, event: board.Event, patch: LivePatch) -> None:
         for address in self.ancestors:
-            board.post_to(address, event, key)
+            board.post_to(address, event, patch.key, patch.recipe)
 
     def start_afresh(self, ancestors: Iterable[str]) -> None:
         """In a fork: it has its own counts, and reports to the process that it came from."""

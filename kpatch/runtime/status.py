@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 import struct
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any, Literal, NamedTuple
 
 from kpatch.errors import log
 from kpatch.runtime import board
-from kpatch.runtime.live import Roster
+from kpatch.runtime.live import LivePatch, Roster, may_load_graphs
 
 State = Literal["live", "armed", "not-needed", "absent"]
 """`armed` waits for its module to be imported; `absent` for it to turn up at all."""
@@ -109,15 +110,29 @@ def _parsed(events: bytes) -> Iterator[tuple[board.Event, list[Any]]]:
 
 def log_unused(roster: Roster, recipes: Collection[str]) -> None:
     """Name the patches of some recipes that took effect neither in this process nor in any below it."""
-    below = {(event, details[0]) for event, details in _parsed(roster.board.events()) if event.endswith("below")}
+    below: dict[str, set[board.Event]] = defaultdict(set)
+    found_below = set()
+    for event, details in _parsed(roster.board.events()):
+        if event not in ("applied", "live", "note"):
+            key, recipe = details
+            below[key].add(event)
+            found_below.add(recipe)
     for row in _rows_of(roster):
         if row.recipe not in recipes or row.state == "not-needed":
             continue
         patch = roster.patches.get(row.key)
         if patch is None:
-            if not any(key.startswith(f"recipe {row.recipe!r}") for _, key in below):
+            if row.recipe not in found_below:
                 log(f"{row.recipe} never went live: its target was not found")
-        elif not patch.is_live and ("live below", row.key) not in below:
+        elif not patch.is_live and "live below" not in below[row.key]:
             log(f"{row.recipe} never went live: {row.target} was not imported, in this process or its children")
-        elif patch.is_guarded and not patch.patched and ("selected below", row.key) not in below:
+        elif patch.is_guarded and _was_never_selected(patch, below[row.key]):
             log(f"{row.recipe}: {row.target}: {'; '.join(filter(None, [NEVER_SELECTED, row.note]))}")
+
+
+def _was_never_selected(patch: LivePatch, below: set[board.Event]) -> bool:
+    if patch.patched or "selected below" in below:
+        return False
+    if patch.original or "declined below" in below:
+        return True
+    return not (may_load_graphs() and patch.is_live) and "graphs below" not in below

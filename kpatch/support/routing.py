@@ -98,11 +98,14 @@ def intercept(original: Any, choose: Any, handle: Handler) -> Any:
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
         return await handlers[0](entry, args, kwargs)
 
+    replacement: Function = plain
     if inspect.iscoroutinefunction(function):
-        return functools.wraps(original)(coroutine)
-    if inspect.isgeneratorfunction(function):
-        return functools.wraps(original)(generator)
-    return functools.wraps(original)(plain)
+        replacement = coroutine
+    elif inspect.isgeneratorfunction(function):
+        replacement = generator
+    functools.update_wrapper(replacement, original)
+    vars(replacement)["__signature__"] = inspect.signature(function)  # For tools that do not follow `__wrapped__`
+    return replacement
 
 
 def stop_intercepting(function: FunctionType) -> None:

@@ -114,6 +114,7 @@ def test_compiled_with_a_warm_stock_cache_and_stock_afterwards(vllm, on_disk):
     assert "GPT2MLP.forward: its guard never" not in vllm.log
     assert vllm.logprobs(vllm.stock, is_eager=False, KPATCH="scaled") == close_to(on_disk)
     assert vllm.loaded_a_saved_graph
+    assert "GPT2MLP.forward: its guard never" not in vllm.log
     assert vllm.logprobs(vllm.stock, is_eager=False) == close_to(stock)
 
 
