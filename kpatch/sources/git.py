@@ -6,9 +6,17 @@ import functools
 import os
 import subprocess
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from kpatch.errors import DriftError, UsageError
 from kpatch.sources.folders import Checkout, Sources
+
+_FOLDER_MODE = b"40000"
+
+
+class Entry(NamedTuple):
+    is_folder: bool
+    id: str
 
 
 class Repository:
@@ -53,15 +61,18 @@ class Repository:
             raise DriftError(f"{self.path} lacks the object {name}")
         return self._reader.stdout.read(int(size) + 1)[:-1]
 
-    def _entries(self, tree: str) -> dict[str, tuple[bool, str]]:
-        """Whether each name in a tree is a folder, and its object."""
-        content, found, position = self.content(f"{tree}^{{tree}}"), {}, 0
+    def _entries(self, tree: str) -> dict[str, Entry]:
+        """A tree is a list of a mode, a space, a name, a NUL and an object's id in binary."""
+        content = self.content(f"{tree}^{{tree}}")
+        id_length = len(tree) // 2
+        entries = {}
+        position = 0
         while position < len(content):
-            end = content.index(b"\0", position) + 1
-            mode, _, name = content[position : end - 1].partition(b" ")
-            position = end + len(tree) // 2
-            found[os.fsdecode(name)] = mode == b"40000", content[end:position].hex()
-        return found
+            name_end = content.index(b"\0", position)
+            mode, _, name = content[position:name_end].partition(b" ")
+            position = name_end + 1 + id_length
+            entries[os.fsdecode(name)] = Entry(mode == _FOLDER_MODE, content[name_end + 1 : position].hex())
+        return entries
 
 
 class Revision(Checkout):
@@ -72,38 +83,50 @@ class Revision(Checkout):
     def __init__(self, repository: Repository, commit: str, root: str = "") -> None:
         self.repository, self.commit, self.root = repository, commit, root
 
-    def _entry(self, path: str) -> tuple[bool, str] | None:
-        entry: tuple[bool, str] | None = (True, self.commit)
+    def _entry(self, path: str) -> Entry | None:
+        entry: Entry | None = Entry(True, self.commit)
         for name in path.split("/"):
-            entry = self.repository.entries(entry[1]).get(name) if entry and entry[0] else None
+            if entry is None or not entry.is_folder:
+                return None
+            entry = self.repository.entries(entry.id).get(name)
         return entry
 
     def _is_folder(self, path: str) -> bool:
-        return (self._entry(path) or (False,))[0]
+        entry = self._entry(path)
+        return entry is not None and entry.is_folder
 
     def is_file(self, path: str) -> bool:
         return self.stamp(path) is not None
 
     def read(self, path: str) -> bytes:
-        return super().read(path) if os.path.isabs(path) else self.repository.content(self.stamp(path) or "missing")
+        if os.path.isabs(path):  # Such as kpatch's own demo
+            return super().read(path)
+        return self.repository.content(self.stamp(path) or "missing")
 
     def stamp(self, path: str) -> str | None:
         if os.path.isabs(path):
             return Sources().stamp(path)
-        is_folder, name = self._entry(path) or (True, "")
-        return None if is_folder else name
+        entry = self._entry(path)
+        if entry is None or entry.is_folder:
+            return None
+        return entry.id
 
     def listing(self, folder: str) -> list[str]:
-        is_folder, tree = self._entry(folder) or (False, "")
-        return [name for name, entry in self.repository.entries(tree).items() if not entry[0]] if is_folder else []
+        tree = self._entry(folder)
+        if tree is None or not tree.is_folder:
+            return []
+        return [name for name, entry in self.repository.entries(tree.id).items() if not entry.is_folder]
 
     def mentions(self, package: str, word: str) -> Iterator[str]:
-        command = ["grep", "-lzF", "--full-name", "-e", word, self.commit, "--", package, f"{package}.py", "csrc"]
+        command = ["grep", "-lzF", "--full-name", "-e", word, self.commit, "--", *self._places_of(package)]
         found = git(self.repository.path, *command, accepted=(0, 1))
         return (line.partition(":")[2] for line in found.split("\0") if line)
 
     def version(self, package: str) -> str | None:
-        return str([self._entry(name) for name in (package, f"{package}.py", "csrc")])
+        return str([self._entry(place) for place in self._places_of(package)])
+
+    def _places_of(self, package: str) -> list[str]:
+        return [self.folder(package) or self.find(package) or package, "csrc"]
 
     def variable(self, name: str) -> str | None:
         return None
