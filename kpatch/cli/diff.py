@@ -15,7 +15,7 @@ from kpatch.sources.folders import sources_for
 
 def diff_command(options: Namespace) -> int:
     sources = sources_for(options.source)
-    plans = plan_with_includes([catalog.locate(options.recipe)], sources)
+    plans = plan_with_includes(dict.fromkeys(map(catalog.locate, options.recipes)), sources)
     worst(plans).require()
     name, state = plans[-1].name, worst(plans).state
     diff = unified_diff(plans, sources) if state == "applies" else b""

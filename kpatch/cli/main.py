@@ -44,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     command("list", "states", "show the recipes, and the state of each against what is installed")
 
     add = command("diff", "diff", "print a recipe's edits as a unified diff")
-    add("recipe", metavar="RECIPE", help=recipe_help)
+    add("recipes", metavar="RECIPE", nargs="+", help=recipe_help)
 
     add = command("check", "states", "tell whether recipes apply, without importing their target")
     add("recipes", metavar="RECIPE", nargs="*", help=f"{recipe_help}, or a folder of them; by default, all")

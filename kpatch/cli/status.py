@@ -7,7 +7,6 @@ from argparse import Namespace
 
 from kpatch.cli.printing import print_json, print_table, show
 from kpatch.errors import printable
-from kpatch.recipe import catalog
 from kpatch.runtime.processes import Process, patched_processes
 
 _COMMAND_WIDTH = 100
@@ -15,8 +14,7 @@ _COMMAND_WIDTH = 100
 
 def status_command(options: Namespace) -> int:
     processes = patched_processes(options.pid)
-    required = [_name_of(recipe) for recipe in options.require]
-    missing = [name for name in required if not any(process.satisfies(name) for process in processes)]
+    missing = [name for name in options.require if not any(process.satisfies(name) for process in processes)]
     if options.json:
         print_json([entry for process in processes for entry in _entries(process)], missing=missing)
     elif not processes:
@@ -27,11 +25,6 @@ def status_command(options: Namespace) -> int:
     for name in missing:
         print(f"error: {printable(name)} is live in no process", file=sys.stderr)
     return 1 if missing else 0
-
-
-def _name_of(recipe: str) -> str:
-    """Its file need not be there any more."""
-    return catalog.name_of(recipe) if catalog.is_path(recipe) else recipe
 
 
 def _entries(process: Process) -> list[dict[str, object]]:

@@ -19,9 +19,10 @@ class Part(NamedTuple):
     """A recipe in a bundle."""
 
     name: str
+    path: str
     state: str
     includers: tuple[str, ...]
-    """The names of the recipes that bring it in."""
+    """The paths of the recipes that bring it in."""
     has_includes: bool
     patches: tuple[SourcePatch, ...]
     changes: dict[str, Change]
@@ -131,12 +132,20 @@ def _parts_of(plans: Sequence["Plan"]) -> tuple[Part, ...]:
     includers: dict[str, list[str]] = {plan.path: [] for plan in plans}
     for plan in reversed(plans):
         for path in plan.included:
-            includers[path] += [plan.name, *includers[plan.path]]
+            includers[path] += [plan.path, *includers[plan.path]]
             includers[path] = list(dict.fromkeys(includers[path]))
     parts = []
     for plan in plans:
         changes = {key_of(plan.path, f"{change.label}, {change.target}"): change for change in plan.changes}
         parts.append(
-            Part(plan.name, plan.state, tuple(includers[plan.path]), bool(plan.includes), plan.patches, changes)
+            Part(
+                plan.name,
+                plan.path,
+                plan.state,
+                tuple(includers[plan.path]),
+                bool(plan.includes),
+                plan.patches,
+                changes,
+            )
         )
     return tuple(parts)

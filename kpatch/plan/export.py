@@ -10,7 +10,7 @@ from kpatch import cache
 from kpatch.changes.interface import DataFile
 from kpatch.errors import printable
 from kpatch.plan import embedding, literals
-from kpatch.plan.bundle import Bundle, bundle_of
+from kpatch.plan.bundle import Bundle, Part, bundle_of
 from kpatch.plan.diff import hunks
 from kpatch.plan.plan import Plan
 from kpatch.plan.portable import At, Changed, Portable, converted, home_of
@@ -108,7 +108,7 @@ def _portable(plans: Sequence[Plan], bundle: Bundle, sources: Sources) -> Portab
         if isinstance(bare, RenderedFile):  # Only `verify` needs these.
             bare = bare._replace(edits=(), origins=())
         changed.append(Changed(bare, b"".join(hunks(original, file.content))))
-    parts = [part._replace(patches=tuple(map(_without_text, part.patches))) for part in bundle.parts]
+    parts = list(map(_without_paths, bundle.parts))
     homes = _homes(bundle, sources)
     at = functools.partial(_at, homes=homes)
     stamps: dict[str, str | None] = {file.path: None for file in bundle.files if file.stamp is None}
@@ -127,6 +127,12 @@ def _portable(plans: Sequence[Plan], bundle: Bundle, sources: Sources) -> Portab
     )  # fmt: skip
     beside = {file.path: file.module for file in bundle.files if not isinstance(at(file.path), At)}
     return converted(portable, str, lambda text: _beside(text, homes) if text in beside else at(text))
+
+
+def _without_paths(part: Part) -> Part:
+    includers = tuple(map(os.path.basename, part.includers))
+    patches = tuple(map(_without_text, part.patches))
+    return part._replace(path=os.path.basename(part.path), includers=includers, patches=patches)
 
 
 def _without_text(patch: SourcePatch) -> SourcePatch:

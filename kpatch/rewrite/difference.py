@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 import functools
+import importlib.util
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -257,3 +258,11 @@ def imports_in(statement: ast.AST) -> dict[str, list[Import]]:
             for alias in node.names:
                 imports.setdefault(_name_bound_by(alias) or "", []).append(Import(node, alias))
     return imports
+
+
+def module_of(statement: ast.ImportFrom, package: str) -> str:
+    """The full name of the module that it imports from."""
+    try:
+        return importlib.util.resolve_name("." * statement.level + (statement.module or ""), package)
+    except ImportError:  # A relative import in a module that was loaded by itself
+        return statement.module or ""

@@ -30,7 +30,7 @@ def expression(guard: Guard, where: str, parameters: Collection[str] = ()) -> st
         if isinstance(wanted, dict) and wanted:
             conditions.append(_bounds(subject, wanted, f"{where}, {name}"))
         else:
-            conditions.append(_one_of(subject, wanted, f"{where}, {name}"))
+            conditions.append(_one_of(subject, wanted, f"{where}, {name}", parameters))
     return _normalised(" and ".join(conditions), where)
 
 
@@ -58,14 +58,15 @@ def _bounds(subject: str, limits: dict[str, Any], where: str) -> str:
     return " and ".join(f"{subject} {_BOUNDS[bound]} {limit!r}" for bound, limit in limits.items())
 
 
-def _one_of(subject: str, wanted: object, where: str) -> str:
+def _one_of(subject: str, wanted: object, where: str, parameters: Collection[str]) -> str:
     options = wanted if isinstance(wanted, list) else [wanted]
     if not options or not all(isinstance(option, (str, int, float)) for option in options):
         raise RecipeError(f"{where}: a condition is a value, a list of values, or a table with `min` or `max`")
     test = f"== {options[0]!r}" if len(options) == 1 else f"in {tuple(options)!r}"
     # TOML cannot spell a dtype or an enum member, so a string also matches a value that prints as it.
     if any(isinstance(option, str) for option in options):
-        return f"({subject} {test} or str({subject}) {test})"
+        printed = f"'%s' % ({subject},)" if "str" in parameters else f"str({subject})"
+        return f"({subject} {test} or {printed} {test})"
     return f"{subject} {test}"
 
 

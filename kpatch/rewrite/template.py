@@ -25,12 +25,20 @@ def fill(text: str, captures: Captures, possible_forms: Sequence[Form]) -> Code 
     for node in empty:
         if node.group.sort == "part":
             raise SyntaxError("a hole that captured nothing is used where one node is needed")
+        if node.kind == "entry" and len(node.group.nodes) == 1 and captures[_name_of(node)].group.sort != "entry":
+            raise SyntaxError("the set would be left empty, and `{}` is a dict")
         removals += surgery.delete(Run.of(node))
     template = _spliced(template, form, removals)
     fillings = []
     for node, hole in _holes(template):
-        fillings += _fill(node, captures[hole.name])
+        fillings += _fill(node, captures[hole.name], hole.many)
     return _unframed(_spliced(template, form, fillings), form)
+
+
+def _name_of(node: Node) -> str:
+    hole = snippet.hole_of(node)
+    assert hole
+    return hole.name
 
 
 def _spliced(template: Run, form: Form, splices: list[Splice]) -> Run:
@@ -68,7 +76,7 @@ def _holes(template: Run) -> Iterator[tuple[Node, snippet.Hole]]:
             pending += reversed(node.children)
 
 
-def _fill(node: Node, captured: Run) -> list[Splice]:
+def _fill(node: Node, captured: Run, is_many: bool) -> list[Splice]:
     code = Code.of(captured)
     if not node.has_span:
         name = str(next(leaf.atom for leaf in node.walk() if leaf.kind == "Name"))
@@ -82,6 +90,9 @@ def _fill(node: Node, captured: Run) -> list[Splice]:
         code = Code.of(Run.of(first.field("value")[0]))
     elif captured.group.sort != "decorator" and first.is_expression and (is_single or node.group.sort == "part"):
         code = code._replace(form=forms.EXPRESSION)  # Where there is room for one node, several are a tuple.
+    is_alone = node.group.sort == "part" or (node.is_expression and Run.of(node).span != node.span)
+    if is_many and is_single and is_alone and captured.parent.kind == "Tuple" and not node.is_statement:
+        code = code._replace(text=f"{code.text},")  # What is left of a tuple is one.
     if node.is_statement and code.form == forms.EXPRESSION:
         node = node.field("value")[0]
     place = Run.of(node)

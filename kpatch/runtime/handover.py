@@ -102,5 +102,12 @@ class _Inheritance:
 def follow_multiprocessing(current: Callable[[], Handover], inherit: Callable[[Handover], None]) -> None:
     spawn: Any = sys.modules["multiprocessing.spawn"]
     stock = spawn.get_preparation_data
+
+    def get_preparation_data(name: str) -> dict[str, Any]:
+        handover = current()
+        if os.environ.get("KPATCH", "") != encode(handover.requested):  # The program has chosen for its children.
+            return stock(name)
+        return {**stock(name), "kpatch": _Inheritance(inherit, handover)}
+
     if stock.__module__ != __name__:
-        spawn.get_preparation_data = lambda name: {**stock(name), "kpatch": _Inheritance(inherit, current())}
+        spawn.get_preparation_data = get_preparation_data

@@ -90,7 +90,7 @@ class Roster:
         """What `status` shows, as the fields of its `Row`."""
         rows: list[dict[str, object]] = []
         for part in self.bundle.parts:
-            recipe = {"recipe": part.name, "includers": part.includers}
+            recipe = {"recipe": part.name, "paths": (part.path, *part.includers)}
             if part.state == "absent" or (part.state == "not-needed" and not part.has_includes):
                 rows.append({**recipe, "state": part.state})
             waiting = {patch.key for patch in part.patches}

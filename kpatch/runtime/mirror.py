@@ -3,7 +3,6 @@ and all around it are links to what is installed, so that a module finds its nei
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -71,7 +70,7 @@ def entry_of(file: RenderedFile) -> Entry:
 
 
 def entries_of(data: Sequence[DataFile]) -> list[Entry]:
-    """The files, with copies of the modules that would otherwise find their way back to the installed ones."""
+    """The files, with copies of the modules that, through `..` or a link, would find the installed ones."""
     sources = Sources()
     entries = []
     for package in dict.fromkeys(file.package for file in data):
@@ -80,8 +79,7 @@ def entries_of(data: Sequence[DataFile]) -> list[Entry]:
         entries += [Entry(file.path, file.content, top) for file in data if file.package == package]
         for path in _modules_in(folder):
             content = sources.read(path)
-            follows_links = b"__file__" in content and re.search(rb"\b(resolve|realpath)\(", content)
-            if follows_links or path == os.path.join(folder, "__init__.py"):
+            if b"__file__" in content or path == os.path.join(folder, "__init__.py"):
                 entries.append(Entry(path, content, top))
     return entries
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from kpatch.errors import KpatchError, UsageError
+from kpatch.recipe import catalog
 from kpatch.runtime import board
 from kpatch.runtime.status import PatchStatus, Row, read_board
 
@@ -22,12 +23,21 @@ class Process(NamedTuple):
 
         A variable or a table is in place from the start, so it counts only if the recipe has nothing else.
         """
-        rows = [row for row, _ in self.patches if recipe in (row.recipe, *row.includers)]
+        rows = [row for row, _ in self.patches if any(_is_named(path, recipe) for path in row.paths)]
+        if any(row.state == "absent" for row in rows):
+            return False
         needed = [row for row in rows if row.state != "not-needed"]
         if not needed:
             return bool(rows)
         telling = [row for row in needed if row.waits_for_import] or needed
         return any(row.state == "live" for row in telling)
+
+
+def _is_named(path: str, recipe: str) -> bool:
+    """The file need not be there any more."""
+    if not catalog.is_path(recipe):
+        return recipe == catalog.name_of(path)
+    return path in (os.path.abspath(os.path.expanduser(recipe)), os.path.basename(recipe))
 
 
 def patched_processes(root: int | None) -> list[Process]:

@@ -94,7 +94,7 @@ class Session:
     def _postpone(self, given: Handover) -> None:
         """A Python that cannot read recipes runs as usual, unless it goes on to import one of their targets."""
         self._postponed = given
-        parts = tuple(Part(catalog.name_of(path), "absent", (), False, (), {}) for path in given.included)
+        parts = tuple(Part(catalog.name_of(path), path, "absent", (), False, (), {}) for path in given.included)
         until_imports_end(lambda: self.installer.install(Bundle(parts, modules=given.modules)), self.installer)
 
     def handover(self) -> Handover:

@@ -47,8 +47,9 @@ class Row(NamedTuple):
     """A patch as a board shows it."""
 
     recipe: str
-    includers: tuple[str, ...]
     state: State
+    paths: tuple[str, ...] = ()
+    """Of its recipe, and of those that include that. An export has only their file names."""
     key: str = ""
     target: str = ""
     note: str = ""
@@ -73,8 +74,12 @@ def status_of(roster: Roster) -> Status:
 
 
 def _rows_of(roster: Roster) -> list[Row]:
-    rows: list[Any] = roster.rows()
-    return [Row(**fields) for fields in rows]
+    return list(map(_row_of, roster.rows()))
+
+
+def _row_of(fields: dict[str, Any]) -> Row:
+    """Another process may run another version of kpatch, as an old export does."""
+    return Row(**{name: value for name, value in fields.items() if name in Row._fields})
 
 
 def read_board(events: bytes, counts: bytes) -> list[tuple[Row, PatchStatus]]:
@@ -84,7 +89,7 @@ def read_board(events: bytes, counts: bytes) -> list[tuple[Row, PatchStatus]]:
     notes: dict[str, str] = {}
     for event, details in _parsed(events):
         if event == "applied":
-            rows, live, notes = [Row(**fields) for fields in details[0]], set(), {}
+            rows, live, notes = list(map(_row_of, details[0])), set(), {}
         elif event == "live":
             live.add(details[0])
         elif event == "note":

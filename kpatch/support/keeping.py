@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import linecache
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 IsSource = Callable[[ast.AST], bool]
@@ -17,6 +19,8 @@ _STORING_METHODS = {"setdefault", "append", "appendleft", "add", "extend", "inse
 _NEW_CONTAINERS = (ast.Dict, ast.List, ast.Set, ast.DictComp, ast.ListComp, ast.SetComp)
 _NEW_FROM_CALLS = ("dict", "list", "set", "torch", "np", "numpy")
 _HELPER_DEPTH = 3
+_TRUSTED = {"flydsl", "triton", "torch", *sys.stdlib_module_names}
+"""Their functions use what they are given, and keep nothing that a program would get back."""
 
 
 def definition_at(code: CodeType, line: int) -> Definition | None:
@@ -40,40 +44,95 @@ def _definitions_in(text: str) -> list[Definition]:
         return []
 
 
-def keepers(function: Definition, is_source: IsSource, namespace: Mapping[str, Any], depth: int = 0) -> list[str]:
-    """The names, such as a global dict or `self`, through which a function stores a value or what it makes of it."""
-    flow = _Flow(function, is_source, namespace)
+class Keeper(NamedTuple):
+    """Where a value is kept: in `name`, such as a global dict, or in `name.attribute`, such as `self.kernels`."""
+
+    name: str
+    attribute: str = ""
+
+
+def keepers(function: Definition, is_source: IsSource, names: Mapping[str, Any], depth: int = 0) -> list[Keeper]:
+    """Where a function stores a value, or what it makes of it. `names` has what is known of its globals and locals."""
+    flow = _Flow(function, is_source, names)
     found = list(flow.keepers())
-    if depth < _HELPER_DEPTH:
-        for call in flow.calls:
-            found += _kept_by_helper(call, flow, namespace, depth)
+    for call in flow.calls:
+        if any(map(flow.carries, [*call.args, *call.keywords])):
+            found += _kept_by_callee(call, flow, names, depth)
     return found
 
 
-def _kept_by_helper(call: ast.Call, flow: _Flow, namespace: Mapping[str, Any], depth: int) -> list[str]:
-    helper = namespace.get(call.func.id) if isinstance(call.func, ast.Name) else None
-    if not isinstance(helper, FunctionType):
+def keepers_of_own_results(function: Definition, names: Mapping[str, Any]) -> list[Keeper]:
+    """What a function both stores in and reads back from, and that outlives the call."""
+    nodes = list(_own_nodes(function))
+    own = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    own -= {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+    read = set()
+    for node in nodes:
+        if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
+            read.add(_keeper_of(node))
+        elif (isinstance(node, ast.Attribute) and node.attr in ("get", "setdefault")) or (
+            isinstance(node, ast.Return) and node.value
+        ):
+            read.add(_keeper_of(node.value))
+    flow = _Flow(function, lambda node: not isinstance(node, ast.Name) or node.id in own, names)
+    return [keeper for keeper in flow.keepers() if keeper.name not in own and keeper in read]
+
+
+def value_of(node: ast.expr, names: Mapping[str, Any]) -> Any:
+    """What a dotted name means, found without running any code; None if that is not known."""
+    if isinstance(node, ast.Name):
+        return names.get(node.id)
+    holder = value_of(node.value, names) if isinstance(node, ast.Attribute) else None
+    return None if holder is None else inspect.getattr_static(holder, getattr(node, "attr", ""), None)
+
+
+def _kept_by_callee(call: ast.Call, flow: _Flow, names: Mapping[str, Any], depth: int) -> list[Keeper]:
+    """For a call that is given the value."""
+    callee = value_of(call.func, names)
+    holder = call.func.value if isinstance(call.func, ast.Attribute) else None
+    if callee is None:  # A method of an object that outlives the call may well be a cache's.
+        if holder is not None and _keeper_of(holder).name in ("self", "cls"):
+            return [_keeper_of(holder)]
         return []
-    code = helper.__code__
-    given = {name for name, argument in zip(code.co_varnames, call.args) if flow.carries(argument)}
+    function = getattr(callee, "__func__", callee)
+    if not isinstance(function, FunctionType) or depth == _HELPER_DEPTH:
+        return []
+    if str(function.__module__).partition(".")[0] in _TRUSTED:
+        return []
+    code = function.__code__
+    parameters = code.co_varnames[: code.co_argcount]
+    receiver = value_of(holder, names) if holder is not None else None
+    inner_names = dict(function.__globals__)
+    if parameters and receiver is not None and not isinstance(receiver, ModuleType):
+        is_unbound = isinstance(callee, staticmethod) or (isinstance(receiver, type) and callee is function)
+        if not is_unbound:
+            inner_names[parameters[0]], parameters = receiver, parameters[1:]
+    given = {name for name, argument in zip(parameters, call.args) if flow.carries(argument)}
     given |= {keyword.arg or "" for keyword in call.keywords if flow.carries(keyword.value)}
-    definition = definition_at(code, code.co_firstlineno) if given else None
+    definition = definition_at(code, code.co_firstlineno)
     if definition is None:
         return []
-    return keepers(
-        definition, lambda node: isinstance(node, ast.Name) and node.id in given, helper.__globals__, depth + 1
-    )
+    found = keepers(definition, lambda node: getattr(node, "id", None) in given, inner_names, depth + 1)
+    if holder is None:
+        return found
+    # The callee's own names mean nothing to the caller, who knows the place through the object or the module.
+    name, attribute = _keeper_of(holder)
+    if isinstance(receiver, ModuleType):
+        return [Keeper(name, attribute or keeper.name) for keeper in found]
+    return [Keeper(name, attribute or keeper.attribute) for keeper in found]
 
 
 class _Flow:
     """Follows a value through the names of one function, without regard to the order of its statements."""
 
-    def __init__(self, function: Definition, is_source: IsSource, namespace: Mapping[str, Any]) -> None:
-        self._namespace = namespace
+    def __init__(self, function: Definition, is_source: IsSource, names: Mapping[str, Any]) -> None:
+        self._names = names
         self._is_source = is_source
         nodes = list(_own_nodes(function))
         self.calls = [node for node in nodes if isinstance(node, ast.Call)]
         self._assignments = list(_assignments(nodes))
+        # As in `CACHE |= {key: value}`
+        self._growths = [node for node in nodes if isinstance(node, ast.AugAssign) and _is_new_container(node.value)]
         self._outer = {name for node in nodes if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names}
         self._own_containers = set()
         for target, value in self._assignments:
@@ -89,7 +148,7 @@ class _Flow:
         for target, value in self._assignments:
             if isinstance(target, ast.Name) and self.carries(value):
                 self._carriers.add(target.id)
-        self._carriers.update(name for name, _ in self._stores() if name in self._own_containers)
+        self._carriers.update(keeper.name for keeper, _ in self._stores() if keeper.name in self._own_containers)
         return len(self._carriers) > known
 
     def carries(self, node: ast.AST) -> bool:
@@ -102,28 +161,31 @@ class _Flow:
             parts.remove(node.func)  # What a kernel returns is not the kernel.
         return any(map(self.carries, parts))
 
-    def _stores(self) -> Iterator[tuple[str, ast.expr]]:
-        """Each object that the value is put into, with the name that it is reached through."""
+    def _stores(self) -> Iterator[tuple[Keeper, ast.expr]]:
+        """Each place that the value is put in, with the object that has the place."""
         for target, value in self._assignments:
             if isinstance(target, (ast.Subscript, ast.Attribute)) and not _is_slice(target) and self.carries(value):
-                yield _root_of(target), target.value
+                yield _keeper_of(target), target.value
+        for growth in self._growths:
+            if self.carries(growth.value):
+                yield _keeper_of(growth.target), growth.target
         for call in self.calls:
             if not any(map(self.carries, [*call.args, *call.keywords])):
                 continue
             if isinstance(call.func, ast.Attribute) and call.func.attr in _STORING_METHODS:
                 holder = call.func.value
-                if not isinstance(self._namespace.get(getattr(holder, "id", "")), ModuleType):  # As in `tl.store`
-                    yield _root_of(holder), holder
-            elif _root_of(call.func) == "setattr" and call.args:
-                yield _root_of(call.args[0]), call.args[0]
+                if not isinstance(value_of(holder, self._names), ModuleType):  # As in `tl.store`
+                    yield _keeper_of(holder), holder
+            elif _keeper_of(call.func).name == "setattr" and call.args:
+                yield _keeper_of(call.args[0]), call.args[0]
 
-    def keepers(self) -> Iterator[str]:
-        yield from self._carriers & self._outer
-        for name, holder in self._stores():
+    def keepers(self) -> Iterator[Keeper]:
+        yield from map(Keeper, self._carriers & self._outer)
+        for keeper, holder in self._stores():
             # To store something on the value itself, as aiter does with a compiled kernel, keeps nothing apart from it.
             is_on_itself = isinstance(holder, ast.Name) and self.carries(holder)
-            if name not in self._own_containers and not is_on_itself:
-                yield name
+            if keeper.name not in self._own_containers and not is_on_itself:
+                yield keeper
 
 
 def _own_nodes(function: Definition) -> Iterator[ast.AST]:
@@ -141,6 +203,10 @@ def _assignments(nodes: list[ast.AST]) -> Iterator[tuple[ast.expr, ast.expr]]:
             targets, value = list(node.targets), node.value
         elif isinstance(node, (ast.AnnAssign, ast.NamedExpr)) and node.value:
             targets, value = [node.target], node.value
+        elif isinstance(node, ast.For):
+            targets, value = [node.target], node.iter
+        elif isinstance(node, ast.withitem) and node.optional_vars:
+            targets, value = [node.optional_vars], node.context_expr
         else:
             continue
         pairs = [(target, value) for target in targets]
@@ -154,7 +220,9 @@ def _assignments(nodes: list[ast.AST]) -> Iterator[tuple[ast.expr, ast.expr]]:
 
 
 def _is_new_container(value: ast.expr) -> bool:
-    return isinstance(value, _NEW_CONTAINERS) or (isinstance(value, ast.Call) and _root_of(value) in _NEW_FROM_CALLS)
+    return isinstance(value, _NEW_CONTAINERS) or (
+        isinstance(value, ast.Call) and _keeper_of(value).name in _NEW_FROM_CALLS
+    )
 
 
 def _is_slice(target: ast.expr) -> bool:
@@ -165,7 +233,9 @@ def _is_slice(target: ast.expr) -> bool:
     return any(isinstance(part, ast.Slice) or getattr(part, "value", None) is Ellipsis for part in parts)
 
 
-def _root_of(node: ast.expr) -> str:
+def _keeper_of(node: ast.expr) -> Keeper:
+    attribute = ""
     while isinstance(node, (ast.Attribute, ast.Subscript, ast.Call)):
+        attribute = getattr(node, "attr", attribute)
         node = node.func if isinstance(node, ast.Call) else node.value
-    return node.id if isinstance(node, ast.Name) else ""
+    return Keeper(getattr(node, "id", ""), attribute)

@@ -10,6 +10,7 @@ import ast
 import contextvars
 import functools
 import gc
+import opcode
 import sys
 from collections.abc import Callable, Sequence
 from types import CodeType, FrameType, FunctionType
@@ -144,6 +145,8 @@ def _is_cached(code: CodeType) -> bool:
 def _keeps(frame: FrameType, is_patched_function: bool) -> bool:
     if str(frame.f_globals.get("__name__")).startswith(_KERNEL_LIBRARIES):
         return True
+    if opcode.opname[frame.f_code.co_code[frame.f_lasti]] == "BINARY_SUBSCR":  # A defaultdict has no frame.
+        return True
     definition = keeping.definition_at(frame.f_code, frame.f_lineno)
     if definition is None:
         return True
@@ -154,17 +157,10 @@ def _keeps(frame: FrameType, is_patched_function: bool) -> bool:
             return False
         return node.lineno <= line <= (node.end_lineno or 0) and isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
 
+    names = {**frame.f_globals, **frame.f_locals}
     if is_patched_function:
-        return _keeps_own_results(definition, frame.f_globals)
-    return bool(keeping.keepers(definition, is_source, frame.f_globals))
-
-
-def _keeps_own_results(definition: keeping.Definition, namespace: dict[str, Any]) -> bool:
-    """Whether a function stores anything in what outlives the call."""
-    own = {node.id for node in ast.walk(definition) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    own -= {name for node in ast.walk(definition) if isinstance(node, ast.Global) for name in node.names}
-    stored_in = keeping.keepers(definition, lambda node: not isinstance(node, ast.Name) or node.id in own, namespace)
-    return any(name not in own for name in stored_in)
+        return bool(keeping.keepers_of_own_results(definition, names))
+    return bool(keeping.keepers(definition, is_source, names))
 
 
 def objects_of(is_wanted: Callable[[type], bool]) -> list[Any]:

@@ -95,6 +95,7 @@ EDITS = {
     "a tuple left with one": ("t = (1, 64, 1)\n", {"find": "1,", "delete": True, "count": 2}, "t = (64,)\n"),
     "a tuple replaced by one": ("t = 1, 2\n", {"find": "1, 2,", "replace": "3,"}, "t = 3,\n"),
     "a tuple left with none": ("t = 1,\n", {"find": "1,", "delete": True}, "t = ()\n"),
+    "the rest of a tuple": ("t = (1, 2)\n", {"find": "(1, $$$X)", "replace": "($$$X)"}, "t = (2,)\n"),
     "beside comments": (
         "f(\n    a,  # A\n    b,  # B\n    # About c\n    c,\n)\n",
         {"find": "b,", "delete": True},
@@ -119,6 +120,7 @@ def test_edit(source, edit, expected):
 @pytest.mark.parametrize(
     ("source", "edit", "message"),
     [
+        ("s = {1}\n", {"find": "{1, $$$X}", "replace": "{$$$X}"}, "left empty"),
         ("s = {64}\n", {"find": "64,", "delete": True}, "left empty"),
         ("match n:\n case 1: pass\n", {"find": "1", "replace": "TILE"}, "matches anything"),
         (BRANCHES, {"find": "if a:", "delete": True}, "more branches"),

@@ -125,23 +125,60 @@ def test_an_unlisted_cache_below_the_launch_gets_the_original(cached, capsys):
     assert "m.compiled would keep its result" in capsys.readouterr().err
 
 
+MEMOISER = """def memoise(function):
+    known = {}
+    def wrapper():
+        if 1 not in known:
+            known[1] = function()
+        return known[1]
+    return wrapper
+"""
 KEEPERS = {
     "a dict": "def get():\n    if 1 not in kept:\n        kept[1] = build()\n    return kept[1]",
     "setdefault": "def get():\n    kernel = build()\n    return kept.setdefault(1, kernel)",
     "a global": "last = None\ndef get():\n    global last\n    last = last or build()\n    return last",
     "a helper": "def keep(value):\n    return kept.setdefault(1, value)\ndef get():\n    return keep(build())",
+    "a method": "class S:\n    def note(self, v):\n        self.v = v\ns = S()\ndef get():\n    s.note(build())\n    return s.v",
+    "a union": "def get():\n    global kept\n    kept |= {1: build()}\n    return kept[1]",
+    "a memoiser": MEMOISER + "@memoise\ndef get():\n    return build()",
+    "self": "class S:\n    def get(self):\n        self.v = build()\n        return self.v\nget = S().get",
     "an assigned cache": "def _get():\n    return build()\nget = functools.lru_cache(None)(_get)",
     "a cache further up": "def between():\n    return build()\n@functools.cache\ndef get():\n    return between()",
 }
 BUILD = 'import functools\nkept = {}\ndef build():\n    return "old"\ndef launch(tokens):\n    return get()\n'
 
 
-@pytest.mark.parametrize("keeper", KEEPERS.values(), ids=KEEPERS)
+DEFAULTDICT = "import collections\nkept = collections.defaultdict(lambda: build())\ndef get():\n    return kept[1]"
+
+
+@pytest.mark.parametrize("keeper", [*KEEPERS.values(), DEFAULTDICT], ids=[*KEEPERS, "a defaultdict"])
 def test_a_launch_outside_the_guard_never_gets_what_a_cache_kept(local, keeper):
     local.module("m", BUILD + keeper)
     kpatch.apply(recipe(local, launch='{ function = "LIB.m.launch", when = "tokens < 10" }'))
     assert [local.load().launch(tokens) for tokens in (9, 10)] == ["old", "old"]
     assert "would keep its result" in kpatch.status()[0].note
+
+
+def test_a_function_that_holds_its_own_old_result_makes_it_too_late(local):
+    local.module("m", BUILD.replace('return "old"', 'return kept.setdefault(1, "old")'))
+    local.load().build()
+    with pytest.raises(kpatch.TooLateError, match=r"m\.kept already holds"):
+        kpatch.apply(recipe(local))
+    kpatch.apply(recipe(local, clears='["LIB.m.kept"]'))
+    assert local.load().build() == "new"
+
+
+def test_another_function_of_the_same_name_is_no_obstacle(cached):
+    user = "import LIB.other\ndef g():\n    from LIB.other import build\n    build(1)\nX = g(), LIB.other.build(1)"
+    cached.module("other", "def build(n):\n    return n")
+    cached.module(
+        "user",
+        user,
+    )
+    cached.load("user")
+    module = cached.load()
+    kpatch.apply(recipe(cached))
+    assert module.build(1) == "new"
 
 
 def test_a_function_that_keeps_its_own_results_is_not_launched_patched(local):
@@ -170,7 +207,9 @@ def test_a_caller_that_holds_the_old_result_makes_it_too_late(local, keeper):
     assert (module.build(), kpatch.status()) == ("old", [])
 
 
-@pytest.mark.parametrize("user", ["from LIB.m import build as make\nX = make(1)", "import LIB.m\nX = LIB.m.launch(1)"])
+@pytest.mark.parametrize(
+    "user", ["from LIB.m import build as make\nX = make(1)", "import LIB.m\nX = list(map(LIB.m.launch, [1]))"]
+)
 def test_so_does_the_top_level_of_another_module(cached, user):
     cached.module("user", user)
     cached.load("user")

@@ -36,15 +36,18 @@ def test_a_server_from_outside_and_at_its_exit(project, method):
     with project.start(sys.executable, project.write("serve.py", SERVER), method, KPATCH="all,idle") as server:
         try:
             worker = int(server.stdout.readline())
-            healthy = project.kpatch("status", "--json", "--pid", server.pid, "--require", "r", "all")
-            unhealthy = project.kpatch("status", "--require", "idle.toml")
+            healthy = project.kpatch("status", "--json", "--pid", server.pid, "--require", "r", "all.toml")
+            unhealthy = project.kpatch("status", "--require", "idle", "other/r.toml")
         finally:
             project.write("stop", "")
         _, log = server.communicate()
     entries = [each for each in json.loads(healthy.stdout)["recipes"] if each["name"] == "r"]
     seen = {each["pid"]: (each["state"], each["patched"], each["original"]) for each in entries}
     assert (healthy.returncode, seen[server.pid], seen[worker]) == (0, ("armed", 0, 0), ("live", 2, 1))
-    assert (unhealthy.returncode, unhealthy.stderr) == (1, "error: idle is live in no process\n")
+    assert (unhealthy.returncode, unhealthy.stderr) == (
+        1,
+        "error: idle is live in no process\nerror: other/r.toml is live in no process\n",
+    )
     assert str(worker) in unhealthy.stdout
     assert [line for line in log.splitlines() if "never" in line] == [
         "kpatch: idle never went live: lib.unused.f was not imported, in this process or its children"

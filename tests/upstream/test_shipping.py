@@ -58,7 +58,7 @@ def test_an_export_gives_the_kernels_and_the_output_of_apply(project, aiter_at):
     program = project.write("moe.py", FUSED_MOE)
     results = []
     for way in ("export", "apply"):
-        done = project.run(sys.executable, program, way, path=f"{source}:{flydsl_path('0.1.7')}")
+        done = project.run(sys.executable, program, way, path=f"{source}:{ROOT / 'verify'}:{flydsl_path('0.1.7')}")
         assert done.returncode == 0, done.stderr
         results.append(json.loads(done.stdout.splitlines()[-1]))
     _, _, has_values, status = results[0]

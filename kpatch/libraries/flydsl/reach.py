@@ -9,7 +9,6 @@ from __future__ import annotations
 import ast
 import functools
 import gc
-import importlib.util
 import os
 import sys
 from collections.abc import Iterator
@@ -228,10 +227,7 @@ def _imported(
 def _home_of(node: ast.Import | ast.ImportFrom, place: _Position) -> str:
     assert isinstance(node, ast.ImportFrom)
     package = place.module if place.file.endswith("__init__.py") else place.module.rpartition(".")[0]
-    try:
-        return importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-    except ImportError:  # A relative import in a module that was loaded by itself
-        return node.module or ""
+    return difference.module_of(node, package)
 
 
 def _positions_in(launcher: Any) -> Iterator[_Position]:

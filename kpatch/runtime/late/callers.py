@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import ast
 import functools
+import gc
 import re
-from collections.abc import Iterator
-from types import ModuleType
+import sys
+from collections.abc import Iterable, Iterator
+from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from kpatch.errors import KpatchError
-from kpatch.process.modules import Namespace, is_half_imported, loaded_modules, lookup
+from kpatch.process.modules import Namespace, attributes_of, is_half_imported, loaded_modules, lookup
 from kpatch.rewrite import difference
-from kpatch.rewrite.source import Source, one_line
+from kpatch.rewrite.source import Source, decode, one_line
 from kpatch.runtime.late.heap import Heap, real_path_of
 from kpatch.sources.folders import Sources
-from kpatch.support import keeping
+from kpatch.support import keeping, launches
+from kpatch.support.launches import objects_of
 
+_RUN_THEIR_ARGUMENTS = ("map", "filter", "sorted", "min", "max", "reduce", "starmap", "accumulate")
+_KNOWN_DECORATORS = ("builtins", "functools", "flydsl", "triton", "torch")
+_MOST_DECORATORS = 32
 _KERNEL_DECORATOR = re.compile(r"(flyc|flydsl|triton|gluon)\.([\w.]+\.)?(jit|kernel)\b")
 
 
@@ -31,6 +37,12 @@ class Def(NamedTuple):
     @property
     def full_name(self) -> str:
         return f"{self.namespace.get('__name__')}.{self.key.partition('#')[0]}"
+
+
+class _Reference(NamedTuple):
+    node: ast.Name | ast.Attribute
+    key: str | None
+    """Of the def that it is in."""
 
 
 class Holder(NamedTuple):
@@ -51,6 +63,8 @@ class Callers:
     def holders(self, changed: Def) -> Iterator[Holder]:
         """Above a def, at any distance. Its own `functools` cache is not among them."""
         callees = [changed]
+        yield from _filled(changed, keeping.keepers_of_own_results(self._node_of(changed), changed.namespace))
+        yield from _memoisers(changed)
         seen = {(id(changed.namespace), changed.key)}
         for callee in callees:
             for namespace in self._modules_that_may_use(callee):
@@ -64,6 +78,7 @@ class Callers:
                         seen.add((id(namespace), key))
                         callees.append(caller)
                         yield from self._caches(caller)
+                        yield from _memoisers(caller)
 
     def _modules_that_may_use(self, callee: Def) -> Iterator[Namespace]:
         """Those of its package, and those that have it, its class or its module."""
@@ -79,46 +94,51 @@ class Callers:
 
     def _uses(self, callee: Def, namespace: Namespace) -> dict[str | None, list[ast.expr]]:
         """The expressions that may mean a def, by the key of the def that each is in."""
-        *classes, name = callee.key.partition("#")[0].split(".")
-        outermost = classes[0] if classes else name
-        text = self._text_of(namespace["__file__"])
+        outermost, *inner = callee.key.partition("#")[0].split(".")
         value = callee.namespace.get(outermost)
-        aliases = {alias for alias, each in list(namespace.items()) if each is value and value is not None}
-        if not aliases and outermost not in text:
+        aliases = {alias for alias, each in list(namespace.items()) if each is value}
+        if value is None or not any(word in self._text_of(namespace["__file__"]) for word in (outermost, *aliases)):
             return {}
-        if outermost not in namespace:  # It may be imported inside a function.
-            aliases.add(outermost)
-        is_method = bool(classes) and not name.endswith("__")
-        if classes and not is_method:  # Such as `__init__`, which runs for whoever uses the class
-            name = outermost
-        uses: dict[str | None, list[ast.expr]] = {}
         references = self._references(namespace["__file__"])
-        for word in {name} if is_method else {name, *aliases}:
-            for node, key in references.get(word, ()):
-                if isinstance(node, ast.Name):
-                    is_use = not is_method and word in aliases
-                else:
-                    is_use = word == name and (is_method or _may_be_in(callee, node.value, namespace))
-                if is_use:
-                    uses.setdefault(key, []).append(node)
+        names = {**namespace, **self._local_imports(namespace)}
+        aliases.update(alias for alias, each in names.items() if each is value)
+        found = []
+        for word in {outermost, *aliases}:
+            found += [each for each in references.get(word, ()) if keeping.value_of(each.node, names) is value]
+        # A method is known only by its name. One such as `__init__` runs for whoever uses the class.
+        if inner and not inner[-1].endswith("__") and (found or aliases):
+            found = [each for each in references.get(inner[-1], ()) if isinstance(each.node, ast.Attribute)]
+        uses: dict[str | None, list[ast.expr]] = {}
+        for node, key in found:
+            uses.setdefault(key, []).append(node)
         return uses
 
-    def _references_in(self, filename: str) -> dict[str, list[tuple[ast.Name | ast.Attribute, str | None]]]:
-        """By name. On import only calls and decorators count, since to list a function is not to run it."""
-        references: dict[str, list[tuple[ast.Name | ast.Attribute, str | None]]] = {}
-        try:
-            source = self._heap.source_of(filename)
-        except (KpatchError, SyntaxError, UnicodeError):
-            return references
+    def _local_imports(self, namespace: Namespace) -> Namespace:
+        """What a module's functions import for themselves, as far as that has been loaded."""
+        values = {}
+        for name, imports in difference.imports_in(self._heap.source_of(namespace["__file__"]).tree).items():
+            statement, alias = imports[0]
+            if name in namespace:
+                continue
+            if isinstance(statement, ast.Import):
+                values[name] = sys.modules.get(alias.name if alias.asname else name)
+                continue
+            home = difference.module_of(statement, namespace.get("__package__") or "")
+            values[name] = attributes_of(sys.modules.get(home)).get(alias.name)
+        return values
+
+    def _references_in(self, filename: str) -> dict[str, list[_Reference]]:
+        """By name. On import only what runs a function counts, since to list one is not to run it."""
+        references: dict[str, list[_Reference]] = {}
+        source = self._heap.source_of(filename)
         traced = _traced_later(source)
         for node, key in difference.nodes_with_owners(source):
-            candidates = [] if node in traced else [node]
-            if key is None:
-                candidates = [node.func] if isinstance(node, ast.Call) else getattr(node, "decorator_list", [])
-            for each in candidates:
+            if node in traced:
+                continue
+            for each in [node] if key else _run_by(node):
                 if isinstance(each, (ast.Name, ast.Attribute)) and isinstance(each.ctx, ast.Load):
                     word = each.id if isinstance(each, ast.Name) else each.attr
-                    references.setdefault(word, []).append((each, key))
+                    references.setdefault(word, []).append(_Reference(each, key))
         return references
 
     def _on_import(self, namespace: Namespace, nodes: list[ast.expr]) -> Iterator[Holder]:
@@ -136,17 +156,72 @@ class Callers:
                 yield Holder(f"the cache of {caller.full_name}", cache)
 
     def _stores(self, caller: Def, nodes: list[ast.expr]) -> Iterator[Holder]:
-        """The globals in which a caller keeps results by hand."""
-        function = difference.functions_of(self._heap.source_of(caller.namespace["__file__"]))[caller.key]
+        """Where a caller keeps results by hand."""
 
         def is_source(node: ast.AST) -> bool:
             return isinstance(node, ast.Call) and node.func in nodes
 
-        for name in keeping.keepers(function, is_source, caller.namespace):
-            store = lookup(caller.namespace, name).value
-            is_empty = store is None or (isinstance(store, (dict, list, set)) and not store)
-            if not is_empty and name not in difference.parameters_of(function):
-                yield Holder(f"{caller.namespace.get('__name__')}.{name}", store)
+        yield from _filled(caller, keeping.keepers(self._node_of(caller), is_source, caller.namespace))
+
+    def _node_of(self, definition: Def) -> difference.Function:
+        return difference.functions_of(self._heap.source_of(definition.namespace["__file__"]))[definition.key]
+
+
+def _filled(user: Def, keepers: Iterable[keeping.Keeper]) -> Iterator[Holder]:
+    owner = lookup(user.namespace, user.key).owner
+    for name, attribute in keepers:
+        if name in ("self", "cls") and isinstance(owner, type):
+            objects = [owner, *objects_of(lambda kind: issubclass(kind, owner))]
+            description = f"{name}.{attribute} in {user.full_name}"
+        else:
+            objects = [user.namespace.get(name)]
+            description = ".".join(filter(None, [user.namespace.get("__name__"), name, attribute]))
+        for each in objects:
+            store = attributes_of(each).get(attribute) if attribute else each
+            if _is_filled(store) and not isinstance(store, ModuleType):
+                yield Holder(description, store)
+
+
+def _is_filled(store: object) -> bool:
+    if isinstance(store, (dict, list, set)):
+        return bool(store)
+    return store is not None
+
+
+def _memoisers(definition: Def) -> Iterator[Holder]:
+    """The hand-made caches among a def's decorators: dicts in a wrapper's closure, or on a wrapping object."""
+    wrappers = [lookup(definition.namespace, definition.key).value]
+    for wrapper in wrappers:
+        if len(wrappers) > _MOST_DECORATORS:
+            return
+        if isinstance(wrapper, FunctionType):
+            held = dict(zip(wrapper.__code__.co_freevars, map(_content_of, wrapper.__closure__ or ())))
+            node = keeping.definition_at(wrapper.__code__, wrapper.__code__.co_firstlineno) if held else None
+            kept = keeping.keepers_of_own_results(node, held) if node else []
+            stores = [held.get(keeper.name) for keeper in kept]
+        elif type(wrapper).__module__.partition(".")[0] not in _KNOWN_DECORATORS:
+            held = attributes_of(wrapper)
+            stores = [value for name, value in held.items() if not name.startswith("__")]
+        else:
+            held, stores = {"inner": getattr(wrapper, "__wrapped__", None)}, []
+        is_ours = isinstance(wrapper, FunctionType) and wrapper.__globals__ is vars(launches)
+        for store in stores:
+            if isinstance(store, dict) and store and not is_ours:
+                yield Holder(f"the decorator of {definition.full_name}", store)
+        wrappers += [each for each in held.values() if isinstance(each, FunctionType) and each not in wrappers]
+
+
+def _content_of(cell: CellType) -> object:
+    return next(iter(gc.get_referents(cell)), None)  # It may be empty.
+
+
+def _run_by(node: ast.AST) -> list[ast.expr]:
+    """The functions that a node runs."""
+    if not isinstance(node, ast.Call):
+        return getattr(node, "decorator_list", [])
+    if ast.unparse(node.func).rpartition(".")[2] in _RUN_THEIR_ARGUMENTS:
+        return [node.func, *node.args, *(keyword.value for keyword in node.keywords)]
+    return [node.func]
 
 
 def _traced_later(source: Source) -> set[ast.AST]:
@@ -162,8 +237,8 @@ def _traced_later(source: Source) -> set[ast.AST]:
 
 def _text_of(filename: str) -> str:
     try:
-        return Sources().read(filename).decode(errors="replace")
-    except KpatchError:
+        return decode(Sources().read(filename))
+    except (KpatchError, SyntaxError, UnicodeError):
         return ""
 
 
@@ -171,12 +246,3 @@ def _leads_to(value: object, wanted: object, package: str) -> bool:
     if type(value) is ModuleType:
         return str(vars(value).get("__name__")).partition(".")[0] == package
     return value is wanted and wanted is not None
-
-
-def _may_be_in(callee: Def, node: ast.expr, namespace: Namespace) -> bool:
-    """Whether an expression may be a module of a def's package."""
-    while isinstance(node, ast.Attribute):
-        node = node.value
-    if not isinstance(node, ast.Name) or node.id in ("self", "cls"):
-        return False
-    return node.id not in namespace or _leads_to(namespace[node.id], None, callee.package)

@@ -33,6 +33,9 @@ class ModuleChange:
     def name(self) -> str:
         return str(self.namespace.get("__name__"))
 
+    def has(self, key: str) -> bool:
+        return key in difference.functions_of(self._current)
+
     def changed_keys(self) -> list[str]:
         """The defs whose own text changes, and so perhaps their results."""
         before = difference.functions_of(self._current)

@@ -63,7 +63,7 @@ class LateMove:
             change.require_possible()
             own = [patch for patch in self._moved if os.path.realpath(patch.path) == real]
             routed = [patch.function for patch in own if patch.is_routed and patch.function]
-            for key in dict.fromkeys([*change.changed_keys(), *routed]):
+            for key in dict.fromkeys([*change.changed_keys(), *filter(change.has, routed)]):
                 self._check_results(Def(namespace, key), real)
             self._changes.append((change, after))
 
