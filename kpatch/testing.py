@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import pytest
 
-from kpatch.plan.plan import State, plan_with_includes, worst
+from kpatch.plan.model import State
+from kpatch.plan.plan import plan_with_includes, worst
 from kpatch.recipe import catalog
 from kpatch.sources.folders import sources_for
 from kpatch.verifier.job import Backend

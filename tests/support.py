@@ -13,7 +13,7 @@ import pytest
 from kpatch.recipe.model import Edit, Patch
 from kpatch.recorder.modules import OneFile
 from kpatch.rewrite import resolver
-from kpatch.rewrite.splice import apply_splices
+from kpatch.rewrite.combining import apply_splices
 
 ROOT = Path(__file__).parent.parent
 

@@ -5,8 +5,8 @@ import warnings
 
 from kpatch.recipe.model import Edit
 from kpatch.rewrite import edits
+from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.source import decode, read_source
-from kpatch.rewrite.splice import apply_splices
 from kpatch.rewrite.tree import root_of
 
 NO_OPS = (

@@ -29,22 +29,3 @@ class Late(NamedTuple):
 class KernelLibrary(Protocol):
     def prepare(self, patched: Patched, late: Late | None) -> Commit:
         """Called once the library is imported, and for each change after that. Raises TooLateError."""
-
-
-def _flydsl() -> KernelLibrary:
-    from kpatch.libraries.flydsl import cache
-
-    return cache
-
-
-def _triton() -> KernelLibrary:
-    from kpatch.libraries.triton import cache
-
-    return cache
-
-
-LIBRARIES: dict[str, Callable[[], KernelLibrary]] = {
-    "flydsl.compiler.jit_function": _flydsl,
-    "triton.runtime.jit": _triton,
-}
-"""By the module whose import calls for each."""

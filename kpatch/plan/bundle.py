@@ -11,7 +11,7 @@ from kpatch.rewrite.patch import SourcePatch, key_of
 from kpatch.rewrite.rendered import RenderedFile
 
 if TYPE_CHECKING:
-    from kpatch.plan.plan import Plan
+    from kpatch.plan.model import Plan
     from kpatch.sources.folders import Sources
 
 
@@ -75,7 +75,7 @@ def by_kind(changes: Iterable[Change]) -> dict[type[Change], list[Change]]:
 
 def bundle_of(plans: Sequence["Plan"], sources: "Sources") -> Bundle:
     """The plans are in the order of `plan_with_includes`. Raises ConflictError if they do not go together."""
-    from kpatch.plan.plan import engine_version
+    from kpatch.plan.model import engine_version
 
     stamps = _stamps_of(plans)
     patches = [patch for plan in plans for patch in plan.patches]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from kpatch.errors import KpatchError, printable
 from kpatch.plan.bundle import Bundle, bundle_of
-from kpatch.plan.plan import Plan
+from kpatch.plan.model import Plan
 from kpatch.rewrite.rendered import SUPPORT, beside, import_root, path_beside
 from kpatch.sources.folders import Checkout, Sources
 

@@ -12,7 +12,7 @@ from kpatch.errors import printable
 from kpatch.plan import embedding, literals
 from kpatch.plan.bundle import Bundle, Part, bundle_of
 from kpatch.plan.diff import hunks
-from kpatch.plan.plan import Plan
+from kpatch.plan.model import Plan
 from kpatch.plan.portable import At, Changed, Portable, converted, home_of
 from kpatch.rewrite.patch import SourcePatch
 from kpatch.rewrite.rendered import RenderedFile

@@ -11,7 +11,7 @@ from kpatch.changes.interface import Change, Companion, Item, Result
 from kpatch.changes.kinds import KINDS
 from kpatch.errors import AbsentError, DriftError
 from kpatch.plan import bundle
-from kpatch.plan.plan import Plan, Shelf, State
+from kpatch.plan.model import Plan, Shelf, State
 from kpatch.recipe import catalog, reader
 from kpatch.recipe.rules import numbered
 from kpatch.rewrite.patch import SourcePatch

@@ -52,6 +52,11 @@ def assign(values: Mapping[str, str]) -> None:
     _set_here.update(values)
 
 
+def take_over_inherited() -> None:
+    """In a child, so that the next `assign` gives back what a parent's recipes set and this one's do not."""
+    _set_here.update(name.removeprefix(_SAVED) for name in os.environ if name.startswith(_SAVED))
+
+
 def _give_back(name: str) -> None:
     users = own_value(name)
     os.environ.pop(_SAVED + name, None)

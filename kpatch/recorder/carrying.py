@@ -17,9 +17,9 @@ from kpatch.recorder.merge.renames import Rename
 from kpatch.recorder.modules import as_file, record_module
 from kpatch.recorder.versions import Versions, describe_conflict, path_of
 from kpatch.rewrite import difference, need, soundness
+from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.resolver import Fit, Resolver
 from kpatch.rewrite.source import decode, mask, read_source
-from kpatch.rewrite.splice import apply_splices
 from kpatch.sources.folders import Checkout
 
 

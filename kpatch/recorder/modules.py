@@ -14,9 +14,9 @@ from kpatch.recorder.evidence import Prover
 from kpatch.recorder.hunks import GRAINS, Hunk, find_hunks
 from kpatch.recorder.searches import Searcher
 from kpatch.rewrite import difference
+from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.resolver import Resolver
 from kpatch.rewrite.source import Source, decode, encoding_of, parse, read_source
-from kpatch.rewrite.splice import apply_splices
 from kpatch.rewrite.tree import Node, root_of
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kpatch.errors import AbsentError, DriftError, UsageError
-from kpatch.plan.plan import Plan
+from kpatch.plan.model import Plan
 from kpatch.plan.planner import make_plan
 from kpatch.recipe import catalog, reader
 from kpatch.recipe.model import Patch, Recipe

@@ -11,6 +11,11 @@ from kpatch.rewrite.source import mask, newline_of, shared_length
 from kpatch.rewrite.splice import Cut, Siblings, Splice
 
 
+def apply_splices(text: str, splices: Iterable[Splice]) -> str:
+    """Raises ConflictError if two overlap. The text around them stays byte for byte."""
+    return with_cuts(text, 0, len(text), cuts_of(text, splices))
+
+
 def with_cuts(text: str, start: int, end: int, cuts: Iterable[Cut]) -> str:
     """A range of a text, after the cuts in it."""
     parts = []

@@ -175,7 +175,10 @@ class GuardedDef:
             returns = False
         if not returns:
             body += self._lines("    return", indent)
-        return [*self._lines(opening, indent), *(line._replace(is_in_branch=True) for line in body)]
+        lines = [*self._lines(opening, indent), *(line._replace(is_in_branch=True) for line in body)]
+        if len(patches) > 1:  # The original body may look at `locals()`.
+            lines += self._lines(f"del {', '.join(flags)}", indent)
+        return lines
 
     def _combined_body(self, flags: Sequence[str]) -> list[Line]:
         """One copy of the body, in which only the statements that patches change are there once for each outcome."""

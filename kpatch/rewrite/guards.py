@@ -11,16 +11,16 @@ from typing import Any
 from kpatch.errors import DriftError, RecipeError, suggestion
 from kpatch.recipe.keys import Guard
 from kpatch.rewrite.difference import bindings_among
-from kpatch.rewrite.source import parse
+from kpatch.rewrite.source import mask, parse
 
 _BOUNDS = {"min": ">=", "max": "<="}
 
 
 def expression(guard: Guard, where: str, parameters: Collection[str] = ()) -> str:
     """One line of Python. In it `arch()` is the GPU's architecture."""
-    if isinstance(guard, str):
+    if isinstance(guard, str) and mask(guard).strip():
         return _normalised(guard, where)
-    if not guard:
+    if isinstance(guard, str) or not guard:
         raise RecipeError(f"{where}: the guard is empty")
     conditions = []
     for name, wanted in guard.items():

@@ -12,14 +12,15 @@ from collections.abc import Sequence
 
 from kpatch import cache
 from kpatch.errors import ConflictError
-from kpatch.rewrite import combining, difference, soundness
+from kpatch.rewrite import clashes, combining, difference, soundness
+from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.guarded import GuardedDef, Roles
 from kpatch.rewrite.lines import Line, cut_lines, text_of
 from kpatch.rewrite.patch import SourcePatch
 from kpatch.rewrite.rendered import EditLines, RenderedFile
 from kpatch.rewrite.scaffolding import Scaffolding
 from kpatch.rewrite.source import Source, decode, encoding_of, preamble_length, read_source
-from kpatch.rewrite.splice import Splice, apply_splices
+from kpatch.rewrite.splice import Splice
 
 
 @functools.lru_cache(maxsize=8)  # A recipe is rendered once to check it, and again when it is applied.
@@ -37,7 +38,7 @@ def render(module: str, path: str, original: bytes | None, patches: tuple[Source
     base = source
     if unguarded:
         base = checker.module(apply_splices(source.text, _splices_of(unguarded)), unguarded[-1].label)
-        _require_distinct_names(source, unguarded)
+    clashes.require_none(source, own)
     scaffolding = Scaffolding(source)
     lines = _module_lines(source, _roles_in(path, patches), _splices_of(unguarded), scaffolding, checker)
     position = _scaffolding_index(base, lines)
@@ -70,25 +71,6 @@ def _require_one_creator(patches: Sequence[SourcePatch]) -> None:
     creators = [patch for patch in patches if patch.creates]
     if len(creators) > 1:
         raise ConflictError(f"two patches create {creators[0].module}:\n  {creators[0].label}\n  {creators[1].label}")
-
-
-def _require_distinct_names(source: Source, patches: Sequence[SourcePatch]) -> None:
-    """A name that two recipes add to a module or a class would mean, for both, what the later one says."""
-    by_recipe = defaultdict(list)
-    for patch in patches:
-        by_recipe[patch.recipe].append(patch)
-    if len(by_recipe) < 2:
-        return
-    before = difference.meanings_of_names(source)
-    added: dict[str, tuple[str, str]] = {}
-    for own in by_recipe.values():
-        after = difference.meanings_of_names(Source(apply_splices(source.text, _splices_of(own)), source.name))
-        for name in after.keys() - before.keys():
-            meaning, label = added.setdefault(name, (after[name], own[0].label))
-            if meaning != after[name]:
-                raise ConflictError(
-                    f"two recipes add the name {name!r} to {own[0].module}:\n  {label}\n  {own[0].label}"
-                )
 
 
 def _roles_in(path: str, patches: Sequence[SourcePatch]) -> dict[str, Roles]:

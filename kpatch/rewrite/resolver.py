@@ -15,10 +15,11 @@ from kpatch.recipe.keys import Guard
 from kpatch.recipe.model import Evidence, Patch
 from kpatch.recipe.rules import numbered, variants
 from kpatch.rewrite import difference, edits, guards, need, soundness, transformer
+from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.generations import Generation, generations_of
 from kpatch.rewrite.patch import LaunchGuard, Place, SourcePatch
 from kpatch.rewrite.source import decode, parse, read_source
-from kpatch.rewrite.splice import Splice, apply_splices
+from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node, root_of
 
 

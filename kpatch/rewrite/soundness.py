@@ -59,6 +59,9 @@ class Checker:
     def version(self, old: Version, new: Version, where: str) -> None:
         try:
             found = _problems(self._base, new.source, new.source.tree.body, self._may_change_a_call(new))
+            for function in new.edited_functions():
+                for problem, read in _early_reads(function, list(difference.own_nodes(function)), function.name):
+                    found[problem] = _place(new.source, read)
         except SyntaxError as error:
             raise not_python(error, where) from None
         if found:
@@ -225,12 +228,14 @@ def _table_of(module: symtable.SymbolTable, name: str) -> symtable.SymbolTable:
     return table
 
 
-def _misfits(scope: ast.AST, visible: Bindings, path: tuple[str, ...]) -> Iterator[tuple[Problem, ast.Call]]:
+def _misfits(scope: ast.AST, visible: Bindings, path: tuple[str, ...]) -> Iterator[tuple[Problem, ast.AST]]:
     nodes = list(difference.own_nodes(scope))
     if isinstance(scope, SCOPES):
         path = (*path, getattr(scope, "name", "lambda"))
         if not isinstance(scope, ast.ClassDef):
             visible = ChainMap(difference.bindings_among(nodes), visible)
+    if isinstance(scope, Function):
+        yield from _early_reads(scope, nodes, ".".join(path))
     for node in nodes:
         if isinstance(node, SCOPES):
             yield from _misfits(node, visible, path)
@@ -238,6 +243,32 @@ def _misfits(scope: ast.AST, visible: Bindings, path: tuple[str, ...]) -> Iterat
             callee = visible.get(node.func.id)
             if isinstance(callee, Function) and (reason := _misfit(node, callee)):
                 yield Problem(".".join(path), callee.name, f"a call does not fit {callee.name}(): {reason}"), node
+
+
+def _early_reads(function: Function, nodes: Sequence[ast.AST], scope: str) -> Iterator[tuple[Problem, ast.AST]]:
+    """The reads of a local that stand above every line that assigns it, with no loop to lead back up."""
+    first_store: dict[str, int] = {}
+    exempt = set(difference.parameters_of(function))
+    reads, loops = [], []
+    for node in nodes:
+        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+            reads.append(node)
+        elif isinstance(node, ast.Name):
+            first_store[node.id] = min(node.lineno, first_store.get(node.id, node.lineno))
+        elif isinstance(node, (ast.For, ast.AsyncFor, ast.While)):
+            loops.append(range(node.lineno, (node.end_lineno or 0) + 1))
+        elif isinstance(node, (ast.Global, ast.Nonlocal)):
+            exempt.update(node.names)
+        elif isinstance(node, (ast.comprehension, ast.NamedExpr)):
+            exempt.update(each.id for each in ast.walk(node.target) if isinstance(each, ast.Name))
+        elif isinstance(node, (ast.alias, ast.excepthandler, ast.pattern, *SCOPES)):  # Bound in some other way
+            exempt.update(difference.bindings_among([node]))
+    for read in reads:
+        stored_at = first_store.get(read.id, 0)
+        if read.id in exempt or not function.body[0].lineno <= read.lineno < stored_at:
+            continue
+        if not any(read.lineno in loop and stored_at in loop for loop in loops):
+            yield Problem(scope, read.id, f"{read.id!r} is read before it is assigned"), read
 
 
 def _misfit(call: ast.Call, callee: Function) -> str | None:

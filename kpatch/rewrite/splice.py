@@ -1,6 +1,5 @@
 """What an edit comes to: a range of a file and its new text. Splices are cached, so they are plain data."""
 
-from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 ListKind = Literal[
@@ -44,10 +43,3 @@ class Cut(NamedTuple):
     end: int
     text: str
     splices: tuple[Splice, ...]
-
-
-def apply_splices(text: str, splices: Iterable[Splice]) -> str:
-    """Raises ConflictError if two overlap. The text around them stays byte for byte."""
-    from kpatch.rewrite import combining  # A warm `apply` needs only the types above.
-
-    return combining.with_cuts(text, 0, len(text), combining.cuts_of(text, splices))

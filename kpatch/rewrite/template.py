@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from kpatch.errors import DriftError, RecipeError
 from kpatch.rewrite import forms, snippet, surgery
+from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.forms import Code, Form
 from kpatch.rewrite.matcher import Captures
-from kpatch.rewrite.splice import Splice, apply_splices
+from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node, Run
 
 

@@ -85,12 +85,26 @@ class Version:
                 start = stop
         return [*parts, self.lines[start:]]
 
-    def edited_statements(self) -> list[str]:
-        """The code of each statement that has an edit in it, or of its header if it has a body."""
+    @functools.cached_property
+    def _edited_lines(self) -> list[int]:
         edited = []
         for number in range(2, len(self._starts) - 1):
             if any(line.splices for line in self.lines[self._starts[number] : self._starts[number + 1]]):
                 edited.append(number)
+        return edited
+
+    def edited_functions(self) -> set[Function]:
+        """The innermost def around each edit."""
+        functions = [node for node in statements_below(self.node) if isinstance(node, Function)]
+        edited = set()
+        for line in self._edited_lines:
+            around = [node for node in functions if node.lineno <= line <= (node.end_lineno or 0)]
+            edited.add(max(around, key=lambda node: node.lineno, default=self.node))
+        return edited
+
+    def edited_statements(self) -> list[str]:
+        """The code of each statement that has an edit in it, or of its header if it has a body."""
+        edited = self._edited_lines
         codes = []
         for node in statements_below(self.node):
             if not isinstance(node, ast.stmt):

@@ -11,7 +11,6 @@ from kpatch.recipe import catalog
 from kpatch.runtime.session import SESSION
 
 if TYPE_CHECKING:
-    from kpatch.rewrite.rendered import RenderedFile
     from kpatch.runtime.live import LivePatch
     from kpatch.runtime.status import Status
 
@@ -87,11 +86,6 @@ def status() -> Status:
 def live_patches() -> list[LivePatch]:
     """One for each patch and other change that is applied."""
     return list(SESSION.installer.roster.patches.values())
-
-
-def rendering_at(filename: str) -> RenderedFile | None:
-    """The rendering that code of this file name is from, if it is from one."""
-    return SESSION.installer.served.get(filename)
 
 
 def _flattened(recipes: Iterable[Recipe | Iterable[Recipe]]) -> list[Recipe]:

@@ -18,8 +18,11 @@ def start() -> None:
         return
     _is_started = True
     try:
+        environment.take_over_inherited()
         if os.environ.get("KPATCH"):
             _apply()
+        else:
+            environment.assign({})
         if os.environ.get(environment.EMULATE):
             from kpatch.libraries import emulation
 

@@ -19,7 +19,8 @@ from typing import Protocol
 from kpatch import cache
 from kpatch.changes.interface import Active, Change
 from kpatch.errors import ConflictError, KpatchError, TooLateError, log
-from kpatch.libraries.interface import LIBRARIES, Commit, Late, Patched
+from kpatch.libraries.interface import Commit, Late, Patched
+from kpatch.libraries.registry import LIBRARIES
 from kpatch.plan.bundle import Bundle
 from kpatch.process import environment
 from kpatch.process.after_import import when_imported

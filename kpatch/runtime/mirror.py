@@ -63,7 +63,7 @@ class Mirror:
 
 def entry_of(file: RenderedFile) -> Entry:
     root = import_root(file.module, file.path)
-    if b"__file__" in file.content:
+    if b"__file__" in file.content or file.path.endswith("__init__.py"):  # Others look at a package's file too.
         return Entry(file.path, file.content, _with_neighbours(root))
     top_level_name = os.path.relpath(file.path, root).split(os.sep)[0]
     return Entry(file.path, file.content, os.path.join(root, top_level_name))

@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from kpatch.errors import UnsupportedError
 from kpatch.libraries.interface import Commit
 from kpatch.plan.bundle import Bundle, Part, bundle_of
-from kpatch.plan.plan import Plan, Shelf, plan_with_includes
+from kpatch.plan.model import Plan, Shelf
+from kpatch.plan.plan import plan_with_includes
 from kpatch.process.after_import import when_imported
 from kpatch.recipe import catalog
 from kpatch.runtime import handover

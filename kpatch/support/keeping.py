@@ -70,9 +70,9 @@ def keepers_of_own_results(function: Definition, names: Mapping[str, Any]) -> li
     for node in nodes:
         if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
             read.add(_keeper_of(node))
-        elif (isinstance(node, ast.Attribute) and node.attr in ("get", "setdefault")) or (
-            isinstance(node, ast.Return) and node.value
-        ):
+        if isinstance(node, ast.Attribute) and node.attr in ("get", "setdefault"):
+            read.add(_keeper_of(node.value))
+        if isinstance(node, ast.Return) and node.value:
             read.add(_keeper_of(node.value))
     flow = _Flow(function, lambda node: not isinstance(node, ast.Name) or node.id in own, names)
     return [keeper for keeper in flow.keepers() if keeper.name not in own and keeper in read]
@@ -91,8 +91,9 @@ def _kept_by_callee(call: ast.Call, flow: _Flow, names: Mapping[str, Any], depth
     callee = value_of(call.func, names)
     holder = call.func.value if isinstance(call.func, ast.Attribute) else None
     if callee is None:  # A method of an object that outlives the call may well be a cache's.
-        if holder is not None and _keeper_of(holder).name in ("self", "cls"):
-            return [_keeper_of(holder)]
+        keeper = _keeper_of(holder or call.func)
+        if holder and keeper.name in ("self", "cls"):
+            return [keeper]
         return []
     function = getattr(callee, "__func__", callee)
     if not isinstance(function, FunctionType) or depth == _HELPER_DEPTH:

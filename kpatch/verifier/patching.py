@@ -12,7 +12,7 @@ from kpatch.changes.variables import Variable
 from kpatch.emulator.outcome import Line
 from kpatch.libraries.aiter.moe.rule import Rule
 from kpatch.plan.bundle import bundle_of
-from kpatch.plan.plan import Plan
+from kpatch.plan.model import Plan
 from kpatch.rewrite.patch import SourcePatch
 from kpatch.rewrite.rendered import RenderedFile
 from kpatch.sources.folders import Sources

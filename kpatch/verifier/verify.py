@@ -9,7 +9,8 @@ from dataclasses import replace
 
 from kpatch.errors import UnsupportedError
 from kpatch.libraries.aiter.versions import flydsl_advice
-from kpatch.plan.plan import Plan, plan_with_includes, worst
+from kpatch.plan.model import Plan
+from kpatch.plan.plan import plan_with_includes, worst
 from kpatch.recipe import catalog, reader
 from kpatch.recipe.check import Check, checks_in
 from kpatch.sources.folders import sources_for

@@ -9,8 +9,8 @@ from programs import expressions, modules, statements, tree
 from kpatch.recipe import reader, writer
 from kpatch.recipe.model import Recipe
 from kpatch.recorder.modules import OneFile, record_module
+from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.resolver import Resolver
-from kpatch.rewrite.splice import apply_splices
 
 NAMES = "a = b = c = x = y = z = f = g = h = E = None\n"
 

@@ -15,9 +15,9 @@ from programs import modules
 from kpatch import DriftError
 from kpatch.recipe.model import Edit
 from kpatch.rewrite import edits
+from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.matcher import Match
 from kpatch.rewrite.source import Source, decode
-from kpatch.rewrite.splice import apply_splices
 from kpatch.rewrite.tree import Run, root_of
 
 EXPRESSIONS = ("new", "1", "a + b", "p if q else r", "p or q", "not p", "lambda: 0", "(1, 2)", "(x for x in y)")

@@ -27,6 +27,7 @@ SOURCE = block("""
             "value + tiel",
             r"in build\.store, 'tiel' is not defined; did you mean 'tile'\?\n  at  m\.py:8",
         ),
+        ("a + b + already_missing", "c\n    c = 1", "'c' is read before it is assigned"),
         ("import os", "pass", "'os' is not defined"),
         ("*, row", "*, column", r"a call does not fit store\(\)"),
         ("helper(a, b=1)", "helper(a, b)", r"a call does not fit helper\(\): missing a required argument: 'b'"),

@@ -355,3 +355,11 @@ def test_a_guard_that_cannot_work_is_refused(local, function, when, message):
     local.module("m", source)
     with pytest.raises(kpatch.KpatchError, match=message):
         kpatch.apply(local.simple("r", "1", "2", function, when=when))
+
+
+def test_two_recipes_may_not_add_one_local_or_hide_each_others_def(plain):
+    kpatch.apply(plain.simple("a", 'first = "old"', "word = 'new'\nfirst = word"))
+    with pytest.raises(kpatch.ConflictError, match=r"add the name 'word' to f\(\)"):
+        kpatch.apply(plain.simple("b", 'second = "old"', "second = word = 1\nword = 2"))
+    with pytest.raises(kpatch.ConflictError, match="defines f anew"):
+        kpatch.apply(plain.recipe("c", '[[patch]]\nmodule = "LIB.m"\nedit = [{ after = "def f(n): pass" }]'))

@@ -145,3 +145,15 @@ def test_a_python_without_libcst_runs_until_it_imports_a_target(lib):
     """
     done = lib.kpatch("run", "-p", "r", "--", sys.executable, lib.write("parent.py", program))
     assert (done.stdout, "install kpatch in it" in done.stderr) == ("helped\n", True)
+
+
+def test_a_child_with_other_recipes_does_not_get_the_parents_variables(lib):
+    lib.module("reader", "import os; FAST = os.environ.get('FAST')")
+    lib.recipe("fast", '[[env]]\nname = "FAST"\nvalue = 1\ntarget = "lib"')
+    program = """
+        import os, subprocess, sys
+        for changes in ({}, {"KPATCH": "r"}):
+            code = "import lib.reader; print(lib.reader.FAST)"
+            subprocess.run([sys.executable, "-c", code], env={**os.environ, **changes})
+    """
+    assert lib.python(program, KPATCH="fast").split() == ["1", "None"]

@@ -138,7 +138,7 @@ KEEPERS = {
     "setdefault": "def get():\n    kernel = build()\n    return kept.setdefault(1, kernel)",
     "a global": "last = None\ndef get():\n    global last\n    last = last or build()\n    return last",
     "a helper": "def keep(value):\n    return kept.setdefault(1, value)\ndef get():\n    return keep(build())",
-    "a method": "class S:\n    def note(self, v):\n        self.v = v\ns = S()\ndef get():\n    s.note(build())\n    return s.v",
+    "a method": "class S:\n def note(self, v): self.v = v\ns = S()\ndef get():\n s.note(build())\n return s.v",
     "a union": "def get():\n    global kept\n    kept |= {1: build()}\n    return kept[1]",
     "a memoiser": MEMOISER + "@memoise\ndef get():\n    return build()",
     "self": "class S:\n    def get(self):\n        self.v = build()\n        return self.v\nget = S().get",
@@ -221,3 +221,14 @@ def test_revert_empties_a_callers_cache(cached):
     with kpatch.apply(recipe(cached)):
         assert cached.load().compiled(1) == "new"
     assert cached.load().compiled(1) == "old"
+
+
+def test_a_name_that_hid_a_builtin_goes_with_its_recipe(local):
+    local.module("m", "def f():\n    return len('ab')")
+    module = local.load()
+    adding = '[[patch]]\nmodule = "LIB.m"\nedit = [{{ after = "def len(text): return 99{}" }}]'
+    with kpatch.apply(local.recipe("r", adding.format(""))):
+        assert module.f() == 99
+    with pytest.raises(kpatch.KpatchError, match="ZeroDivisionError"):
+        kpatch.apply(local.recipe("failing", adding.format("\\nX = 1 / 0")))
+    assert module.f() == 2

@@ -16,7 +16,7 @@ def _run(name: str, folders: "list[str]") -> None:
 _here = os.path.dirname(os.path.abspath(__file__))
 _root, _package = os.path.split(os.path.dirname(os.path.dirname(_here)))
 _is_export = _package != "kpatch"
-_is_asked = _is_export or os.environ.get("KPATCH") or os.environ.get("KPATCH_EMULATE")
+_is_asked = _is_export or any(map(os.environ.get, ("KPATCH", "KPATCH_PARENT", "KPATCH_EMULATE")))
 if _is_asked and sys.hexversion >= 0x030A0000:  # An older Python cannot run the targets either.
     if _package not in sys.modules:
         _run(_package, [_root])

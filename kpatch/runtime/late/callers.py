@@ -217,6 +217,8 @@ def _content_of(cell: CellType) -> object:
 
 def _run_by(node: ast.AST) -> list[ast.expr]:
     """The functions that a node runs."""
+    if isinstance(node, (ast.For, ast.comprehension)):  # As in `for each in (f, g): each()`
+        return getattr(node.iter, "elts", [])
     if not isinstance(node, ast.Call):
         return getattr(node, "decorator_list", [])
     if ast.unparse(node.func).rpartition(".")[2] in _RUN_THEIR_ARGUMENTS:

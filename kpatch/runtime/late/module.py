@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 import inspect
 from collections.abc import Mapping
@@ -88,7 +89,7 @@ class ModuleChange:
             )
 
     def add_names(self) -> None:
-        """Run the top-level statements that the new text adds. They stay after a revert, when nothing uses them."""
+        """Run the top-level statements that the new text adds."""
         has_run = {step.effect for step in difference.outline(self._current)}
         known = difference.functions_of(self._current)
         statements = []
@@ -117,7 +118,7 @@ class ModuleChange:
                     commits.append(functools.partial(self._split_cache, key))
             elif not made.kernels:
                 commits += [functools.partial(self._relocate, key, function) for function in own]
-        return [*commits, self._point_at_new_file]
+        return [*commits, self._uncover_builtins, self._point_at_new_file]
 
     def _prepare_function(self, key: str, function: FunctionType) -> Commit:
         before = difference.functions_of(self._heap.source_of(function.__code__.co_filename))[key]
@@ -151,6 +152,12 @@ class ModuleChange:
             return
         for namespace in [self.namespace, *(namespace for _, namespace in loaded_modules())]:
             namespace.update({alias: front for alias, value in list(namespace.items()) if value is cached})
+
+    def _uncover_builtins(self) -> None:
+        """A name that was added may stay for the calls that are under way, unless it hides a built-in."""
+        gone = difference.top_level_of(self._current).keys() - difference.top_level_of(self.new).keys()
+        for name in gone & vars(builtins).keys():
+            self.namespace.pop(name, None)
 
     def _point_at_new_file(self) -> None:
         self.namespace["__file__"] = self.new.name

@@ -143,6 +143,8 @@ def _restored_on_failure(namespaces: list[Namespace]) -> Iterator[None]:
     except BaseException:
         for namespace, before in zip(namespaces, copies):
             namespace.update(before)
+            for name in namespace.keys() - before.keys():
+                del namespace[name]
         raise
 
 
