@@ -17,7 +17,7 @@ from kpatch.libraries.launches import Launch, watched_by
 
 _LAUNCH = "emulated launch: "
 _OPERATION = "aten::"
-_WITHOUT_KERNEL = ("empty", "empty_like", "empty_strided", "new_empty", "item", "is_nonzero")
+_WITHOUT_KERNEL = ("empty", "empty_like", "empty_strided", "new_empty", "item", "is_nonzero", "set_")
 
 
 class _LaunchMarker(threading.local):

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import required
+from support import ROOT, required
 
 RULE = """
     [[moe]]
@@ -59,7 +59,7 @@ UPSTREAM_STYLE_TEST = """
 
         shapes = [(512, 7168, 512), (32, 1024, 256)]
         stock = [block_m(*shape) for shape in shapes]
-        with kpatch.apply("moe-block-m-32", "rule"):
+        with kpatch.apply("rows", "rule"):
             assert [block_m(*shape) for shape in shapes] == [32, 64]
         assert [block_m(*shape) for shape in shapes] == stock == [64, 32]
 """
@@ -78,6 +78,9 @@ def test_a_rule_that_selects_ck_is_right_and_inconclusive(project, source):
 
 def test_tests_in_upstreams_style_run_as_they_are(project, source):
     project.recipe("rule", RULE)
+    rows = (ROOT / "patches/moe-block-m-32.toml").read_text()
+    older_names = rows.replace("gemm1_64x32x32x128_1x1", "gemm1_256x32x128x128_1x4").replace("Shuffled", "")
+    project.recipe("rows", older_names)
     pytest_command = [sys.executable, "-B", "-m", "pytest", "-q", project.write("test_it.py", UPSTREAM_STYLE_TEST)]
     done = project.kpatch("run", "--emulate", "--", *pytest_command, path=source)
     assert (done.returncode, "3 passed" in done.stdout) == (0, True), done.stdout

@@ -77,7 +77,7 @@ def resolve_rule(section: MoeRule, where: str, files: Files) -> Rule:
     _require_features(section, first, second, fused_moe, where)
 
     _require_padded_tokens(section, where)
-    facts = _facts_of(section)
+    facts = _facts_of(section, fused_moe.parameters(FUNCTION))
     if section.backend == "cktile" and section.ksplit <= 1 and list(facts.get("activation", ())) != [needs.SWIGLU]:
         raise DriftError(f"{where}: CK Tile needs `ksplit` above 1, unless `when` has activation = {needs.SWIGLU!r}")
     block_m = section.block_m or _block_m_by_name(section, first, second)
@@ -197,7 +197,7 @@ def _require_padded_tokens(section: MoeRule, where: str) -> None:
             raise DriftError(f"{where}: aiter rounds the tokens up to a power of two, so token = {count} never holds")
 
 
-def _facts_of(section: MoeRule) -> Facts:
+def _facts_of(section: MoeRule, parameters: Sequence[str]) -> Facts:
     """What the guard shows of every call inside it. An expression shows nothing."""
     conditions = dict(section.when) if isinstance(section.when, dict) else {}
     if section.mxfp4:
@@ -206,7 +206,7 @@ def _facts_of(section: MoeRule) -> Facts:
     for name, wanted in conditions.items():
         values = wanted if isinstance(wanted, list) else [wanted]
         kinds = (int,) if name in _SIZES else (str, bool)
-        if all(type(value) in kinds for value in values):
+        if name in parameters and all(type(value) in kinds for value in values):
             facts[name] = [str(value) for value in values]
     return facts
 
