@@ -101,6 +101,8 @@ def _register_all():
         common = {"a_dtype": "fp4", "b_dtype": "fp4", "out_dtype": "bf16", "tile_m": rows, "tile_n": 128, "tile_k": 256}
         _KERNEL_PARAMS[f"flydsl_moe1_t{rows}"] = {**common, "stage": 1}
         _KERNEL_PARAMS[f"flydsl_moe1_t{rows}_fp4"] = {**common, "stage": 1, "out_dtype": "fp4"}
+        _KERNEL_PARAMS[f"flydsl_moe1_t{rows}_kw8"] = {**common, "stage": 1, "k_wave": 8}
+        _KERNEL_PARAMS[f"flydsl_moe1_t{rows}_kb2_fp4"] = {**common, "stage": 1, "k_batch": 2, "out_dtype": "fp4"}
         for split in (2, 7):
             _KERNEL_PARAMS[f"flydsl_moe1_t{rows}_kb{split}"] = {**common, "stage": 1, "k_batch": split}
         for mode in ("atomic", "reduce"):

@@ -85,6 +85,11 @@ def require_meaning(moe: Any, choice: Any, call: Call) -> None:
         raise DeclinedError(f"the call sets {' and '.join(dropped)}, which its kernels would drop")
     if call.block_m not in (None, choice.block_m):
         raise DeclinedError(f"the call fixes block_size_M at {call.block_m}, and its kernels take {choice.block_m}")
+    # The kernel that ends such a stage fails to build with a bias, and at v0.1.14 a limit changes its activation.
+    is_split_and_quantising = flydsl_parameters(moe, choice.stage1).get("k_batch", 1) > 1 and choice.fuse_quant
+    for option in ("bias1", "swiglu_limit"):
+        if is_split_and_quantising and option in call.options:
+            raise DeclinedError(f"the call sets {option}, which a quantising stage 1 with split-K gets wrong")
     sums_slots = flydsl_parameters(moe, choice.stage2).get("mode") == "reduce"
     if call.is_expert_parallel and sums_slots and not takes(choice.stage2, "expert_mask"):
         raise DeclinedError("under expert parallelism this aiter's reduce mode would add up rows that nothing wrote")

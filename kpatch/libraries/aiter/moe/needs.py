@@ -128,7 +128,8 @@ def _flydsl_kernel(name: str, stage: int, registry: KernelNames, where: str) -> 
     needs["use_g1u1"] = ("True",)
     needs["doweight_stage1"] = ("False",)  # It would weigh after the activation, where the layer weighs before it.
     needs["gate_mode"] = ("interleave",) if parameters.get("gate_mode") == "interleave" else ("separated",)
-    divisors = {"model_dim": tile_k * parameters.get("k_batch", 1), "inter_dim": registry.intermediate_tile(tile_n, 1)}
+    parts_of_k = parameters.get("k_batch", 1) * parameters.get("k_wave", 1)  # Over workgroups, and over waves
+    divisors = {"model_dim": tile_k * parts_of_k, "inter_dim": registry.intermediate_tile(tile_n, 1)}
     return StageKernel(FLYDSL, name, needs, divisors, fused_quant=out_dtype if is_quantising else "")
 
 
