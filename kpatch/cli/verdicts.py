@@ -109,7 +109,7 @@ def _as_json(report: Report) -> dict[str, object]:
     }
 
 
-def _counts_as_json(counts: dict[str, Count]) -> dict[str, dict[str, int]]:
+def _counts_as_json(counts: dict[str, Count]) -> dict[str, dict[str, int | None]]:
     return {name: count._asdict() for name, count in counts.items()}
 
 
@@ -124,12 +124,16 @@ def _print_report(report: Report, is_first: bool) -> None:
     for kernel in report.kernels[:_MOST_KERNELS]:
         show()
         show(f"  {kernel.name}, as compiled for {kernel.case}")
-        rows = [(name, str(count.original), str(count.patched)) for name, count in kernel.counts.items()]
+        rows = [(name, *map(_count_text, count)) for name, count in kernel.counts.items()]
         print_table([("counts, not speed", "original", "patched"), *rows], "  ")
     _print_remainder(len(report.kernels) - _MOST_KERNELS, "kernels")
     if report.remarks and report.rows:
         show()
     _print_remarks(report)
+
+
+def _count_text(count: int | None) -> str:
+    return "not launched" if count is None else str(count)
 
 
 def _print_remainder(count: int, noun: str) -> None:

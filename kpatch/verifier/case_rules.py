@@ -100,10 +100,17 @@ def agreement(trial: Trial) -> Iterator[Objection]:
         if _is_input_changed(trial, mismatch):
             yield failure(f"the patched side changes its input {mismatch.name}, which the original leaves alone")
         elif not trial.is_repair:
-            yield failure(f"the outputs differ: {mismatch.where}")
+            yield failure(f"the outputs differ: {mismatch.where}{_advice_on_a_difference(trial)}")
             return
         elif trial.patched_accuracy:
             yield doubt(f"the fix also changes {mismatch.name}, of which the reference says nothing: {mismatch.where}")
+
+
+def _advice_on_a_difference(trial: Trial) -> str:
+    before, after = trial.original_accuracy, trial.patched_accuracy
+    if before and after and before.miss and not after.miss:
+        return '\nonly the original misses the reference; if the recipe is meant to cure that, give it expect = "fixes"'
+    return ""
 
 
 def _is_input_changed(trial: Trial, mismatch: Mismatch) -> bool:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import difflib
-import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from kpatch.errors import UsageError
 from kpatch.verifier.observations import KernelRun
@@ -21,10 +20,27 @@ def changed_kernels(trials: Sequence[Trial]) -> list[KernelChange]:
         if trial.is_outside or trial.original.failure or trial.patched.failure:
             continue
         before, after = trial.original.activity.kernels, trial.patched.activity.kernels
-        for original, patched in itertools.zip_longest(_not_among(before, after), _not_among(after, before)):
+        for original, patched in _paired(_not_among(before, after), _not_among(after, before)):
             digests = (original.code.digest if original else "", patched.code.digest if patched else "")
             changes.setdefault(digests, _change(trial.label, original, patched))
     return list(changes.values())
+
+
+def _paired(before: list[KernelRun], after: list[KernelRun]) -> Iterator[tuple[KernelRun | None, KernelRun | None]]:
+    """By name, and the rest by their order if there are as many on both sides."""
+    unpaired = []
+    for patched in after:
+        namesakes = [kernel for kernel in before if kernel.name == patched.name]
+        if namesakes:
+            before.remove(namesakes[0])
+            yield namesakes[0], patched
+        else:
+            unpaired.append(patched)
+    if len(before) == len(unpaired):
+        yield from zip(before, unpaired)
+    else:
+        yield from ((kernel, None) for kernel in before)
+        yield from ((None, kernel) for kernel in unpaired)
 
 
 def _not_among(kernels: list[KernelRun], others: list[KernelRun]) -> list[KernelRun]:
@@ -39,7 +55,7 @@ def _code_of(kernel: KernelRun) -> tuple[str, int]:
 def _change(case: str, original: KernelRun | None, patched: KernelRun | None) -> KernelChange:
     names = dict.fromkeys(kernel.name for kernel in (original, patched) if kernel)
     before, after = _counts(original), _counts(patched)
-    counts = {name: Count(before.get(name, 0), after.get(name, 0)) for name in {**before, **after}}
+    counts = {name: Count(before.get(name), after.get(name)) for name in {**before, **after}}
     return KernelChange(" -> ".join(names), case, counts, _assembly(original), _assembly(patched))
 
 

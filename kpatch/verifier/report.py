@@ -50,8 +50,10 @@ class CaseRow(NamedTuple):
 
 
 class Count(NamedTuple):
-    original: int
-    patched: int
+    """None for a side that does not launch the kernel."""
+
+    original: int | None
+    patched: int | None
 
 
 @dataclass(frozen=True)
