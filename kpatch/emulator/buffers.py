@@ -67,7 +67,7 @@ class Shadow:
         record["backup"] = self.backup.ctypes.data if keeps_backup else 0
 
 
-class Region:
+class WrittenMemory:
     """A stretch of memory that can change."""
 
     def __init__(self, memory: Tensor, shadow: Shadow, keeps_backup: bool = False) -> None:
@@ -89,19 +89,19 @@ class Region:
             view[part], self._shadow.backup[part] = self._shadow.backup[part], view[part].copy()
 
 
-class Table:
+class BufferTable:
     """Buffer records by slot, followed by those of the tensors that a kernel knows by their real address."""
 
     def __init__(self, tensors: Sequence[Tensor], slot_shift: int, foreign: Sequence[Tensor] = ()) -> None:
         self.tensors = dict(enumerate(tensors)) | dict(enumerate(foreign, start=state.SLOTS))
         self.foreign_count = len(foreign)
         self.records = np.zeros(state.SLOTS + len(foreign), state.Buffer.layout())
-        self.regions: list[Region] = []
+        self.regions: list[WrittenMemory] = []
         for slot, tensor in self.tensors.items():
             start = slot << slot_shift if slot < state.SLOTS else tensor.address
             self.records[slot] = start, tensor.address, tensor.size, 0, slot, 0
 
-    def attach(self, region: Region, slots: Collection[int]) -> None:
+    def attach(self, region: WrittenMemory, slots: Collection[int]) -> None:
         self.regions.append(region)
         self.records["region"][list(slots)] = region.record.ctypes.data
 

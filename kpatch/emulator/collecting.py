@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpatch.emulator.buffers import DISPATCH_SLOT, IMPLICIT_SLOT, NO_TENSOR, Table
+from kpatch.emulator.buffers import DISPATCH_SLOT, IMPLICIT_SLOT, NO_TENSOR, BufferTable
 from kpatch.emulator.findings import UNPROVEN, Access, Finding, collapse
 from kpatch.emulator.memory import Tensor
 from kpatch.emulator.native import state
@@ -37,7 +37,9 @@ class _Record(NamedTuple):
     other: int
 
 
-def collect(job: Job, workers: Sequence[Worker], tensors: Table, harmless_kinds: Collection[int]) -> list[Finding]:
+def collect(
+    job: Job, workers: Sequence[Worker], tensors: BufferTable, harmless_kinds: Collection[int]
+) -> list[Finding]:
     """Of each site's occurrences the earliest is shown, whichever thread met it."""
     earliest: dict[tuple[int, int], _Record] = {}
     counts: dict[tuple[int, int], int] = {}
@@ -69,7 +71,7 @@ def _access(job: Job, stamp: int) -> Access:
     return Access(site.action, workgroup, wave, lane, job.program.lines_of(site.op.location))
 
 
-def _finding(job: Job, record: _Record, count: int, allocations: Table, tensors: Table) -> Finding:
+def _finding(job: Job, record: _Record, count: int, allocations: BufferTable, tensors: BufferTable) -> Finding:
     program = job.program
     site = program.code.sites[_site_number(record.stamp)]
     accesses = tuple(_access(job, stamp) for stamp in (record.stamp, record.other) if stamp)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kpatch.emulator import scheduler
-from kpatch.emulator.buffers import Region, Shadow, Table, prefer_huge_pages
+from kpatch.emulator.buffers import BufferTable, Shadow, WrittenMemory, prefer_huge_pages
 from kpatch.emulator.collecting import collect
 from kpatch.emulator.findings import Finding, collapse
 from kpatch.emulator.kernel import KernelLaunch
@@ -69,8 +69,8 @@ class Device:
         lines, lines_run = program.lines_in(range(len(block_runs))), program.lines_in(blocks_run)
         return Outcome(job.workgroups_to_run, job.workgroups, lines, lines_run, written, tuple(found))
 
-    def _table(self, launch: KernelLaunch, job: Job, is_second_run: bool = False) -> Table:
-        table = Table(launch.tensors_by_slot(), state.GLOBAL_SLOT_SHIFT, launch.foreign_tensors)
+    def _table(self, launch: KernelLaunch, job: Job, is_second_run: bool = False) -> BufferTable:
+        table = BufferTable(launch.tensors_by_slot(), state.GLOBAL_SLOT_SHIFT, launch.foreign_tensors)
         written, is_read_too = [], False
         for memory, slots in table.stretches():
             tensors = {table.tensors[slot] for slot in slots}
@@ -86,13 +86,13 @@ class Device:
                 shadow = self._kept_shadow(memory.size, len(table.regions))
             else:
                 shadow = Shadow(memory.size, is_dense)
-            table.attach(Region(memory, shadow, keeps_backup), slots)
+            table.attach(WrittenMemory(memory, shadow, keeps_backup), slots)
         return table
 
-    def _run(self, job: Job, table: Table) -> list[Worker]:
+    def _run(self, job: Job, table: BufferTable) -> list[Worker]:
         return scheduler.run(job, table, self.threads, functools.partial(self.progress, job.program.name))
 
-    def _harmless_kinds(self, launch: KernelLaunch, job: Job, table: Table, workers: list[Worker]) -> set[int]:
+    def _harmless_kinds(self, launch: KernelLaunch, job: Job, table: BufferTable, workers: list[Worker]) -> set[int]:
         """Some reads are often made for nothing. They are harmless if the kernel ends alike when they see otherwise."""
         unchecked = dataclasses.replace(job, wait_states=None)
         other_runs = {state.UNWRITTEN_READ: [dataclasses.replace(unchecked, poison=each) for each in _OTHER_POISONS]}
@@ -106,7 +106,7 @@ class Device:
                 harmless.add(kind)
         return harmless
 
-    def _ends_alike(self, launch: KernelLaunch, job: Job, first: Table) -> bool:
+    def _ends_alike(self, launch: KernelLaunch, job: Job, first: BufferTable) -> bool:
         """Runs a launch again from the start, and leaves memory as the first run left it."""
         results = _contents(first)
         for region in first.regions:
@@ -127,7 +127,7 @@ def _sample(job: Job, portion: Portion) -> Array | None:
     return np.linspace(0, job.workgroups - 1, wanted).round().astype(np.int64)
 
 
-def _contents(table: Table) -> list[Array]:
+def _contents(table: BufferTable) -> list[Array]:
     contents = []
     for region in table.regions:
         view = region.memory.view()
@@ -135,7 +135,7 @@ def _contents(table: Table) -> list[Array]:
     return contents
 
 
-def _written(table: Table) -> dict[int, tuple[range, ...]]:
+def _written(table: BufferTable) -> dict[int, tuple[range, ...]]:
     """By the address of each tensor, and counted from there."""
     written: dict[int, tuple[range, ...]] = {}
     for region in table.regions:

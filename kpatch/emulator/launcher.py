@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from kpatch.emulator.buffers import Table, slot_of, virtual_address
+from kpatch.emulator.buffers import BufferTable, slot_of, virtual_address
 from kpatch.emulator.device import DEFAULT_STEP_LIMIT
 from kpatch.emulator.ir.module import Module
 from kpatch.emulator.kernel import Arguments, Kernel, KernelLaunch
@@ -28,7 +28,7 @@ class Launcher:
     def launches(self, arguments: Sequence[Argument]) -> Iterator[KernelLaunch]:
         seen = Arguments(self._program, arguments)
         job = Job(self._program, (1, 1, 1), (1, 1, 1), 0, seen.dwords, DEFAULT_STEP_LIMIT)
-        worker = Worker(job, Table((), state.GLOBAL_SLOT_SHIFT))
+        worker = Worker(job, BufferTable((), state.GLOBAL_SLOT_SHIFT))
         worker.assign(0, 1)
         while (status := worker.run()) == state.LAUNCHING:
             yield self._decode(iter(worker.launch_operands()), seen)

@@ -9,13 +9,13 @@ from collections.abc import Iterable
 from kpatch.emulator.native import executor
 from kpatch.emulator.native.loader import routine
 from kpatch.emulator.native.state import FINISHED
-from kpatch.emulator.translate.code import BlockCode, Code, Edge, Given, Instruction
+from kpatch.emulator.translate.code import BlockCode, Edge, FunctionCode, Given, Instruction
 
 Blocks = list[list[Instruction]]
 _MOVES_AT_ONCE = (32, 8, 2, 1)
 
 
-def sources_of(code: Code) -> dict[int, list[int]]:
+def sources_of(code: FunctionCode) -> dict[int, list[int]]:
     """The registers from which each is computed. A load is computed from none."""
     sources: dict[int, list[int]] = defaultdict(list)
     for block in code.blocks:
@@ -40,7 +40,7 @@ def reachable(registers: Iterable[int], links: dict[int, list[int]]) -> set[int]
     return found
 
 
-def remove_dead_code(code: Code) -> None:
+def remove_dead_code(code: FunctionCode) -> None:
     needed = [block.condition for block in code.blocks]
     for block in code.blocks:
         for instruction in block.instructions:
@@ -57,7 +57,7 @@ def remove_dead_code(code: Code) -> None:
     code.presets = {preset: register for preset, register in code.presets.items() if register in live}
 
 
-def keep_loop_results(code: Code) -> None:
+def keep_loop_results(code: FunctionCode) -> None:
     """Instructions write all lanes, also those that have left a loop. So lanes copy what they need as they leave."""
     last_use: dict[int, int] = {}
     for number, block in enumerate(code.blocks):
@@ -95,7 +95,7 @@ def _rename_uses(block: BlockCode, names: dict[int, int]) -> None:
         edge.moves = {target: names.get(source, source) for target, source in edge.moves.items()}
 
 
-def with_branches(code: Code) -> Blocks:
+def with_branches(code: FunctionCode) -> Blocks:
     prologue = [*code.blocks[0].instructions, Instruction(routine(executor.pause, FINISHED, 0), (), ())]
     blocks = [prologue]
     for number, block in enumerate(code.blocks[1:], start=1):
@@ -118,7 +118,7 @@ def _moves(edge: Edge, condition: int) -> list[Instruction]:
     return instructions
 
 
-def allocate(code: Code, blocks: Blocks) -> dict[int, int]:
+def allocate(code: FunctionCode, blocks: Blocks) -> dict[int, int]:
     """A slot for each register, by linear scan. Reusing slots keeps a wave within the CPU's cache."""
     first, last = _lifetimes(code, blocks)
     slots = {register: slot for slot, register in enumerate(code.presets.values())}
@@ -137,7 +137,7 @@ def allocate(code: Code, blocks: Blocks) -> dict[int, int]:
     return slots
 
 
-def _lifetimes(code: Code, blocks: Blocks) -> tuple[dict[int, int], dict[int, int]]:
+def _lifetimes(code: FunctionCode, blocks: Blocks) -> tuple[dict[int, int], dict[int, int]]:
     """The first and the last position at which each register matters."""
     first: dict[int, int] = {}
     last: dict[int, int] = {}

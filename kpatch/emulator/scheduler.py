@@ -11,7 +11,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from kpatch.emulator.buffers import Table
+from kpatch.emulator.buffers import BufferTable
 from kpatch.emulator.native import state
 from kpatch.emulator.worker import Job, Worker
 
@@ -24,7 +24,7 @@ Progress = Callable[[int, int], object]
 """Is told how many workgroups are done, and of how many."""
 
 
-def run(job: Job, tensors: Table, threads: int, progress: Progress) -> list[Worker]:
+def run(job: Job, tensors: BufferTable, threads: int, progress: Progress) -> list[Worker]:
     """Returns the workers, for what they have seen."""
     if job.program.code.polls:
         return _run_interleaved(job, tensors)
@@ -32,7 +32,7 @@ def run(job: Job, tensors: Table, threads: int, progress: Progress) -> list[Work
 
 
 class _Batches:
-    def __init__(self, job: Job, tensors: Table, progress: Progress) -> None:
+    def __init__(self, job: Job, tensors: BufferTable, progress: Progress) -> None:
         self._job, self._tensors, self._progress = job, tensors, progress
         self._count = job.workgroups_to_run
         self._changed = threading.Condition()
@@ -107,7 +107,7 @@ class _Batches:
         return max((time.thread_time() - started) / _BATCH_SECONDS, 1.5 * log_share)
 
 
-def _run_interleaved(job: Job, tensors: Table) -> list[Worker]:
+def _run_interleaved(job: Job, tensors: BufferTable) -> list[Worker]:
     """For a kernel that spin-waits. A workgroup that waits stays resident, and later ones run meanwhile."""
     workers: list[Worker] = []
     idle: list[Worker] = []

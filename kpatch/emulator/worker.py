@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kpatch.emulator.buffers import Region, Shadow, Table, zeros
+from kpatch.emulator.buffers import BufferTable, Shadow, WrittenMemory, zeros
 from kpatch.emulator.ir.types import round_up
 from kpatch.emulator.memory import Array, Tensor
 from kpatch.emulator.native import executor, intervals, loader, memory, races, state
@@ -57,14 +57,14 @@ class Job:
 
 
 class Worker:
-    def __init__(self, job: Job, tensors: Table) -> None:
+    def __init__(self, job: Job, tensors: BufferTable) -> None:
         program = job.program
         self._run = loader.function_of(routine(executor.run_workgroups))
         self._kept: list[object] = [job, tensors]
-        self._record = np.zeros(1, state.Worker.layout())
+        self._record = np.zeros(1, state.WorkerState.layout())
         self._address = self._record.ctypes.data
         self.block_runs = np.zeros(len(program.block_addresses), np.int64)
-        self.findings = np.zeros((len(program.code.sites), state.FINDING_KINDS), state.Finding.layout())
+        self.findings = np.zeros((len(program.code.sites), state.FINDING_KINDS), state.FindingRecord.layout())
         self.waves = self._make_waves(job)
         self.allocations = self._make_lds(job)
         self._set(
@@ -135,7 +135,7 @@ class Worker:
             records[name] = self._allocate(8 * words * count) + 8 * words * np.arange(count)
         return waves
 
-    def _make_lds(self, job: Job) -> Table:
+    def _make_lds(self, job: Job) -> BufferTable:
         """Private arrays lie there too, but outside the region that is checked for races."""
         wanted = job.program.code.allocations
         sizes = [each.size * job.threads if each.is_private else each.size or job.dynamic_lds for each in wanted]
@@ -148,7 +148,7 @@ class Worker:
             else:
                 tensors.append(Tensor(f"LDS {allocation.name}", end, size))
             end += round_up(size, 64)
-        table = Table(tensors, state.LDS_SLOT_SHIFT)
+        table = BufferTable(tensors, state.LDS_SLOT_SHIFT)
         table.records["thread_stride"][: len(wanted)] = [each.size if each.is_private else 0 for each in wanted]
         self._set(lds_start=start, lds_bytes=total, poison=job.poison)
         if job.program.code.uses_lds:
@@ -158,7 +158,7 @@ class Worker:
                 overlapping_sites=self._allocate(len(job.program.code.sites)),
             )
         if job.wait_states is not None and total:
-            region = Region(Tensor("LDS", start, total), Shadow(total, is_dense=False))
+            region = WrittenMemory(Tensor("LDS", start, total), Shadow(total, is_dense=False))
             table.attach(region, [slot for slot, each in enumerate(wanted) if not each.is_private])
             bitmap_bytes = total // 8 + 8
             self._set(

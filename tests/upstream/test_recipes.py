@@ -100,3 +100,10 @@ def test_the_right_flydsl_is_named(project, aiter_at):
 def test_edits_that_change_nothing_across_aiter(aiter_at):
     checked, different = sweep(sorted(aiter_at(V20).rglob("*.py")))
     assert (checked > 500, different) == (True, [])
+
+
+@pytest.mark.parametrize("recipe", ["stage1-drain", "hgemm-first-tile"])
+def test_a_race_in_stock_aiter_is_found_and_its_fix_passes(verify, recipe):
+    status, report = verify(recipe, V20)
+    assert (status, report["cases"][0]["findings"]) == (0, "1 -> 0")
+    assert any("the original has a finding: race" in note for note in report["notes"])

@@ -76,7 +76,7 @@ class Function:
 
 
 @dataclass(frozen=True)
-class Variable:
+class GlobalVariable:
     """A global variable: an allocation in LDS, or a table of constants."""
 
     name: str

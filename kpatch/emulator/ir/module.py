@@ -9,7 +9,7 @@ from collections.abc import Callable
 from kpatch.emulator.ir import simplify
 from kpatch.emulator.ir.debug import DebugInfo
 from kpatch.emulator.ir.instructions import InstructionParser
-from kpatch.emulator.ir.model import Block, Function, Variable
+from kpatch.emulator.ir.model import Block, Function, GlobalVariable
 from kpatch.emulator.ir.tokens import Tokens, unquoted
 from kpatch.emulator.ir.types import Type, bits_of
 from kpatch.emulator.outcome import Line, describe
@@ -76,7 +76,7 @@ class Module:
         else:
             block.ops.append(op)
 
-    def variable(self, name: str) -> Variable:
+    def variable(self, name: str) -> GlobalVariable:
         if name not in self._variables:
             raise UnsupportedError(f"the address of {name} is not implemented")
         tokens = Tokens(self._variables[name], self._named_types)
@@ -90,11 +90,11 @@ class Module:
         is_constant = tokens.take() == "constant"
         kind = tokens.type()
         if pointer == "ptr3":
-            return Variable(name, is_lds=True, size=kind.size)
+            return GlobalVariable(name, is_lds=True, size=kind.size)
         if is_external or not is_constant:
             raise UnsupportedError(f"global variables, such as {name}, are not implemented")
         content = _in_memory(kind, list(reversed(tokens.constant(kind).scalars)))
-        return Variable(name, is_lds=False, size=kind.size, content=content)
+        return GlobalVariable(name, is_lds=False, size=kind.size, content=content)
 
 
 def _in_memory(kind: Type, remaining: list[int]) -> bytes:

@@ -28,7 +28,7 @@ from kpatch.emulator.native.state import (
     SKIPPED_BARRIER,
     YIELDING,
     Wave,
-    Worker,
+    WorkerState,
 )
 from kpatch.emulator.native.step import Step
 
@@ -37,7 +37,7 @@ _POLLS_BEFORE_YIELDING = 32
 
 def run_prologue(address: Value, unused: Value) -> None:
     """Computes, once for each wave, what is the same in every workgroup."""
-    worker = Worker(address)
+    worker = WorkerState(address)
     for index in count_up(0, worker.wave_count):
         wave, code = worker.wave(index), load(worker.blocks)
         wave.active = wave.all_lanes
@@ -46,7 +46,7 @@ def run_prologue(address: Value, unused: Value) -> None:
 
 def run_workgroups(address: Value, unused: Value) -> None:
     """Runs up to `end`. After any status but FINISHED and ABORTED, another call goes on where this one stopped."""
-    worker = Worker(address)
+    worker = WorkerState(address)
     polls = Variable(0)
     with as_long_as(lambda: worker.position < worker.end):
         with when(worker.is_started == 0):
@@ -60,7 +60,7 @@ def run_workgroups(address: Value, unused: Value) -> None:
     leave(FINISHED)
 
 
-def _start_workgroup(worker: Worker) -> None:
+def _start_workgroup(worker: WorkerState) -> None:
     number = Variable(worker.position)
     with when(worker.sample != 0):
         number.set(load(worker.sample + 8 * worker.position))
@@ -81,7 +81,7 @@ def _start_workgroup(worker: Worker) -> None:
             store(wave.address + REGISTER_BYTES * (1 + axis), like(coordinate, REGISTER))
 
 
-def _run_waves(worker: Worker) -> Value:
+def _run_waves(worker: WorkerState) -> Value:
     """Gives each wave one turn. Returns a bit for each status with which one stopped."""
     statuses = Variable(0)
     for index in count_up(0, worker.wave_count):
@@ -96,14 +96,14 @@ def _run_waves(worker: Worker) -> Value:
     return statuses.get()
 
 
-def _run_wave(worker: Worker, wave: Wave) -> Value:
+def _run_wave(worker: WorkerState, wave: Wave) -> Value:
     status = Variable(call(load(wave.pc), wave.pc, wave.address))
     with as_long_as(lambda: (status.get() == YIELDING) & (worker.wave_order != IN_STEP)):
         status.set(call(load(wave.pc), wave.pc, wave.address))
     return status.get()
 
 
-def _end_interval(worker: Worker) -> None:
+def _end_interval(worker: WorkerState) -> None:
     """Every wave is at a barrier or has ended. Like the hardware, a barrier does not wait for those that have."""
     with when(worker.settle != 0):
         call(worker.settle, worker.address, 1)

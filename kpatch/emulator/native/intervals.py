@@ -38,13 +38,13 @@ from kpatch.emulator.native.state import (
     REGISTER,
     UNWRITTEN_READ,
     WRITE,
-    Access,
+    AccessRecord,
     Buffer,
     Field,
     Record,
     Region,
     WaitState,
-    Worker,
+    WorkerState,
     wave_of,
 )
 
@@ -59,7 +59,7 @@ class Memo(Record):
 
 def settle(address: Value, ends_interval: Value) -> None:
     """Is called at each barrier, at the end of a workgroup, and when the trace is full."""
-    worker, is_barrier = Worker(address), ends_interval != 0
+    worker, is_barrier = WorkerState(address), ends_interval != 0
     is_alone = worker.wave_count == 1
     is_first_part = is_alone | (worker.is_interval_split == 0)
     is_whole = is_alone | (is_first_part & is_barrier)
@@ -85,10 +85,10 @@ def _mixed(words: Value) -> Value:
     return product ^ (product >> 32)
 
 
-def _digest(worker: Worker) -> Value:
-    header_words = Access.HEADER_BYTES // 8
+def _digest(worker: WorkerState) -> Value:
+    header_words = AccessRecord.HEADER_BYTES // 8
     # These grow from round to round, and the order says the same.
-    ignored = [Access.names.index(name) for name in ("transfers_before", "stores_before")]
+    ignored = [AccessRecord.names.index(name) for name in ("transfers_before", "stores_before")]
     header_mask = vector([0 if word in ignored else -1 for word in range(header_words)], U64)
     headers, offsets = Variable(like(1, U64.times(header_words))), Variable(like(1, U64.times(32)))
     for access in tracing.records(worker.trace, worker.trace_used):
@@ -101,7 +101,7 @@ def _digest(worker: Worker) -> Value:
     return digest.to(WORD)
 
 
-def _check_trace(worker: Worker) -> Value:
+def _check_trace(worker: WorkerState) -> Value:
     """Returns whether the same trace would pass with any other data."""
     bitmap = _next_bitmap(worker)
     is_repeatable, has_grown = Variable(like(1, BOOL)), Variable(like(0, BOOL))
@@ -121,7 +121,7 @@ def _check_trace(worker: Worker) -> Value:
     return is_repeatable.get()
 
 
-def _next_bitmap(worker: Worker) -> Value:
+def _next_bitmap(worker: WorkerState) -> Value:
     """A copy of the current one. The memo names bitmaps by address, so a full pool empties both."""
     with when(worker.bitmaps_used == BITMAPS):
         fill_bytes(worker.memo, 0, MEMO_ENTRIES * Memo.bytes())
@@ -132,7 +132,7 @@ def _next_bitmap(worker: Worker) -> Value:
     return bitmap
 
 
-def _track_written(worker: Worker, access: Access, kind: int, bitmap: Value, has_grown: Variable) -> None:
+def _track_written(worker: WorkerState, access: AccessRecord, kind: int, bitmap: Value, has_grown: Variable) -> None:
     origin, buffer = access.base - worker.lds_start, Buffer(access.buffer)
     for lane in set_bits(access.lanes):
         position = origin + access.offset(lane)
@@ -147,7 +147,7 @@ def _track_written(worker: Worker, access: Access, kind: int, bitmap: Value, has
                 has_grown.set(1)
 
 
-def _check_own_transfers(worker: Worker, access: Access, is_repeatable: Variable) -> None:
+def _check_own_transfers(worker: WorkerState, access: AccessRecord, is_repeatable: Variable) -> None:
     """A wave's instructions are in order, but for its transfers: it may use only those that it has waited for."""
     starts = load(access.offsets, REGISTER).to(WORD) + access.base
     for earlier in tracing.records(worker.trace, access.address - worker.trace):
@@ -170,7 +170,7 @@ def _check_own_transfers(worker: Worker, access: Access, is_repeatable: Variable
                 )
 
 
-def _keep_unfinished(worker: Worker, is_barrier: Value) -> None:
+def _keep_unfinished(worker: WorkerState, is_barrier: Value) -> None:
     """A barrier does not order a write that is still in flight, so that one starts the next trace."""
     has_any = Variable(like(0, BOOL))
     for index in count_up(0, worker.wave_count):
@@ -191,7 +191,7 @@ def _keep_unfinished(worker: Worker, is_barrier: Value) -> None:
         tracing.advance(wave, WaitState(wave.wait_state).after_barrier)
 
 
-def _keep_if_unfinished(worker: Worker, access: Access, is_barrier: Value) -> None:
+def _keep_if_unfinished(worker: WorkerState, access: AccessRecord, is_barrier: Value) -> None:
     wave = worker.wave(wave_of(access.stamp))
     state, is_transfer = WaitState(wave.wait_state), (access.flags & IS_TRANSFER) != 0
     before = choose(is_transfer, access.transfers_before, access.stores_before)

@@ -29,14 +29,14 @@ NO_LANE = LANES
 _CHUNK = U32.times(16)
 
 
-class Rule(NamedTuple):
+class LaneRule(NamedTuple):
     function: Callable[..., Value]
     settings: tuple[Hashable, ...] = ()
     """What the function takes before its operands."""
 
 
 class Formula(NamedTuple):
-    rule: Rule
+    rule: LaneRule
     result: str
     operands: tuple[str, ...]
     """The kinds. One of 64 bits takes two registers."""

@@ -33,10 +33,10 @@ from kpatch.emulator.native.state import (
     OUT_OF_BOUNDS,
     REGISTER_BYTES,
     SLOTS,
-    Access,
+    AccessRecord,
     Buffer,
     Wave,
-    Worker,
+    WorkerState,
     wave_of,
 )
 from kpatch.emulator.native.step import Register
@@ -62,11 +62,11 @@ class Window:
     first_offset: Value
     size: int
 
-    def record(self, access: Access, kind: int, stamp: Value, data_bytes: int = 0) -> None:
-        store(access.address, like(0, U8.times(Access.HEADER_BYTES)))
+    def record(self, access: AccessRecord, kind: int, stamp: Value, data_bytes: int = 0) -> None:
+        store(access.address, like(0, U8.times(AccessRecord.HEADER_BYTES)))
         access.stamp, access.lanes, access.base, access.buffer = stamp, self.lanes, self.base, self.buffer.address
         access.kind, access.size = kind, self.size
-        access.length = Access.HEADER_BYTES + REGISTER_BYTES + data_bytes
+        access.length = AccessRecord.HEADER_BYTES + REGISTER_BYTES + data_bytes
         in_a_row = self.offsets == vector(range(0, LANES * self.size, self.size), U32) + self.first_offset
         access.is_contiguous = ((as_mask(in_a_row) & self.lanes) == -1).to(WORD)
         # A lane that takes no part borrows a valid offset, so that reading needs no branch.
@@ -76,7 +76,7 @@ class Window:
 class Addresses:
     def __init__(self, wave: Wave, space: str, registers: list[Register], bias: Value, is_read: bool) -> None:
         """The bias is a constant that is part of each address."""
-        self._wave, self._worker = wave, Worker(wave.worker)
+        self._wave, self._worker = wave, WorkerState(wave.worker)
         self._space, self._is_read = space, is_read
         self._offset_register, self._origin_registers = registers[0], registers[1:3]
         no_bias = like(0, WORD)
@@ -168,7 +168,7 @@ def block_type(size: int) -> Type:
     return piece.times(LANES * piece.length)
 
 
-def fetch(access: Access, size: int) -> Value:
+def fetch(access: AccessRecord, size: int) -> Value:
     base = access.base
 
     def scattered() -> Value:
@@ -183,7 +183,7 @@ def fetch(access: Access, size: int) -> Value:
     return either(access.is_contiguous != 0, lambda: load(base + access.offset(0), block_type(size)), scattered)
 
 
-def fetch_ahead(access: Access, size: int, last_start: Value) -> None:
+def fetch_ahead(access: AccessRecord, size: int, last_start: Value) -> None:
     """Asks the CPU for what the same instruction will read next time, if it goes on by the same step.
 
     `last_start` is the address of a word that remembers where it read last.
@@ -195,7 +195,7 @@ def fetch_ahead(access: Access, size: int, last_start: Value) -> None:
         prefetch(ahead + access.offset(lane))
 
 
-def deposit(access: Access, size: int, data: Value) -> None:
+def deposit(access: AccessRecord, size: int, data: Value) -> None:
     """`data` is the address of the block to write. Of lanes that write the same byte the highest wins."""
     base = access.base
 

@@ -54,10 +54,10 @@ from kpatch.emulator.native.state import (
     REGISTER,
     REGISTER_BYTES,
     WRITE,
-    Access,
+    AccessRecord,
     Buffer,
     Region,
-    Worker,
+    WorkerState,
     site_of,
 )
 from kpatch.emulator.native.step import Register, Step
@@ -118,7 +118,7 @@ class _Instruction:
             access.flags = self.flags
             tracing.note_read(access, self.step.wave)
         else:
-            access = Access(worker.scratch)
+            access = AccessRecord(worker.scratch)
             window.record(access, READ, worker.dated(self.stamp))
             with when((window.buffer.region != 0) & (worker.check_read != 0)):
                 call(worker.check_read, access.address, worker.address)
@@ -154,10 +154,10 @@ class _Instruction:
             access.flags |= choose(_is_zero(lost), LANES_AGREE, 0)
         tracing.note_write(access, self.step.wave)
 
-    def log(self, window: Window, kind: int, data: Value, perform: Value) -> Access:
+    def log(self, window: Window, kind: int, data: Value, perform: Value) -> AccessRecord:
         """Carries out a write to a tensor now, or when the worker's turn has come."""
         worker = self.worker
-        access = Access(worker.log + worker.log_used)
+        access = AccessRecord(worker.log + worker.log_used)
         window.record(access, kind, worker.dated(self.stamp), data.type.length * data.type.bits // 8)
         access.check = worker.check_write if kind == WRITE else worker.check_atomic
         access.perform = perform
@@ -248,12 +248,12 @@ def update(row: Value, wave: Value, space: str, size: int, operand_count: int) -
 
 
 def perform_store(access: Value, worker: Value, size: int) -> None:
-    deposit(Access(access), size, Access(access).data)
+    deposit(AccessRecord(access), size, AccessRecord(access).data)
 
 
 def perform_update(address: Value, worker: Value, size: int, formula: Formula) -> None:
     """Lane by lane, on each element of up to 8 bytes. The first operand's rows get the old values."""
-    access, count = Access(address), (size + 3) // 4
+    access, count = AccessRecord(address), (size + 3) // 4
     base, bits = access.base, bits_in(formula.result)
     element = Type("u", min(bits, 32))
     for lane in set_bits(access.lanes):
@@ -276,13 +276,13 @@ def perform_update(address: Value, worker: Value, size: int, formula: Formula) -
 
 def take_turn(address: Value, unused: Value) -> None:
     """Carries out the logged writes. Workers do this in the order of their workgroups, so threads change no result."""
-    worker = Worker(address)
+    worker = WorkerState(address)
     for access in tracing.records(worker.log, worker.log_used):
         _commit(access, worker)
     worker.log_used, worker.has_turn = 0, 1
 
 
-def _commit(access: Access, worker: Worker) -> None:
+def _commit(access: AccessRecord, worker: WorkerState) -> None:
     with when(access.check != 0):
         call(access.check, access.address, worker.address)
     region = Region(Buffer(access.buffer).region)

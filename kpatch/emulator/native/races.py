@@ -26,10 +26,10 @@ from kpatch.emulator.native.state import (
     WAVE_SHIFT,
     WORKGROUP_RACE,
     WRITE,
-    Access,
+    AccessRecord,
     Buffer,
     Region,
-    Worker,
+    WorkerState,
     site_of,
     wave_of,
 )
@@ -50,13 +50,13 @@ SPARE_STAMPS = 2 << COARSEST_SHIFT
 
 def check_tensor(access: Value, worker: Value, kind: int) -> None:
     """It sees each access before memory does."""
-    Check(Access(access), Worker(worker), kind, is_lds=False).run()
+    Check(AccessRecord(access), WorkerState(worker), kind, is_lds=False).run()
 
 
 class Check:
     """Writes the code that checks one access and stamps it."""
 
-    def __init__(self, access: Access, worker: Worker, kind: int, is_lds: bool) -> None:
+    def __init__(self, access: AccessRecord, worker: WorkerState, kind: int, is_lds: bool) -> None:
         self._access, self._worker, self._kind, self._is_lds = access, worker, kind, is_lds
         self._buffer = Buffer(access.buffer)
         self._region = Region(self._buffer.region)

@@ -109,7 +109,7 @@ class Region(Record):
     backup = Field()  # Where a page is copied before its first write, or 0
 
 
-class Access(Record):
+class AccessRecord(Record):
     """What one instruction does to one buffer. Each lane's offset follows the record, and then what it writes."""
 
     stamp = Field()
@@ -142,7 +142,7 @@ class Access(Record):
         return load(self.offsets + 4 * lane, U32, is_kept=True).to(WORD)
 
 
-MAX_ACCESS_LENGTH = Access.HEADER_BYTES + REGISTER_BYTES + MAX_ACCESS_BYTES * LANES
+MAX_ACCESS_LENGTH = AccessRecord.HEADER_BYTES + REGISTER_BYTES + MAX_ACCESS_BYTES * LANES
 
 # The flags of an access to LDS
 IS_TRANSFER = 1
@@ -157,7 +157,7 @@ IS_CHECKED = 16
 """It stays in the trace only because it may be unfinished."""
 
 
-class Finding(Record):
+class FindingRecord(Record):
     count = Field()
     stamp = Field()
     slot = Field()
@@ -201,7 +201,7 @@ class Wave(Record):
     last_reads = Field()  # By site: the host address that it last read from a tensor
 
 
-class Worker(Record):
+class WorkerState(Record):
     """One thread of the emulator, which runs one workgroup at a time."""
 
     blocks = Field()  # The address of each block's code. Block 0 is the prologue.
@@ -267,7 +267,7 @@ class Worker(Record):
 
     def report(self, kind: Operand, stamp: Value, slot: Operand = 0, offset: Operand = 0, other: Operand = 0) -> None:
         """Each site keeps its first finding of a kind, and counts the rest."""
-        finding = Finding(self.findings + (site_of(stamp) * FINDING_KINDS + kind) * Finding.bytes())
+        finding = FindingRecord(self.findings + (site_of(stamp) * FINDING_KINDS + kind) * FindingRecord.bytes())
         with when(finding.count == 0):
             finding.stamp, finding.slot, finding.offset, finding.other = stamp, slot, offset, other
         finding.count += 1

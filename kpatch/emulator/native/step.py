@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from kpatch.emulator.native.control import jump, leave, load, store
 from kpatch.emulator.native.staging import Value
-from kpatch.emulator.native.state import REGISTER, SITE_SHIFT, Wave, Worker
+from kpatch.emulator.native.state import REGISTER, SITE_SHIFT, Wave, WorkerState
 
 
 class Register:
@@ -28,8 +28,8 @@ class Step:
         self._cursor = row + 8
 
     @property
-    def worker(self) -> Worker:
-        return Worker(self.wave.worker)
+    def worker(self) -> WorkerState:
+        return WorkerState(self.wave.worker)
 
     def skip(self, count: Value | int) -> Value:
         """Passes over some words, and returns the address of the first."""

@@ -6,39 +6,39 @@ from collections.abc import Iterator
 
 from kpatch.emulator.native.control import Variable, as_long_as, call, load, store, when
 from kpatch.emulator.native.staging import WORD, Value, choose, larger, smaller
-from kpatch.emulator.native.state import IS_TRANSFER, MAX_IN_FLIGHT, Access, Buffer, WaitState, Wave, Worker
+from kpatch.emulator.native.state import IS_TRANSFER, MAX_IN_FLIGHT, AccessRecord, Buffer, WaitState, Wave, WorkerState
 from kpatch.emulator.native.step import Step
 
 
-def records(start: Value, length: Value) -> Iterator[Access]:
+def records(start: Value, length: Value) -> Iterator[AccessRecord]:
     """A loop over the accesses in a trace or a log."""
     position, end = Variable(start), start + length
     with as_long_as(lambda: position.get() < end):
-        access = Access(position.get())
+        access = AccessRecord(position.get())
         position.set(access.address + access.length)
         yield access
 
 
-def next_access(worker: Worker) -> Access:
+def next_access(worker: WorkerState) -> AccessRecord:
     """Room at the end of the trace."""
     with when(worker.trace_used > worker.trace_limit):
         call(worker.settle, worker.address, 0)
-    return Access(worker.trace + worker.trace_used)
+    return AccessRecord(worker.trace + worker.trace_used)
 
 
-def _keep(access: Access, wave: Wave, in_flight: Value, in_doubt: Value) -> None:
+def _keep(access: AccessRecord, wave: Wave, in_flight: Value, in_doubt: Value) -> None:
     access.transfers_before = wave.transfers
     access.in_flight, access.in_doubt = surely(wave, in_flight), perhaps_in_flight(wave, in_flight, in_doubt)
     # Private memory has no region, and nor has LDS when races are not checked.
-    Worker(wave.worker).trace_used += choose(Buffer(access.buffer).region != 0, access.length, 0)
+    WorkerState(wave.worker).trace_used += choose(Buffer(access.buffer).region != 0, access.length, 0)
 
 
-def note_read(access: Access, wave: Wave) -> None:
+def note_read(access: AccessRecord, wave: Wave) -> None:
     state = WaitState(wave.wait_state)
     _keep(access, wave, state.surely_at_read, state.perhaps_at_read)
 
 
-def note_write(access: Access, wave: Wave) -> None:
+def note_write(access: AccessRecord, wave: Wave) -> None:
     """Transfers land in order, so only a store can overtake one."""
     state, is_store = WaitState(wave.wait_state), (access.flags & IS_TRANSFER) == 0
     access.stores_before = wave.stores
@@ -52,7 +52,7 @@ def count_transfer(wave: Wave) -> None:
 
 
 def advance(wave: Wave, row: Value) -> None:
-    wave.wait_state = Worker(wave.worker).wait_states + row * WaitState.bytes()
+    wave.wait_state = WorkerState(wave.worker).wait_states + row * WaitState.bytes()
 
 
 def surely(wave: Wave, in_flight: Value) -> Value:

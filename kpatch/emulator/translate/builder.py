@@ -10,10 +10,10 @@ from kpatch.emulator.ir.module import Module
 from kpatch.emulator.modes import Modes
 from kpatch.emulator.native import executor, lanes, rules
 from kpatch.emulator.native.formats import bits_in
-from kpatch.emulator.native.lanes import Formula, Rule
+from kpatch.emulator.native.lanes import Formula, LaneRule
 from kpatch.emulator.native.loader import Routine, routine
 from kpatch.emulator.native.state import LANES, MAX_SITES, REFUSAL
-from kpatch.emulator.translate.code import Code, Given, Instruction, Preset, Site
+from kpatch.emulator.translate.code import FunctionCode, Given, Instruction, Preset, Site
 from kpatch.emulator.translate.elements import (
     CONSTANT,
     Bits,
@@ -27,20 +27,20 @@ from kpatch.emulator.translate.elements import (
 )
 from kpatch.errors import UnsupportedError
 
-RuleLike = Rule | Callable[..., object]
+RuleLike = LaneRule | Callable[..., object]
 
 
 @functools.cache
 def formula(rule: RuleLike, kinds: str) -> Formula:
     """`kinds` names the result's kind, then those of the operands."""
     result, *operands = kinds.split()
-    return Formula(rule if isinstance(rule, Rule) else Rule(rule), result, tuple(operands))  # type: ignore[arg-type]
+    return Formula(rule if isinstance(rule, LaneRule) else LaneRule(rule), result, tuple(operands))  # type: ignore[arg-type]
 
 
 class Builder:
     def __init__(self, module: Module, modes: Modes) -> None:
         self.module, self.modes = module, modes
-        self.code = Code()
+        self.code = FunctionCode()
         self.variable = functools.cache(module.variable)
         self.used_values: set[Value] = set()
         self.is_in_loop = False

@@ -83,7 +83,7 @@ class Allocation(NamedTuple):
 
 
 @dataclass
-class Code:
+class FunctionCode:
     blocks: list[BlockCode] = field(default_factory=lambda: [BlockCode()])
     """Block 0 is the prologue: what is the same in every workgroup."""
     loops: list[Loop] = field(default_factory=list)

@@ -12,13 +12,13 @@ from kpatch.emulator.native.state import TRAP
 from kpatch.emulator.outcome import describe
 from kpatch.emulator.translate import flow, operations
 from kpatch.emulator.translate.builder import Builder
-from kpatch.emulator.translate.code import BlockCode, Code, Edge, Given, Loop
+from kpatch.emulator.translate.code import BlockCode, Edge, FunctionCode, Given, Loop
 from kpatch.emulator.translate.elements import Element, Elements, as_type, constant, joined, split
 from kpatch.emulator.translate.table import run_handler
 from kpatch.errors import UnsupportedError
 
 
-def translate(module: Module, function: Function, modes: Modes) -> Code:
+def translate(module: Module, function: Function, modes: Modes) -> FunctionCode:
     return _Translation(module, function, modes).run()
 
 
@@ -31,7 +31,7 @@ class _Translation:
         """Lanes that have returned wait at this block, which never runs."""
         self._values: dict[Value, Elements] = {}
 
-    def run(self) -> Code:
+    def run(self) -> FunctionCode:
         b, code = self._b, self._b.code
         code.loops = [Loop(self._numbers[first], self._numbers[last]) for first, last in self._layout.loops]
         self._define_parameters()

@@ -9,7 +9,7 @@ from kpatch.emulator.ir.model import Op
 from kpatch.emulator.ir.types import bits_of
 from kpatch.emulator.native import rules
 from kpatch.emulator.native.formats import FORMATS
-from kpatch.emulator.native.lanes import Rule
+from kpatch.emulator.native.lanes import LaneRule
 from kpatch.emulator.translate.builder import Builder, RuleLike
 from kpatch.emulator.translate.elements import Element, Elements, constant, immediate, resized, width_of
 from kpatch.emulator.translate.operations.integers import integer, negation, sign_extended
@@ -17,8 +17,8 @@ from kpatch.emulator.translate.table import FAST_MATH, amdgcn, handles
 from kpatch.errors import UnsupportedError
 
 
-def _host(name: str) -> Rule:
-    return Rule(rules.host_intrinsic, (name,))
+def _host(name: str) -> LaneRule:
+    return LaneRule(rules.host_intrinsic, (name,))
 
 
 _HOST_INTRINSICS = (
@@ -48,7 +48,7 @@ _INTRINSICS: dict[str, RuleLike] = {
 }
 _DEVICE_LIBRARY: dict[str, RuleLike] = {
     **{name: _INTRINSICS[name] for name in (*_HOST_INTRINSICS.split(), "exp", "exp2", "rint") if name != "roundeven"},
-    **{name: Rule(rules.c_library, (name,)) for name in ("erf", "erfc", "expm1", "log1p", "cbrt")},
+    **{name: LaneRule(rules.c_library, (name,)) for name in ("erf", "erfc", "expm1", "log1p", "cbrt")},
     "fmax": rules.max_number,
     "fmin": rules.min_number,
     "fmod": operator.mod,
@@ -71,8 +71,8 @@ _HARDWARE_RULES: dict[str, RuleLike] = {
     "rcp": rules.reciprocal,
     "rsq": rules.reciprocal_sqrt,
     "sqrt": _host("sqrt"),
-    "sin": Rule(rules.in_turns, ("sin",)),
-    "cos": Rule(rules.in_turns, ("cos",)),
+    "sin": LaneRule(rules.in_turns, ("sin",)),
+    "cos": LaneRule(rules.in_turns, ("cos",)),
 }
 _ORDERED = {
     "oeq": operator.eq,
@@ -95,7 +95,7 @@ def convert(b: Builder, value: Element, source: str, target: str) -> Element:
         return value
     if b.modes.clamps_overflow and target in FORMATS and target != "bf16":
         wide = "f64" if source == "f64" else "f32"
-        limit = Rule(rules.clamp_finite, (FORMATS[target].largest_value,))
+        limit = LaneRule(rules.clamp_finite, (FORMATS[target].largest_value,))
         value, source = b.compute(limit, f"{wide} {source}", value), wide
     return b.compute(rules.same, f"{target} {source}", value)
 
@@ -180,7 +180,7 @@ def comparison(b: Builder, op: Op, left: Elements, right: Elements) -> Elements:
 @handles("llvm.is.fpclass", *amdgcn("class"))
 def in_classes(b: Builder, op: Op, values: Elements, classes: Elements) -> Elements:
     scalar = op.operands[0].type.scalar
-    rule, kind = Rule(rules.in_classes, _LAYOUTS[scalar]), "i64" if scalar == "f64" else "i32"
+    rule, kind = LaneRule(rules.in_classes, _LAYOUTS[scalar]), "i64" if scalar == "f64" else "i32"
     return [b.compute(rule, f"i1 {kind} i32", value, classes[0]) for value in values]
 
 
@@ -211,7 +211,7 @@ def split_exponent(b: Builder, op: Op, values: Elements) -> Elements:
 @handles(*amdgcn("fract"), flags=FAST_MATH)
 def fraction(b: Builder, op: Op, value: Elements) -> Element:
     _, mantissa_bits = _LAYOUTS[op.type.name]
-    return floating(b, Rule(rules.fraction, (1 - 2.0 ** -(mantissa_bits + 1),)), op.type.name, value[0])
+    return floating(b, LaneRule(rules.fraction, (1 - 2.0 ** -(mantissa_bits + 1),)), op.type.name, value[0])
 
 
 @handles("llvm.vector.reduce.fadd", "llvm.vector.reduce.fmul", flags=FAST_MATH)
@@ -259,5 +259,5 @@ def to_integer(b: Builder, op: Op, values: Elements) -> Elements:
         raise UnsupportedError(f"a conversion to {width} bits is not implemented")
     # Out of range the result is undefined. The hardware saturates at 32 bits, and cuts a narrower one from that.
     bits = width if op.name.endswith(".sat") else max(width, 32)
-    rule = Rule(rules.to_integer, ("fptosi" in op.name, bits))
+    rule = LaneRule(rules.to_integer, ("fptosi" in op.name, bits))
     return [resized(b.compute(rule, f"i{bits} {source}", value), width) for value in values]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kpatch.emulator.ir.model import Op
 from kpatch.emulator.native import rules
-from kpatch.emulator.native.lanes import Rule
+from kpatch.emulator.native.lanes import LaneRule
 from kpatch.emulator.translate.builder import Builder, RuleLike
 from kpatch.emulator.translate.elements import (
     Element,
@@ -180,18 +180,18 @@ def count_ones(b: Builder, op: Op, values: Elements) -> Elements:
 
 
 def ones(b: Builder, value: Element) -> Element:
-    return apply(b, IntegerRule(Rule(rules.host_intrinsic, ("ctpop",))), value)
+    return apply(b, IntegerRule(LaneRule(rules.host_intrinsic, ("ctpop",))), value)
 
 
 @handles(*_BIT_COUNTS)
 def count_zeros(b: Builder, op: Op, values: Elements, is_zero_undefined: Elements) -> Elements:
-    rule = Rule(_BIT_COUNTS[op.name], (width_of(values[0]),))
+    rule = LaneRule(_BIT_COUNTS[op.name], (width_of(values[0]),))
     return [apply(b, IntegerRule(rule), value) for value in values]
 
 
 @handles("llvm.bitreverse")
 def reverse_bits(b: Builder, op: Op, values: Elements) -> Elements:
-    rule = Rule(rules.reversed_bits, (width_of(values[0]),))
+    rule = LaneRule(rules.reversed_bits, (width_of(values[0]),))
     return [apply(b, IntegerRule(rule), value) for value in values]
 
 
@@ -219,7 +219,7 @@ def saturating(b: Builder, op: Op, left: Elements, right: Elements) -> Elements:
 
 
 def saturated(b: Builder, name: str, left: Element, right: Element) -> Element:
-    rule = Rule(rules.in_top_bits, (f"{name}.sat", width_of(left)))
+    rule = LaneRule(rules.in_top_bits, (f"{name}.sat", width_of(left)))
     return apply(b, IntegerRule(rule, is_signed=name[0] == "s"), left, right)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kpatch.emulator.ir.model import Op
 from kpatch.emulator.native import matrix, rules
 from kpatch.emulator.native.formats import bits_in
-from kpatch.emulator.native.lanes import Rule
+from kpatch.emulator.native.lanes import LaneRule
 from kpatch.emulator.native.loader import routine
 from kpatch.emulator.native.matrix import BYTES, Form, Place, Product
 from kpatch.emulator.native.state import LANES
@@ -69,7 +69,7 @@ def product(b: Builder, shape: Shape, left: Element, right: Element, start: Elem
         return b.emit_pure(multiply, width_of(start), [start, *operands])
     # The sums stay below 2**24, where float32 is exact.
     sums = b.emit_pure(multiply, width_of(start), [constant(0, width_of(start)), *operands])
-    to_integer = Rule(rules.to_integer, (True, 32))
+    to_integer = LaneRule(rules.to_integer, (True, 32))
     pairs = zip(split(sums, 32), split(start, 32))
     return joined(integer(b, "add", b.compute(to_integer, "i32 f32", total), old) for total, old in pairs)
 
