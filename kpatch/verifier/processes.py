@@ -85,7 +85,9 @@ class Child:
         time.sleep(0.3)
         text = os.pread(self._output.fileno(), _TAIL_BYTES, printed).decode(errors="replace")
         headline = f"it hangs: no progress in {seconds:.0f} s, a limit that `--timeout` sets"
-        return "\n".join([headline, *text.splitlines()[:4]])
+        own_folder = os.path.dirname(__file__)  # The tracer's frames come on top of the line that it is told of.
+        lines = [line for line in text.splitlines() if own_folder not in line]
+        return "\n".join([headline, *lines[:4]])
 
     def clock(self) -> float:
         """Seconds, less those that it has spent waiting for a free core: a busy machine must not look like a hang."""
