@@ -18,11 +18,16 @@ from measure import header, row, timed, unpack_aiter
 
 import kpatch
 
-ROUNDS = 7
+ROUNDS = 5
 FUNCTION = "compile_mixed_moe_gemm2_common"
 OLD, NEW = "e_vec = 2 if accumulate else min(body_tile_n // 32, 8)", "e_vec = 8"
 BLOCK = "if accumulate:\n    e_vec = 2\nelse:\n    e_vec = 8"
 
+# A program that uses a GPU has imported these long before, with torch.
+PRELOADED = """
+import abc, ast, atexit, contextlib, copy, dataclasses, difflib, enum, fcntl, functools, hashlib, importlib.util
+import inspect, mmap, pickle, re, shutil, tempfile, threading, typing, zlib
+"""
 KPATCH = """
 import importlib.util, kpatch
 kpatch.apply({recipe!r})
@@ -39,7 +44,7 @@ code = compile(libcst.parse_module(open("big.py").read()).visit(Edit()).code, "b
 """
 
 
-def cpu_seconds(folder, work, is_cold, setup="import torch"):
+def cpu_seconds(folder, work, is_cold, setup=PRELOADED):
     """Of some work in a fresh process. The collector is off for every contender, as kpatch turns it off for itself."""
     if is_cold:
         shutil.rmtree(folder / "cache", ignore_errors=True)
@@ -64,7 +69,7 @@ def one_edit(folder):
     recipes = {
         "no guard": applying(folder, "plain", one_edit_recipe(NEW)),
         "a guard": applying(folder, "guarded", one_edit_recipe(NEW, guard)),
-        "a guard and a new block, which imports libcst": applying(folder, "block", one_edit_recipe(BLOCK, guard)),
+        "a guard and a new block": applying(folder, "block", one_edit_recipe(BLOCK, guard)),
     }
     seconds = {}
     for _ in range(ROUNDS):
@@ -104,7 +109,7 @@ def scaling(folder):
             (folder / "big.py").write_text(source)
             work = applying(folder, "many", recipe) + "import big"
             setup = "import kpatch.plan.planner, kpatch.runtime.api, kpatch.runtime.counting, kpatch.rewrite.combining"
-            seconds.append(min(cpu_seconds(folder, work, is_cold=True, setup=setup) for _ in range(5)))
+            seconds.append(min(cpu_seconds(folder, work, is_cold=True, setup=setup) for _ in range(3)))
         few, many = seconds
         row(make.__name__.replace("_", " "), f"{few * 1e3:.0f}", f"{many * 1e3:.0f}", f"{many / few:.1f}")
 
@@ -149,7 +154,7 @@ def idle(folder):
     hook = Path(kpatch.__file__).parent / "runtime/bootstrap/kpatch.pth"
     shutil.copy(hook, next(folder.glob("hooked/lib/*/site-packages")))
     differences = []
-    for _ in range(200):
+    for _ in range(60):
         bare, hooked = (timed(folder / name / "bin/python", "-c", "")[0] for name in ("bare", "hooked"))
         differences.append(hooked - bare)
     row("starting Python, with KPATCH unset", f"{statistics.median(differences) * 1e3:+.2f} ms")
