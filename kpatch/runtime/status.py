@@ -15,7 +15,7 @@ from kpatch.runtime.live import LivePatch, Roster, may_load_graphs
 State = Literal["live", "armed", "not-needed", "absent"]
 """`armed` waits for its module to be imported; `absent` for it to turn up at all."""
 
-NEVER_SELECTED = "its guard never selected it"
+NEVER_SELECTED = "it was never selected for a call"
 
 
 class PatchStatus(NamedTuple):

@@ -82,7 +82,7 @@ def test_a_helper_without_the_target_runs_in_silence(lib):
 
 def test_what_never_took_effect_is_said_at_exit(lib):
     lib.simple("guarded", "'old'", "'new'", when="{ n = 2 }")
-    assert "its guard never selected it" in lib.run(sys.executable, "-c", PRINT, KPATCH="guarded").stderr
+    assert "never selected" in lib.run(sys.executable, "-c", PRINT, KPATCH="guarded").stderr
     assert "lib.m.f was not imported" in lib.run(sys.executable, "-c", "pass", KPATCH="r").stderr
 
 
