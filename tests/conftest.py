@@ -19,6 +19,11 @@ for name in ("KPATCH", "KPATCH_PATH"):
 _numbers = itertools.count()
 
 
+def pytest_collection_modifyitems(items):
+    """A late apply looks at every live object, so its tests go before those that fill the heap."""
+    items.sort(key=lambda item: "local" not in item.fixturenames)
+
+
 @pytest.fixture
 def project(tmp_path):
     """A folder for a package named `lib` and its recipes, to be used from other processes."""

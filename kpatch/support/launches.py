@@ -10,6 +10,7 @@ import ast
 import contextvars
 import functools
 import gc
+import itertools
 import opcode
 import sys
 from collections.abc import Callable, Sequence
@@ -170,9 +171,11 @@ def objects_of(is_wanted: Callable[[type], bool]) -> list[Any]:
     objects = gc.get_objects()
     if was_frozen:
         gc.freeze()
-    kinds = dict(zip(map(id, map(type, objects)), map(type, objects)))  # By id: a class need not be hashable.
-    wanted = {number for number, kind in kinds.items() if is_wanted(kind)}
-    return [each for each in objects if id(type(each)) in wanted]
+    # There are millions in a server, so no step here is a loop in Python. Classes go by id: one need not be hashable.
+    kinds = list(map(type, objects))
+    kind_ids = list(map(id, kinds))
+    wanted = {number for number, kind in dict(zip(kind_ids, kinds)).items() if is_wanted(kind)}
+    return list(itertools.compress(objects, map(wanted.__contains__, kind_ids)))
 
 
 def split_cache(cached: Any) -> routing.Function:

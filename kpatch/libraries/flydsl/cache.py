@@ -45,8 +45,11 @@ def prepare(patched: Patched, late: Late | None) -> Commit:
 
 
 def _stale_launchers(module: Any, new_reach: reach.Reach, late: Late) -> list[Any]:
-    gc.collect()
-    objects = objects_of(lambda kind: issubclass(kind, (module.JitFunction, module.CompiledFunction)))
+    objects = _launchers_and_results(module)
+    if any(isinstance(each, module.CompiledFunction) for each in objects):
+        objects.clear()
+        gc.collect()  # A result that is only garbage must not stop the change.
+        objects = _launchers_and_results(module)
     launchers = [each for each in objects if isinstance(each, module.JitFunction)]
     stale = [each for each in launchers if _has_run(each) and new_reach.salt_of(each) != _salt_of(each)]
     # aiter keeps the result of flyc.compile on the launcher, from where it can be dropped.
@@ -58,6 +61,10 @@ def _stale_launchers(module: Any, new_reach: reach.Reach, late: Late) -> list[An
             "changed; apply the recipe before kernels are compiled, or list the caches that hold them in `clears`"
         )
     return stale
+
+
+def _launchers_and_results(module: Any) -> list[Any]:
+    return objects_of(lambda kind: issubclass(kind, (module.JitFunction, module.CompiledFunction)))
 
 
 def _has_run(launcher: Any) -> bool:
