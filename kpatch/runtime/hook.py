@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import marshal
 import os
 import sys
 import threading
@@ -12,6 +13,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, ModuleType
 from typing import Protocol
 
+from kpatch import cache
 from kpatch.errors import KpatchError
 from kpatch.process.after_import import notify_after_running, spec_from_others
 
@@ -84,11 +86,11 @@ class Hook:
             if not self._is_watched(loader):
                 return stock_get_code(loader, name)
             self._redirect_module(loader, name)
-            self._client.running(os.fspath(loader.path))
-            try:
+            path = os.fspath(loader.path)
+            self._client.running(path)
+            if cache.unmirrored(path) == path:
                 return stock_get_code(loader, name)
-            except (EOFError, ValueError):  # Python trusts a damaged .pyc, and the cache must not.
-                return loader.source_to_code(loader.get_data(loader.path), loader.path)
+            return _code_of(loader, path)
 
         SourceFileLoader.create_module = create_module  # type: ignore[method-assign,assignment]
         SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
@@ -162,6 +164,15 @@ class Hook:
             raise KpatchError(f"{spec.name} is loaded by {type(spec.loader).__name__}, which cannot be given its patch")
         again.submodule_search_locations = spec.submodule_search_locations
         return again
+
+
+def _code_of(loader: SourceFileLoader, path: str) -> CodeType:
+    """For a file in a mirror. Python would run a damaged .pyc, so the bytecode is kept where it has a checksum."""
+    content = loader.get_data(path)
+    if type(loader) is not SourceFileLoader:  # Another tool's loader may compile it in its own way.
+        return loader.source_to_code(content, path)
+    key = "bytecode", path, cache.digest(content), sys.version, sys.flags.optimize
+    return marshal.loads(cache.cached(key, lambda: marshal.dumps(loader.source_to_code(content, path))))
 
 
 def point(spec: ModuleSpec, path: str) -> None:
