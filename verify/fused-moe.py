@@ -12,7 +12,7 @@ from aiter import ActivationType, QuantType, dtypes
 from torch import Tensor
 
 from kpatch.libraries.aiter.moe import choice
-from kpatch.libraries.aiter.moe.call import Call
+from kpatch.libraries.aiter.moe.call import MoeCall
 from kpatch.libraries.aiter.versions import rounds_scales_up
 from kpatch.verifier.reference import OneOf
 
@@ -133,7 +133,7 @@ def reference(
 ) -> OneOf:
     """One answer for each rounding. Where stock aiter itself drops an option, the answers without it count too."""
     meanings = {"": options}
-    dropped = _dropped_by_aiter(topk_ids, w1, w2, Call(tuple(options), expert_mask is not None))
+    dropped = _dropped_by_aiter(topk_ids, w1, w2, MoeCall(tuple(options), expert_mask is not None))
     if dropped:
         kept = {name: value for name, value in options.items() if name not in dropped}
         meanings[f", without {' and '.join(dropped)} as in stock aiter"] = kept
@@ -197,7 +197,7 @@ def _scale_limit() -> float:
     return 6.0
 
 
-def _dropped_by_aiter(topk_ids: Tensor, w1: Tensor, w2: Tensor, moe_call: Call) -> list[str]:
+def _dropped_by_aiter(topk_ids: Tensor, w1: Tensor, w2: Tensor, moe_call: MoeCall) -> list[str]:
     """A reference runs only on the original side, so this is stock aiter's choice."""
     if not moe_call.options:
         return []

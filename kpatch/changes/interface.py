@@ -11,9 +11,11 @@ import abc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Generic, NamedTuple, Protocol, TypeVar
 
+from kpatch.process.tally import Tally
+
 if TYPE_CHECKING:
     from kpatch.rewrite.resolver import Resolver
-    from kpatch.sources.witness import Witness
+    from kpatch.sources.tracked import TrackedSources
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -37,7 +39,7 @@ class Context(Protocol):
     """The recipe's file."""
     where: str
     """The recipe, as messages name it."""
-    sources: "Witness"
+    sources: "TrackedSources"
     resolver: "Resolver"
 
     def read_beside(self, name: str) -> Companion: ...
@@ -58,18 +60,6 @@ class DataFile(NamedTuple):
     """The top-level package."""
     path: str
     content: bytes
-
-
-class Tally(Protocol):
-    """Tells `status` what has become of one change."""
-
-    def go_live(self) -> None: ...
-
-    def count(self, patched: bool) -> None:
-        """A guard has chosen a side."""
-
-    def declined(self, reason: str) -> None:
-        """Why the original runs. The reason completes "because ..."."""
 
 
 class Active(Generic[Own]):

@@ -16,7 +16,7 @@ from kpatch.errors import AbsentError, ConflictError, DriftError, RecipeError, s
 
 if TYPE_CHECKING:
     from kpatch.recipe.model import JsonFile, Recipe
-    from kpatch.sources.witness import Witness
+    from kpatch.sources.tracked import TrackedSources
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _settings_of(section: JsonFile, context: Context, where: str) -> Json:
     return settings
 
 
-def _locate(section: JsonFile, sources: Witness, where: str) -> str:
+def _locate(section: JsonFile, sources: TrackedSources, where: str) -> str:
     package, _, inside = section.path.partition("/")
     folder = sources.folder(package)
     if folder is None:

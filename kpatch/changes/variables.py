@@ -31,7 +31,7 @@ def resolve(recipe: Recipe, context: Context) -> list[Change]:
         quoted = re.compile(rf"""["']{setting.name}["']""".encode())
         for path in sources.sources.mentions(package, setting.name):
             if quoted.search(sources.read(path)):
-                return Variable(where, setting.name, str(setting.value), package)
+                return EnvironmentVariable(where, setting.name, str(setting.value), package)
         sources.depend_on_all_of(package)
         raise DriftError(f"{where}: nothing in {package} reads {setting.name}")
 
@@ -39,7 +39,7 @@ def resolve(recipe: Recipe, context: Context) -> list[Change]:
 
 
 @dataclass(frozen=True)
-class Variable(Change):
+class EnvironmentVariable(Change):
     label: str
     name: str
     value: str
@@ -54,8 +54,8 @@ class Variable(Change):
         return [f"in the environment: {self.name}={self.value}"]
 
     @classmethod
-    def files(cls, changes: Sequence[Variable], read: Read) -> list[DataFile]:
-        first: dict[str, Variable] = {}
+    def files(cls, changes: Sequence[EnvironmentVariable], read: Read) -> list[DataFile]:
+        first: dict[str, EnvironmentVariable] = {}
         for variable in changes:
             rival = first.setdefault(variable.name, variable)
             if rival.value != variable.value:
@@ -65,7 +65,9 @@ class Variable(Change):
         return []
 
     @classmethod
-    def activate(cls, before: Sequence[Active[Variable]], after: Sequence[Active[Variable]]) -> Activation:
+    def activate(
+        cls, before: Sequence[Active[EnvironmentVariable]], after: Sequence[Active[EnvironmentVariable]]
+    ) -> Activation:
         values = {active.change.name: active.change.value for active in after}
         for active in [*before, *after]:
             variable = active.change

@@ -13,7 +13,7 @@ from kpatch.rewrite.difference import Function
 from kpatch.rewrite.patch import SourcePatch
 from kpatch.rewrite.resolver import Resolver
 from kpatch.rewrite.source import Source
-from kpatch.sources.witness import Witness
+from kpatch.sources.tracked import TrackedSources
 
 
 class Compiler(enum.Enum):
@@ -25,7 +25,7 @@ class Compiler(enum.Enum):
     HOST = r"numba\.([\w.]+\.)?(n?jit|(gu)?vectorize|cfunc)|torch\.jit\.script"
 
 
-def reviewed(patch: SourcePatch, resolver: Resolver, sources: Witness) -> SourcePatch:
+def reviewed(patch: SourcePatch, resolver: Resolver, sources: TrackedSources) -> SourcePatch:
     """The patch, with what a rendering must know of its function. Raises DriftError if it cannot work."""
     source = resolver.root(patch.module, patch.label).source
     if patch.host_only:
@@ -92,7 +92,7 @@ def _require_plain_launch(patch: SourcePatch, source: Source, name: str) -> None
         raise DriftError(f"{patch.label}, launch: {name} must be plain Python: no kernel, generator or coroutine")
 
 
-def _require_launched(patch: SourcePatch, function: Function, source: Source, sources: Witness) -> None:
+def _require_launched(patch: SourcePatch, function: Function, source: Source, sources: TrackedSources) -> None:
     """A guard chooses when a kernel is launched. A function that a kernel calls is compiled in, with no launch."""
     call = re.compile(rf"(?<!def )\b{function.name}\(")
     returns_a_value = any(isinstance(node, ast.Return) and node.value for node in difference.own_nodes(function))

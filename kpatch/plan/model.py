@@ -9,7 +9,7 @@ from kpatch.changes.interface import Change
 from kpatch.errors import AbsentError, DriftError, RecipeError
 from kpatch.recipe import catalog
 from kpatch.rewrite.patch import SourcePatch
-from kpatch.sources.witness import Question
+from kpatch.sources.tracked import Question
 
 _ENGINE = (
     "recipe", "rewrite", "plan", "sources", "changes", "libraries", "libraries/aiter",

@@ -7,7 +7,7 @@ from kpatch.errors import RecipeError
 from kpatch.plan.model import STATES, Plan, Shelf, engine_version
 from kpatch.recipe import catalog
 from kpatch.sources.folders import Sources
-from kpatch.sources.witness import Witness
+from kpatch.sources.tracked import TrackedSources
 
 MAX_INCLUDE_DEPTH = 32
 _REMEMBERED_PLANS = 256
@@ -19,16 +19,16 @@ def plan_recipe(path: str, sources: Sources, run_code: bool = True, shelf: Shelf
     content = shelf.read(path)
     key = cache.digest(("plans", path, cache.digest(content), sources.kind, engine_version()))
     remembered: list[Plan] = cache.load(key) or []
-    witness = Witness(sources)
+    tracked = TrackedSources(sources)
     for plan in remembered:
-        if witness.confirms(plan.answers) and shelf.has(plan.files):
+        if tracked.confirms(plan.answers) and shelf.has(plan.files):
             return plan
 
     from kpatch.plan.planner import make_plan
 
-    witness = Witness(sources)
-    plan = make_plan(path, content, witness, run_code, shelf)
-    if witness.is_complete:
+    tracked = TrackedSources(sources)
+    plan = make_plan(path, content, tracked, run_code, shelf)
+    if tracked.is_complete:
         cache.store(key, [plan, *remembered[: _REMEMBERED_PLANS - 1]])
     return plan
 

@@ -17,16 +17,16 @@ from kpatch.recipe.rules import numbered
 from kpatch.rewrite.patch import SourcePatch
 from kpatch.rewrite.rendering import render
 from kpatch.rewrite.resolver import Resolver
-from kpatch.sources.witness import Witness
+from kpatch.sources.tracked import TrackedSources
 
 
-def make_plan(path: str, content: bytes, witness: Witness, run_code: bool, shelf: Shelf | None = None) -> Plan:
+def make_plan(path: str, content: bytes, tracked: TrackedSources, run_code: bool, shelf: Shelf | None = None) -> Plan:
     recipe = reader.parse(content, path)
-    context = _Context(path, content, witness, shelf or Shelf())
-    plan = Plan(path, recipe.summary, recipe.include, "applies", answers=witness.answers, files=context.files)
+    context = _Context(path, content, tracked, shelf or Shelf())
+    plan = Plan(path, recipe.summary, recipe.include, "applies", answers=tracked.answers, files=context.files)
     source_patches.validate(recipe, context)
-    if not run_code and any(patch.transformer and witness.find(patch.module) for patch in recipe.patches):
-        witness.is_complete = False
+    if not run_code and any(patch.transformer and tracked.find(patch.module) for patch in recipe.patches):
+        tracked.is_complete = False
         return plan._replace(state="unknown", problems=("it has a transformer, which only `check` runs",))
     resolved = [each for resolve in KINDS for each in resolve(recipe, context)]
     patches = tuple(each for each in resolved if isinstance(each, SourcePatch))
@@ -47,7 +47,7 @@ def make_plan(path: str, content: bytes, witness: Witness, run_code: bool, shelf
 class _Context:
     """What each kind of change is resolved with; see `changes.interface.Context`."""
 
-    def __init__(self, path: str, content: bytes, sources: Witness, shelf: Shelf) -> None:
+    def __init__(self, path: str, content: bytes, sources: TrackedSources, shelf: Shelf) -> None:
         self.path = path
         self.where = f"recipe {catalog.name_of(path)!r}"
         self.sources = sources

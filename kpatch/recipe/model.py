@@ -59,7 +59,7 @@ class Alternative:
 
 
 @dataclass(frozen=True)
-class Launch:
+class LaunchSection:
     """A guard on the function that calls the patched one."""
 
     function: str = key("Its full dotted name.")
@@ -73,7 +73,7 @@ class Patch:
     module: str = key("The module's dotted name.")
     function: str | None = key("A function in it, or Class.method.", None)
     when: Guard | None = key("A table of conditions on the function's arguments, or a Python expression.", None)
-    launch: Launch | None = key("A second guard, on the public wrapper that calls the function.", None)
+    launch: LaunchSection | None = key("A second guard, on the public wrapper that calls the function.", None)
     clears: tuple[str, ...] = key("Dotted names of caches above the function.", ())
     host_only: bool = key("The code has no part in building a FlyDSL kernel, so FlyDSL's cache stays valid.", False)
     edits: tuple[Edit, ...] = key("Edits; all are matched against the unpatched text.", (), name="edit")

@@ -55,9 +55,9 @@ def applied_to(resolver: Resolver, patch: Patch, where: str) -> PatchedModule | 
     fit = resolver.fit(patch, where)
     if fit is None:
         return None
-    change = fit.change
-    text = apply_splices(decode(resolver.modules.read(change.path)), change.splices)
-    return PatchedModule(path_of(change.module, change.path), text, fit)
+    matched = fit.source_patch
+    text = apply_splices(decode(resolver.modules.read(matched.path)), matched.splices)
+    return PatchedModule(path_of(matched.module, matched.path), text, fit)
 
 
 def merged(path: str, patched_text: str, versions: Versions, local_imports: bool = False) -> Merge:

@@ -13,12 +13,12 @@ from kpatch.libraries.aiter.tuned.rows import rows_in_file, typed
 from kpatch.libraries.aiter.tuned.sheet import Key, Row, Sheet, UnknownColumn
 from kpatch.recipe import keys
 from kpatch.recipe.model import JsonFile, Table
-from kpatch.sources.witness import Witness
+from kpatch.sources.tracked import TrackedSources
 
 _MOST_INLINE_VALUES = 6
 
 
-def record_table(name: str, before: bytes, after: bytes, sources: Witness) -> Table | None:
+def record_table(name: str, before: bytes, after: bytes, sources: TrackedSources) -> Table | None:
     """The rows that an edit of a CSV adds or changes. The file may be one model's part of a table."""
     stem = os.path.basename(name).removesuffix(".csv")
     table = max((known for known in stock.table_names(sources, name) if known in stem), key=len, default=stem)

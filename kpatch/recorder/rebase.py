@@ -23,14 +23,14 @@ from kpatch.recorder.recipe_text import RecipeText
 from kpatch.recorder.versions import Versions
 from kpatch.rewrite.source import unix_lines
 from kpatch.sources.git import Repository
-from kpatch.sources.witness import Witness
+from kpatch.sources.tracked import TrackedSources
 
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _FINE = ("applies", "not-needed")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PatchOutcome:
     """What has become of one patch."""
 
     where: str
@@ -46,7 +46,7 @@ class Rebased:
     """At the new revision."""
     missing_imports: Sequence[str]
     """A complaint for each import from the library that would fail there. With any, the recipe is of no use."""
-    outcomes: Sequence[Outcome] = ()
+    outcomes: Sequence[PatchOutcome] = ()
 
 
 class _NoResult(enum.Enum):
@@ -72,7 +72,7 @@ class _Revision:
         return self._applied[key]
 
     def plan(self, path: str, content: bytes) -> Plan:
-        return make_plan(path, content, Witness(self.tree), run_code=True)
+        return make_plan(path, content, TrackedSources(self.tree), run_code=True)
 
     def result_of(self, patch: Patch) -> PatchedModule | _NoResult:
         try:
@@ -127,25 +127,25 @@ class _Rebase:
         self._require_expected_results(rebased)
         return Rebased(content, plan.state, self._missing_imports(rebased), outcomes)
 
-    def _rebase_patch(self, index: int, patch: Patch, where: str) -> Outcome:
+    def _rebase_patch(self, index: int, patch: Patch, where: str) -> PatchOutcome:
         if not _has_edits(patch):
-            return Outcome(where, "unchanged")
+            return PatchOutcome(where, "unchanged")
         as_it_is = self._target.result_of(patch)
         fits = isinstance(as_it_is, PatchedModule)
         is_sound = isinstance(as_it_is, PatchedModule) and self._target.is_sound(as_it_is)
         if as_it_is is _NoResult.NOT_NEEDED or (is_sound and _has_own_tests(patch)):
-            return Outcome(where, "unchanged")
+            return PatchOutcome(where, "unchanged")
         # Even one that fits may use a name that is gone, or be upstream already without a test to tell.
         try:
             start, carried = self._carry_from_any_start(patch, where)
         except (DriftError, UsageError):
             if not fits:
                 raise
-            return Outcome(where, "unchanged")
+            return PatchOutcome(where, "unchanged")
         if carried.texts and (is_sound or _is_as_merged(as_it_is, carried)):
-            return Outcome(where, "unchanged")
+            return PatchOutcome(where, "unchanged")
         self._add(index, patch, start, carried)
-        return Outcome(where, "carried" if carried.texts else "absorbed", carried.notes)
+        return PatchOutcome(where, "carried" if carried.texts else "absorbed", carried.notes)
 
     def _starts(self, patch: Patch) -> Iterator[_Revision]:
         """The latest that the patch was carried to comes first."""

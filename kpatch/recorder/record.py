@@ -17,7 +17,7 @@ from kpatch.recorder.changes import Changes
 from kpatch.recorder.data_files import record_json, record_table, reorders_keys
 from kpatch.recorder.modules import read_module, record_module, with_guard
 from kpatch.rewrite.source import unix_lines
-from kpatch.sources.witness import Witness
+from kpatch.sources.tracked import TrackedSources
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,13 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Recording:
+class RecordedRecipe:
     text: str
     """Empty if there is nothing to record."""
     notes: list[str]
 
 
-def record(changes: Changes, request: Request) -> Recording:
+def record(changes: Changes, request: Request) -> RecordedRecipe:
     """Nothing is written. The recipe has been replayed, and has passed all that `check` checks."""
     recorder = _Recorder(changes, request)
     names = sorted(name for name in changes.files if "__pycache__" not in name.split("/"))
@@ -54,12 +54,12 @@ def record(changes: Changes, request: Request) -> Recording:
         raise UsageError("\n  ".join(["a recipe cannot hold these changes:", *recorder.refusals, advice]))
     recipe = recorder.recipe()
     if recipe is None:
-        return Recording("", recorder.notes)
+        return RecordedRecipe("", recorder.notes)
     text = writer.dumps(recipe)
-    plan = make_plan(os.path.abspath(request.output), text.encode(), Witness(changes.base), run_code=False)
+    plan = make_plan(os.path.abspath(request.output), text.encode(), TrackedSources(changes.base), run_code=False)
     if plan.state not in ("applies", "not-needed"):
         raise UsageError(f"{plan.reason}\n  nothing was written")
-    return Recording(text, recorder.notes)
+    return RecordedRecipe(text, recorder.notes)
 
 
 class _Recorder:
@@ -109,7 +109,7 @@ class _Recorder:
     def _add_table(self, name: str, before: bytes | None, after: bytes) -> None:
         if "untuned" in name:
             self.notes.append(f"{name} is left out: only the tuner reads it")
-        elif table := record_table(name, before or b"", after, Witness(self._changes.base)):
+        elif table := record_table(name, before or b"", after, TrackedSources(self._changes.base)):
             self._tables.append(table)
         else:
             self.notes.append(f"{name}: no row's values changed")

@@ -36,7 +36,7 @@ class Modules(Protocol):
 @dataclasses.dataclass(frozen=True)
 class Fit:
     generation: Generation
-    change: SourcePatch
+    source_patch: SourcePatch
 
 
 def validate(patch: Patch, where: str) -> None:
@@ -95,7 +95,7 @@ class Resolver:
         if patch.create is not None:
             return self._create(patch, where)
         fit = self.fit(patch, where)
-        return fit.change if fit else None
+        return fit.source_patch if fit else None
 
     def fit(self, patch: Patch, where: str) -> Fit | None:
         """As `resolve`, for a patch of a module that exists, and with the generation that is chosen."""
@@ -119,11 +119,11 @@ class Resolver:
 
     def count_faults(self, fit: Fit) -> float:
         """How many undefined names and misfit calls a patch would bring, by itself."""
-        change = fit.change
-        source = self.root(change.module, change.label).source
+        patch = fit.source_patch
+        source = self.root(patch.module, patch.label).source
         try:
-            text = apply_splices(source.text, change.splices)
-            return len(soundness.new_problems(source, text, change.label, change.unchecked))
+            text = apply_splices(source.text, patch.splices)
+            return len(soundness.new_problems(source, text, patch.label, patch.unchecked))
         except DriftError:
             return math.inf
 

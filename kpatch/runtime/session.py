@@ -18,7 +18,7 @@ from kpatch.runtime import handover
 from kpatch.runtime.handover import Handover
 from kpatch.runtime.installer import Installer, until_imports_end
 from kpatch.sources.folders import Sources
-from kpatch.sources.witness import Witness
+from kpatch.sources.tracked import TrackedSources
 
 _PARSERS = ("libcst", "tomli")
 
@@ -114,11 +114,11 @@ class Session:
     # What follows is the installer's `Owner`.
 
     def refresh(self) -> None:
-        witness = Witness(Sources())
+        tracked = TrackedSources(Sources())
         try:
-            if self._postponed and any(witness.has(module.partition(".")[0]) for module in self._postponed.modules):
+            if self._postponed and any(tracked.has(module.partition(".")[0]) for module in self._postponed.modules):
                 self._take_over(self._postponed)
-            outdated = {path: plan for path, plan in self.plans.items() if not witness.confirms(plan.answers)}
+            outdated = {path: plan for path, plan in self.plans.items() if not tracked.confirms(plan.answers)}
             if outdated:
                 were_absent = all(plan.state == "absent" for plan in outdated.values())
                 self.move(list, outdated, may_be_absent=were_absent, shelf=Shelf.of(self.plans.values()))

@@ -14,7 +14,7 @@ from kpatch.sources.folders import Checkout, Sources
 _FOLDER_MODE = b"40000"
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     is_folder: bool
     id: str
 
@@ -61,7 +61,7 @@ class Repository:
             raise DriftError(f"{self.path} lacks the object {name}")
         return self._reader.stdout.read(int(size) + 1)[:-1]
 
-    def _entries(self, tree: str) -> dict[str, Entry]:
+    def _entries(self, tree: str) -> dict[str, TreeEntry]:
         """A tree is a list of a mode, a space, a name, a NUL and an object's id in binary."""
         content = self.content(f"{tree}^{{tree}}")
         id_length = len(tree) // 2
@@ -71,7 +71,7 @@ class Repository:
             name_end = content.index(b"\0", position)
             mode, _, name = content[position:name_end].partition(b" ")
             position = name_end + 1 + id_length
-            entries[os.fsdecode(name)] = Entry(mode == _FOLDER_MODE, content[name_end + 1 : position].hex())
+            entries[os.fsdecode(name)] = TreeEntry(mode == _FOLDER_MODE, content[name_end + 1 : position].hex())
         return entries
 
 
@@ -83,8 +83,8 @@ class Revision(Checkout):
     def __init__(self, repository: Repository, commit: str, root: str = "") -> None:
         self.repository, self.commit, self.root = repository, commit, root
 
-    def _entry(self, path: str) -> Entry | None:
-        entry: Entry | None = Entry(True, self.commit)
+    def _entry(self, path: str) -> TreeEntry | None:
+        entry: TreeEntry | None = TreeEntry(True, self.commit)
         for name in path.split("/"):
             if entry is None or not entry.is_folder:
                 return None

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from kpatch.changes.interface import Change
 from kpatch.changes.moe import MoeChange
-from kpatch.changes.variables import Variable
+from kpatch.changes.variables import EnvironmentVariable
 from kpatch.emulator.outcome import Line
-from kpatch.libraries.aiter.moe.rule import Rule
+from kpatch.libraries.aiter.moe.rule import KernelRule
 from kpatch.plan.bundle import bundle_of
 from kpatch.plan.model import Plan
 from kpatch.rewrite.patch import SourcePatch
@@ -142,10 +142,10 @@ def _add_patch(patching: Patching, patch: SourcePatch, is_own: bool) -> None:
 
 def _add_change(patching: Patching, change: Change, is_own: bool) -> None:
     variable = None
-    if isinstance(change, Variable):
+    if isinstance(change, EnvironmentVariable):
         variable = change.name
     patching.others.append(OtherChange(change.label, change.is_guarded, variable, is_own))
     if not change.is_guarded:
         patching.is_all_guarded = False
-    if isinstance(change, MoeChange) and isinstance(change.steering, Rule):
+    if isinstance(change, MoeChange) and isinstance(change.steering, KernelRule):
         patching.guards.append(ParsedGuard(change.label, change.steering.guard, None, None, is_own))

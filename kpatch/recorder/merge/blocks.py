@@ -12,7 +12,7 @@ from kpatch.recorder.merge import heads, imports, names
 from kpatch.recorder.merge.alignment import ALIKE
 from kpatch.recorder.merge.outline import IMPORTS, Piece
 from kpatch.recorder.merge.pairing import Pairing, likeness
-from kpatch.recorder.merge.placing import Gap, Stretch, are_declarations, gap_for, slot_in
+from kpatch.recorder.merge.placing import Stretch, TargetGap, are_declarations, gap_for, slot_in
 
 _DISPENSABLE = (*IMPORTS, "Docstring", "Pass")
 """Statements whose removal needs no counterpart in the target."""
@@ -144,9 +144,9 @@ class Transfer:
         elif not added.pieces:
             return
         elif same_run := self._same_run_in_target(old):
-            self._insert(old, added, Gap.before(same_run[0]))
+            self._insert(old, added, TargetGap.before(same_run[0]))
         elif present:
-            self._insert(old, added, Gap.before(present[0]))
+            self._insert(old, added, TargetGap.before(present[0]))
         elif gap:
             self._insert(old, added, gap)
         elif not all(piece.kind == "Docstring" for piece in added.pieces):
@@ -181,7 +181,7 @@ class Transfer:
         self._removed.add(target)
         return True
 
-    def _replace_lost(self, old: Stretch, added: Stretch, lost: list[Piece], gap: Gap | None) -> None:
+    def _replace_lost(self, old: Stretch, added: Stretch, lost: list[Piece], gap: TargetGap | None) -> None:
         """The target lacks some of what the patch removes. That is fine if it has made the same change."""
         if gap is None:
             self._conflict(Reason.GONE, old, added.pieces, [])
@@ -193,7 +193,7 @@ class Transfer:
             return
         self._conflict(Reason.GONE, old, added.pieces, own)
 
-    def _insert(self, old: Stretch, added: Stretch, gap: Gap) -> None:
+    def _insert(self, old: Stretch, added: Stretch, gap: TargetGap) -> None:
         home = gap.stretch.block
         newcomers = [piece for piece in home.children if not self._to_target.origin(piece)]
         if not old.pieces and _holds(gap.stretch.pieces, added.pieces):
@@ -227,7 +227,7 @@ class Transfer:
             elif piece.fingerprint not in present or not (piece.name or home.kind == "Module"):
                 yield piece
 
-    def _inlined(self, added: list[Piece], neighbours: list[Piece], gap: Gap) -> list[Piece]:
+    def _inlined(self, added: list[Piece], neighbours: list[Piece], gap: TargetGap) -> list[Piece]:
         """The lines around the place, if upstream has worked all that is new in the added code into them."""
         known = frozenset().union(*(piece.vocabulary for piece in (*neighbours, *gap.lost_before, *gap.lost_after)))
         novel = frozenset().union(*(piece.vocabulary for piece in added)) - known

@@ -45,7 +45,7 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Gap:
+class TargetGap:
     """The part of the target between the nearest statements around a place that both versions have."""
 
     stretch: Stretch
@@ -55,12 +55,12 @@ class Gap:
     lost_after: list[Piece]
 
     @classmethod
-    def before(cls, piece: Piece) -> Gap:
+    def before(cls, piece: Piece) -> TargetGap:
         assert piece.parent
         return cls(Stretch(piece.parent, piece.index, piece.index), [], [])
 
 
-def gap_for(place: Stretch, added: Sequence[Piece], pairing: Pairing) -> Gap | None:
+def gap_for(place: Stretch, added: Sequence[Piece], pairing: Pairing) -> TargetGap | None:
     """None if the place's surroundings are gone, or have been torn apart."""
     siblings = place.block.children
     earlier = siblings[: place.start][::-1]
@@ -82,7 +82,7 @@ def gap_for(place: Stretch, added: Sequence[Piece], pairing: Pairing) -> Gap | N
             start = stop
         elif following is None and not lost_after:
             stop = start
-    return Gap(Stretch(home, start, stop), lost_before, lost_after)
+    return TargetGap(Stretch(home, start, stop), lost_before, lost_after)
 
 
 def _home(place: Stretch, earlier: list[Piece], later: list[Piece], pairing: Pairing) -> Piece | None:
@@ -113,7 +113,7 @@ def _nearest_in(home: Piece, pieces: list[Piece], pairing: Pairing) -> tuple[Pie
     return None, pieces
 
 
-def slot_in(gap: Gap, added: Stretch) -> int | None:
+def slot_in(gap: TargetGap, added: Stretch) -> int | None:
     """Where in a gap new statements go; None if their order with the target's own matters and is unknown."""
     own = gap.stretch
     if gap.lost_before and gap.lost_after and not all(map(_only_binds, added.pieces)):
@@ -126,7 +126,7 @@ def slot_in(gap: Gap, added: Stretch) -> int | None:
     return slot
 
 
-def _slot_among_others(gap: Gap, added: Stretch) -> int | None:
+def _slot_among_others(gap: TargetGap, added: Stretch) -> int | None:
     own = gap.stretch
     is_free = _commute(added.pieces, own.pieces)
     if not is_free and any(likeness(new, piece) >= 2 * ALIKE for new in added.pieces for piece in own.pieces):

@@ -27,7 +27,7 @@ def test_status_says_why_a_call_was_left_to_aiter(project):
     """
     applied, status, reverted = project.python(program).splitlines()
     assert (applied, reverted) == ("16 32 32", "32 32 32")
-    assert "patched 2, original 4" in status
+    assert "patched 1, original 2" in status
     assert "the call sets swiglu_limit" in status
 
 

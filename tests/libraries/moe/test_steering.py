@@ -84,7 +84,7 @@ def test_the_first_rule_that_holds_decides(aiter):
     assert aiter.chooses(16) == ("cktile_moe_stage1", "cktile_moe_stage2", 32)
     assert aiter.chooses(128) == ("flydsl_moe1_t64", "flydsl_moe2_t64_atomic", 64)
     assert aiter.chooses(256) == STOCK
-    assert (first.counts[::2], second.counts[::2]) == ([True, False, False], [False, True, False])
+    assert (first.counts, second.counts) == ([True, False, False], [False, True, False])
     first.undo()
     assert aiter.chooses(16)[2] == 64
     second.undo()

@@ -28,7 +28,7 @@ _NOT_OPTIONS = frozenset({
 
 
 @dataclass(frozen=True)
-class Call:
+class MoeCall:
     options: tuple[str, ...] = ()
     """The options that it sets, such as `bias1`."""
     is_expert_parallel: bool = False
@@ -36,29 +36,25 @@ class Call:
     """The rows per block, if the caller has fixed them or the tokens are sorted already."""
 
 
-def current_call(moe: Any) -> Call:
-    """The call in progress. One who asks `get_2stage_cfgs` directly sets no options."""
-    frame = _choosing_frame(moe)
-    if frame is None:
-        return Call()
+def choosing_frames(moe: Any) -> list[FrameType]:
+    """The running functions of aiter's that ask `get_2stage_cfgs`, the innermost first."""
+    frames = []
+    namespace = vars(moe)
+    frame = inspect.currentframe()
+    while frame:
+        if frame.f_globals is namespace and "get_2stage_cfgs" in frame.f_code.co_names:
+            frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def call_in(frame: FrameType, moe: Any) -> MoeCall:
     values = frame.f_locals
     options = []
     for name, default in _option_defaults(frame.f_code, moe.fused_moe).items():
         if _is_set(name, values.get(name), default):
             options.append(name)
-    return Call(tuple(options), values.get("expert_mask") is not None, values.get("block_size_M"))
-
-
-def _choosing_frame(moe: Any) -> FrameType | None:
-    """The outermost one. aiter asks twice, for the sorting and then for the stages, and must get one answer."""
-    outermost = None
-    namespace = vars(moe)
-    frame = inspect.currentframe()
-    while frame:
-        if frame.f_globals is namespace and "get_2stage_cfgs" in frame.f_code.co_names:
-            outermost = frame
-        frame = frame.f_back
-    return outermost
+    return MoeCall(tuple(options), values.get("expert_mask") is not None, values.get("block_size_M"))
 
 
 @functools.lru_cache(maxsize=64)
@@ -81,7 +77,7 @@ def _is_set(name: str, value: object, default: object) -> bool:
     return value is not default
 
 
-def routed_topk(arguments: Arguments, call: Call) -> int:
+def routed_topk(arguments: Arguments, call: MoeCall) -> int:
     """The experts of each token, without the masked slot that callers add under expert parallelism."""
     if call.is_expert_parallel or arguments.get("is_ep"):
         return int(arguments["topk"]) - 1

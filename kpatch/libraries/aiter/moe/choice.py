@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from kpatch.libraries.aiter.moe.call import Call
+from kpatch.libraries.aiter.moe.call import MoeCall
 
 CK, CK_TILE, FLYDSL, OPUS = "CK", "CK Tile", "FlyDSL", "Opus"
 
@@ -78,7 +78,7 @@ def flydsl_parameters(moe: Any, stage: Any) -> Mapping[str, Any]:
     return moe.aiter.ops.flydsl.moe_kernels.get_flydsl_kernel_params(kernel_of(stage)) or {}
 
 
-def require_meaning(moe: Any, choice: Any, call: Call) -> None:
+def require_meaning(moe: Any, choice: Any, call: MoeCall) -> None:
     """Raises DeclinedError unless these kernels compute what the call asks for."""
     dropped = dropped_options(moe, choice, call)
     if dropped:
@@ -95,11 +95,11 @@ def require_meaning(moe: Any, choice: Any, call: Call) -> None:
         raise DeclinedError("under expert parallelism this aiter's reduce mode would add up rows that nothing wrote")
 
 
-def dropped_options(moe: Any, choice: Any, call: Call) -> list[str]:
+def dropped_options(moe: Any, choice: Any, call: MoeCall) -> list[str]:
     return [option for option in call.options if not _honours(moe, choice, call, option)]
 
 
-def _honours(moe: Any, choice: Any, call: Call, option: str) -> bool:
+def _honours(moe: Any, choice: Any, call: MoeCall, option: str) -> bool:
     has_bias = getattr(choice, "has_bias", False)
     first = flydsl_parameters(moe, choice.stage1)
     is_flydsl_split = first.get("k_batch", 1) > 1

@@ -10,24 +10,17 @@ import inspect
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
-from kpatch.libraries.aiter.moe.call import Arguments, Call, current_call
+from kpatch.libraries.aiter.moe.call import Arguments, MoeCall, call_in, choosing_frames
 from kpatch.libraries.aiter.moe.choice import DeclinedError
-from kpatch.libraries.aiter.moe.rows import Rows
-from kpatch.libraries.aiter.moe.rule import Rule
+from kpatch.libraries.aiter.moe.rows import TunedRows
+from kpatch.libraries.aiter.moe.rule import KernelRule
+from kpatch.process.tally import Tally
 
 MODULE, FUNCTION = "aiter.fused_moe", "get_2stage_cfgs"
 
-Steering = Rule | Rows
-
-
-class Tally(Protocol):
-    """Where `status()` learns what became of a rule or of a table's rows."""
-
-    def count(self, patched: bool) -> None: ...
-
-    def declined(self, reason: str) -> None: ...
+Steering = KernelRule | TunedRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,12 +71,17 @@ class _Dispatcher:
         self._cached_decision.cache_clear()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        decision = self._cached_decision(current_call(self._moe), *args, **kwargs)
-        for entry in self._entries:
-            entry.tally.count(entry in decision.followed)
+        frames = choosing_frames(self._moe)
+        # In one call aiter asks for the sorting, and again from an inner function for the stages.
+        call = call_in(frames[-1], self._moe) if frames else MoeCall()
+        decision = self._cached_decision(call, *args, **kwargs)
+        is_repeated = len(frames) > 1
+        if not is_repeated:
+            for entry in self._entries:
+                entry.tally.count(entry in decision.followed)
         return decision.choice
 
-    def _decide(self, call: Call, /, *args: Any, **kwargs: Any) -> _Decision:
+    def _decide(self, call: MoeCall, /, *args: Any, **kwargs: Any) -> _Decision:
         with self._lock:
             decision = _Decision(self._original(*args, **kwargs))
             bound = inspect.signature(self._original).bind(*args, **kwargs)
@@ -92,11 +90,11 @@ class _Dispatcher:
             self._follow_rules(decision, bound.arguments, call)
         return decision
 
-    def _follow_rows(self, decision: _Decision, arguments: Arguments, call: Call) -> None:
+    def _follow_rows(self, decision: _Decision, arguments: Arguments, call: MoeCall) -> None:
         ask = inspect.unwrap(self._original)
         for entry in self._entries:
             rows = entry.steering
-            if not isinstance(rows, Rows):
+            if not isinstance(rows, TunedRows):
                 continue
             try:
                 chosen = rows.choose(self._moe, ask, arguments, call, decision.choice)
@@ -108,11 +106,11 @@ class _Dispatcher:
                 decision.choice = chosen
                 decision.followed.append(entry)
 
-    def _follow_rules(self, decision: _Decision, arguments: Arguments, call: Call) -> None:
+    def _follow_rules(self, decision: _Decision, arguments: Arguments, call: MoeCall) -> None:
         """The first rule whose guard holds decides, even if it then leaves the call to aiter."""
         for entry in self._entries:
             rule = entry.steering
-            if not isinstance(rule, Rule):
+            if not isinstance(rule, KernelRule):
                 continue
             try:
                 if not rule.holds(self._moe, arguments, call):

@@ -12,8 +12,8 @@ from kpatch.libraries.aiter.moe.choice import CK, CK_TILE, FLYDSL, DeclinedError
 from kpatch.libraries.aiter.moe.dispatch import FUNCTION, MODULE
 from kpatch.libraries.aiter.moe.kernel import FP4, Facts, StageKernel, pick
 from kpatch.libraries.aiter.moe.registry import Files, KernelNames
-from kpatch.libraries.aiter.moe.rows import Row, Rows, is_on, shape_of
-from kpatch.libraries.aiter.moe.rule import Rule
+from kpatch.libraries.aiter.moe.rows import Row, TunedRows, is_on, shape_of
+from kpatch.libraries.aiter.moe.rule import KernelRule
 from kpatch.recipe.moe import BLOCK_SIZES, MoeRule
 from kpatch.rewrite import guards
 
@@ -65,7 +65,7 @@ class _FusedMoe:
         return names
 
 
-def resolve_rule(section: MoeRule, where: str, files: Files) -> Rule:
+def resolve_rule(section: MoeRule, where: str, files: Files) -> KernelRule:
     """Raises DriftError for kernels that this aiter does not have, or that can serve no call inside the guard."""
     fused_moe, registry = _FusedMoe(files, where), KernelNames(files, where)
     first = _candidates(section, section.kernel1, 1, registry, where)
@@ -87,7 +87,7 @@ def resolve_rule(section: MoeRule, where: str, files: Files) -> Rule:
         _require_fit(candidates, facts, where)
     _require_a_pair(first, second, facts, where)
 
-    return Rule(
+    return KernelRule(
         label=where,
         guard=_guard(section, fused_moe, where),
         first=tuple(first),
@@ -99,7 +99,7 @@ def resolve_rule(section: MoeRule, where: str, files: Files) -> Rule:
     )
 
 
-def resolve_rows(label: str, rows: Sequence[Row], replaced: Sequence[Row], files: Files) -> Rows:
+def resolve_rows(label: str, rows: Sequence[Row], replaced: Sequence[Row], files: Files) -> TunedRows:
     """For the rows that a recipe adds to `tuned_fmoe`. Raises DriftError for a kernel that cannot serve its row."""
     # The tuner adds a fallback row beside each FlyDSL row, for a machine without FlyDSL.
     if not all(row.get("_tag") for row in rows):
@@ -107,7 +107,7 @@ def resolve_rows(label: str, rows: Sequence[Row], replaced: Sequence[Row], files
     registry = KernelNames(files, label)
     for row in rows:
         _check_row(row, replaced, registry, f"{label}, the row for {shape_of(row)}")
-    return Rows(label, tuple(rows), tuple(replaced))
+    return TunedRows(label, tuple(rows), tuple(replaced))
 
 
 def _candidates(section: MoeRule, name: str, stage: int, registry: KernelNames, where: str) -> list[StageKernel]:

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from kpatch.errors import DriftError
-from kpatch.libraries.aiter.moe.call import Arguments, Call, routed_topk
+from kpatch.libraries.aiter.moe.call import Arguments, MoeCall, routed_topk
 from kpatch.libraries.aiter.moe.choice import DeclinedError, describe_choice, kernel_of, require_meaning
 from kpatch.libraries.variables import temporarily
 
@@ -29,7 +29,7 @@ class IgnoredRowError(DriftError):
 
 
 @dataclass(frozen=True)
-class Rows:
+class TunedRows:
     label: str
     rows: tuple[Row, ...]
     replaced: tuple[Row, ...] = ()
@@ -38,7 +38,7 @@ class Rows:
     def describe(self) -> str:
         return "aiter must follow each row, unless that would drop an option of the call"
 
-    def choose(self, moe: Any, ask: Ask, arguments: Arguments, call: Call, stock: Any) -> Any | None:
+    def choose(self, moe: Any, ask: Ask, arguments: Arguments, call: MoeCall, stock: Any) -> Any | None:
         """The choice by the row for this call, or None if there is no row. Raises DeclinedError if it is not right."""
         row = self._row_for(moe, arguments, call)
         if row is None:
@@ -77,7 +77,7 @@ class Rows:
             finally:
                 namespace.update(saved)
 
-    def _row_for(self, moe: Any, arguments: Arguments, call: Call) -> Row | None:
+    def _row_for(self, moe: Any, arguments: Arguments, call: MoeCall) -> Row | None:
         """aiter also takes a row of another activation. Before v0.1.16 it counts the masked slot in `topk`."""
         topks = {routed_topk(arguments, call)}
         if "is_ep" not in arguments:
@@ -93,7 +93,7 @@ class Rows:
 
         return max(found, key=closeness, default=None)
 
-    def _refuse(self, moe: Any, row: Row, chosen: Any, call: Call) -> None:
+    def _refuse(self, moe: Any, row: Row, chosen: Any, call: MoeCall) -> None:
         if call.is_expert_parallel or call.options:  # aiter knows that some of its kernels cannot serve these.
             raise DeclinedError(f"aiter does not use the row for {shape_of(row)} with this call's options")
         raise IgnoredRowError(

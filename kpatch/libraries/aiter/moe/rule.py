@@ -7,7 +7,7 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-from kpatch.libraries.aiter.moe.call import Arguments, Call, routed_topk
+from kpatch.libraries.aiter.moe.call import Arguments, MoeCall, routed_topk
 from kpatch.libraries.aiter.moe.choice import (
     CK,
     CK_TILE,
@@ -27,7 +27,7 @@ _NON_TEMPORAL = "use_non_temporal_load"
 
 
 @dataclass(frozen=True)
-class Rule:
+class KernelRule:
     label: str
     guard: str
     """A Python expression on the arguments of `get_2stage_cfgs`."""
@@ -47,7 +47,7 @@ class Rule:
         block_m = self.block_m or "as aiter chose"
         return f"stage 1 {stages[0]}; stage 2 {stages[1]}; block_m {block_m}; when {self.guard}"
 
-    def holds(self, moe: Any, arguments: Arguments, call: Call) -> bool:
+    def holds(self, moe: Any, arguments: Arguments, call: MoeCall) -> bool:
         names = {**vars(moe), "arch": moe.get_gfx, **arguments, "topk": routed_topk(arguments, call)}
         try:
             return bool(eval(self.guard, names))
@@ -58,7 +58,7 @@ class Rule:
         is_tuned = stock.stage2 is None or bool(kernel_of(stock.stage2))
         return self.untuned_only and is_tuned
 
-    def choose(self, moe: Any, arguments: Arguments, call: Call, stock: Any) -> Any:
+    def choose(self, moe: Any, arguments: Arguments, call: MoeCall, stock: Any) -> Any:
         """The choice that takes the place of aiter's. Raises DeclinedError if it would not be right for the call."""
         block_m = self.block_m or int(stock.block_m)
         if self.max_block_m:

@@ -14,14 +14,14 @@ _SEPARATORS = ",;\t|"
 _MOST_LINES_ABOVE_HEADER = 20
 
 
-class Line(NamedTuple):
+class CsvLine(NamedTuple):
     number: int
     cells: list[str]
 
 
 class CsvFile(NamedTuple):
     columns: list[str]
-    lines: list[Line]
+    lines: list[CsvLine]
 
 
 def read_stock_csv(content: bytes, path: str) -> CsvFile:
@@ -47,7 +47,7 @@ def read_users_csv(content: bytes, path: str, known_columns: Sequence[str]) -> C
     return best
 
 
-def _lines(text: str, separator: str, path: str) -> list[Line]:
+def _lines(text: str, separator: str, path: str) -> list[CsvLine]:
     """Without empty lines and comments."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=separator != "\t")
     lines = []
@@ -55,7 +55,7 @@ def _lines(text: str, separator: str, path: str) -> list[Line]:
         for raw_cells in reader:
             cells = [cell.strip() for cell in raw_cells]
             if any(cells) and not cells[0].startswith("#"):
-                lines.append(Line(reader.line_num, cells))
+                lines.append(CsvLine(reader.line_num, cells))
     except csv.Error as error:
         raise RecipeError(f"{path}, line {reader.line_num}: {error}") from None
     return lines

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from kpatch.errors import RecipeError, suggestion
 from kpatch.libraries.aiter.tuned.sheet import ARCH, COMPUTE_UNITS, TAG, Row, Sheet
 from kpatch.libraries.aiter.tuned.stock import MOE_TABLE
-from kpatch.sources.witness import Witness
+from kpatch.sources.tracked import TrackedSources
 
 # As `str` prints them, which is what aiter compares with: "torch.half" is never among them.
 _FLOATS = ("bfloat16", "float16", "float32", "float64", "float4_e2m1fn_x2")
@@ -19,12 +19,12 @@ _TORCH_DTYPES = [f"torch.{name}" for name in (*_FLOATS, *_BYTE_FLOATS, *_INTEGER
 _SIZES = (COMPUTE_UNITS, "B", "M", "N", "K", "token", "model_dim", "inter_dim", "expert", "topk")
 
 
-def require_reachable(row: Row, table: str, sheet: Sheet, sources: Witness, where: str) -> None:
+def require_reachable(row: Row, table: str, sheet: Sheet, sources: TrackedSources, where: str) -> None:
     for complaint in _complaints(row, table, sheet, sources):
         raise RecipeError(f"{where}: aiter would never match this row: {complaint}")
 
 
-def _complaints(row: Row, table: str, sheet: Sheet, sources: Witness) -> Iterator[str]:
+def _complaints(row: Row, table: str, sheet: Sheet, sources: TrackedSources) -> Iterator[str]:
     for column in sheet.keys:
         cell = row[column]
         if column in _SIZES and not (cell.isdigit() and int(cell) > 0):
@@ -39,7 +39,7 @@ def _complaints(row: Row, table: str, sheet: Sheet, sources: Witness) -> Iterato
         yield from _unrounded_tokens(int(row["token"]), sources)
 
 
-def _misspelt_constant(column: str, cell: str, known: set[str], sources: Witness) -> Iterator[str]:
+def _misspelt_constant(column: str, cell: str, known: set[str], sources: TrackedSources) -> Iterator[str]:
     """A dtype or a member of an enum is compared as text."""
     owners = {value.partition(".")[0] for value in known if "." in value}
     if owners == {"torch"} or "dtype" in column:
@@ -53,12 +53,12 @@ def _misspelt_constant(column: str, cell: str, known: set[str], sources: Witness
             yield f"{column} = {cell!r} is no {owner} that this aiter uses{suggestion(wanted, sorted(known))}"
 
 
-def _is_mentioned(constant: str, sources: Witness) -> bool:
+def _is_mentioned(constant: str, sources: TrackedSources) -> bool:
     whole_word = re.compile(re.escape(constant.encode()) + rb"\b")
     return any(whole_word.search(sources.read(path)) for path in sources.sources.mentions("aiter", constant))
 
 
-def _unrounded_tokens(tokens: int, sources: Witness) -> Iterator[str]:
+def _unrounded_tokens(tokens: int, sources: TrackedSources) -> Iterator[str]:
     if tokens & (tokens - 1):
         yield f"it rounds the token count up to a power of two, and token = {tokens} is none"
     path = sources.find("aiter.fused_moe")

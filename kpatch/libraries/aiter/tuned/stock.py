@@ -12,7 +12,7 @@ from kpatch.errors import AbsentError, DriftError, suggestion
 
 if TYPE_CHECKING:
     from kpatch.libraries.aiter.tuned.sheet import Sheet
-    from kpatch.sources.witness import Witness
+    from kpatch.sources.tracked import TrackedSources
 
 CORE = "aiter.jit.core"
 MOE_TABLE = "tuned_fmoe"
@@ -43,12 +43,12 @@ class StockTable:
         return Sheet([read_stock_csv(read(file.path), file.path) for file in self.files], self.shape_columns)
 
 
-def table_names(sources: Witness, where: str) -> list[str]:
+def table_names(sources: TrackedSources, where: str) -> list[str]:
     code = sources.read(_core_path(sources, where)).decode(errors="replace")
     return [name for _, name in re.findall(_DECLARATION, code)]
 
 
-def locate(name: str, sources: Witness, where: str) -> StockTable:
+def locate(name: str, sources: TrackedSources, where: str) -> StockTable:
     """A table's variable and files, as aiter's own `get_config_file` finds them."""
     core = _core_path(sources, where)
     code = sources.read(core).decode(errors="replace")
@@ -72,7 +72,7 @@ def locate(name: str, sources: Witness, where: str) -> StockTable:
     return StockTable(name, variable, default_path, files, _shape_columns(folder, name, sources))
 
 
-def _core_path(sources: Witness, where: str) -> str:
+def _core_path(sources: TrackedSources, where: str) -> str:
     path = sources.find(CORE)
     if path:
         return path
@@ -80,14 +80,14 @@ def _core_path(sources: Witness, where: str) -> str:
     raise DriftError(complaint) if sources.has("aiter") else AbsentError(complaint)
 
 
-def _model_files(configs: str, word: str, sources: Witness) -> list[str]:
+def _model_files(configs: str, word: str, sources: TrackedSources) -> list[str]:
     """aiter adds the rows that were tuned for particular models."""
     folder = os.path.join(configs, "model_configs")
     names = [name for name in sources.listing(folder) if name.endswith(".csv") and "untuned" not in name]
     return [os.path.join(folder, name) for name in names if word in name]
 
 
-def _shape_columns(configs: str, name: str, sources: Witness) -> tuple[str, ...]:
+def _shape_columns(configs: str, name: str, sources: TrackedSources) -> tuple[str, ...]:
     """The header of the tuner's input, by which aiter tells rows apart."""
     path = os.path.join(configs, "untuned".join(name.rsplit("tuned", 1)) + ".csv")
     if not sources.stamp(path):

@@ -14,7 +14,9 @@ Answers = dict[tuple[Question, str], Any]
 """By question and subject."""
 
 
-class Witness:
+class TrackedSources:
+    """Passes each question on to some sources, and keeps the answer."""
+
     def __init__(self, sources: Sources) -> None:
         self.sources = sources
         self.answers: Answers = {}
