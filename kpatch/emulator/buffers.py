@@ -16,6 +16,7 @@ NOWHERE_SLOT, DISPATCH_SLOT, IMPLICIT_SLOT, CONSTANTS_SLOT, FIRST_TENSOR_SLOT = 
 NO_TENSOR = Tensor("an address in no tensor", 0, 0)
 _MAPPED_FROM_BYTES = 1 << 16
 _MAP_NORESERVE = 0x4000
+_MADV_POPULATE_WRITE = 23
 
 
 def zeros(size: int, is_dense: bool = False) -> Array:
@@ -30,10 +31,14 @@ def zeros(size: int, is_dense: bool = False) -> Array:
 
 
 def prefer_huge_pages(memory: Tensor) -> None:
-    """An output is often fresh memory, and then most of the time to write it goes into page faults."""
+    """An output is often fresh memory, and then most of the time to write it goes into page faults.
+
+    The pages are made at once, since one that is first read, for its backup, would fault twice and be split up.
+    """
     start = round_up(memory.address, mmap.PAGESIZE)
     length = (memory.address + memory.size - start) // mmap.PAGESIZE * mmap.PAGESIZE
-    ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
+    for advice in (mmap.MADV_HUGEPAGE, _MADV_POPULATE_WRITE):
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), advice)
 
 
 def virtual_address(slot: int) -> int:

@@ -10,7 +10,7 @@ from kpatch.emulator.native.lanes import Term
 from kpatch.emulator.native.loader import routine
 from kpatch.emulator.translate.code import Instruction
 
-_SHORTEST_RUN, _LONGEST_RUN = 3, 96
+_SHORTEST_RUN, _LONGEST_RUN = 2, 96
 
 
 def fused(block: list[Instruction], constants: dict[int, int], uses: Counter[int]) -> list[Instruction]:

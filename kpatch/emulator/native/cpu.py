@@ -91,6 +91,15 @@ def look_up(table: Sequence[int], indices: Value) -> Value:
     return result
 
 
+def look_up_bytes(table: Value, indices: Value) -> Value:
+    """64 bytes from a table of 256. It needs the feature `avx512vbmi`."""
+    quarters = [table.pick(range(start, start + 64)) for start in range(0, 256, 64)]
+    halves = []
+    for first, second in (quarters[:2], quarters[2:]):
+        halves.append(call_named("llvm.x86.avx512.vpermi2var.qi.512", indices.type, first, indices, second))
+    return choose(indices < 128, *halves)
+
+
 def _in_halves(compute: Callable[..., Value], *operands: Value) -> Value:
     halves = []
     for start in (0, 32):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
-from kpatch.emulator.native.control import count_up, load, set_bits, store
+from kpatch.emulator.native.control import count_up, load, set_bits, store, when
 from kpatch.emulator.native.formats import decode, encode, registers_for
 from kpatch.emulator.native.staging import (
     U8,
@@ -116,6 +116,10 @@ def shuffle(row: Value, wave: Value, sources: tuple[int, ...]) -> None:
     """Each lane reads a fixed lane. Where that is NO_LANE or inactive, it gets a fallback."""
     step = Step(row, wave)
     output, values, fallback = step.registers(3)
+    with when(step.wave.active == -1):
+        own_or_source = [LANES + lane if source == NO_LANE else source for lane, source in enumerate(sources)]
+        output.set(values.get().pick(own_or_source, fallback.get()))
+        step.proceed()
     is_active = choose(as_conditions(step.wave.active), like(1, REGISTER), 0)
     is_readable = is_active.pick(sources, like(0, REGISTER)) != 0
     output.set(choose(is_readable, values.get().pick(sources, like(0, REGISTER)), fallback.get()))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from kpatch.emulator.native import cpu
 from kpatch.emulator.native.control import count_up, load, store
 from kpatch.emulator.native.formats import bits_in, decode
-from kpatch.emulator.native.staging import F32, S32, U8, U32, Value, intrinsic, like
+from kpatch.emulator.native.staging import F32, S32, U8, U32, Value, intrinsic, like, vector
 from kpatch.emulator.native.state import LANES, REGISTER_BYTES
 from kpatch.emulator.native.step import Step
 
@@ -50,6 +50,23 @@ def unpack(row: Value, wave: Value, kind: str, count: int, per_dword: int) -> No
             if per_dword == 2:
                 singles = [(singles[0] >> 16) | (singles[1] & 0xFFFF0000)]
             store(output.address + start, singles[0])
+    step.proceed()
+
+
+def unpack_bytes(row: Value, wave: Value, kind: str, count: int) -> None:
+    """The same for pairs from bytes, by looking up both bytes of each bf16."""
+    step = Step(row, wave)
+    outputs, inputs = step.registers(count // 2), step.registers(count // 4)
+    singles = decode(vector(range(256), U32), kind).to(F32).view(U32)
+    tables = [(singles >> shift).to(U8) for shift in (16, 24)]
+    for start in count_up(0, REGISTER_BYTES, 64):
+        for index, source in enumerate(inputs):
+            codes = load(source.address + start, U8.times(64))
+            low, high = (cpu.look_up_bytes(table, codes) for table in tables)
+            for pair in range(2):
+                firsts = range(2 * pair, 64, 4)
+                order = [first + offset for first in firsts for offset in (0, 64, 1, 65)]
+                store(outputs[2 * index + pair].address + start, low.pick(order, high))
     step.proceed()
 
 

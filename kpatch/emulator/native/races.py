@@ -76,7 +76,10 @@ class Check:
             self._try_all_lanes_at_once(is_done)
         with when(~is_done.get()):
             cell_count = access.size >> self._shift
-            for lane in set_bits(access.lanes):
+            lanes = Variable(access.lanes)
+            with when((region.planes_used == 1 << self._kind) & (cell_count == 1)):
+                self._stamp_untouched_cells(lanes)
+            for lane in set_bits(lanes.get()):
                 first = (self._origin + access.offset(lane)) >> self._shift
                 for cell in count_up(first, first + cell_count):
                     self._check_cell(cell, lane)
@@ -123,6 +126,16 @@ class Check:
                 self._mark_reads_overwritten(first, WORD.times(LANES))
             store(self._place(self._kind, first), vector(range(LANES), WORD) | self._stamp)
             is_done.set(1)
+
+    def _stamp_untouched_cells(self, lanes: Variable) -> None:
+        """Where all accesses so far are of this kind, a cell without a stamp has no rival. Leaves the other lanes."""
+        plane, remaining = self._place(self._kind, like(0, WORD)), Variable(0)
+        for lane in set_bits(lanes.get()):
+            place = plane + 8 * ((self._origin + self._access.offset(lane)) >> self._shift)
+            old = load(place)
+            store(place, choose(old == 0, self._stamp | lane, old))
+            remaining.set(remaining.get() | ((old != 0).to(WORD) << lane))
+        lanes.set(remaining.get())
 
     def _check_cell(self, cell: Value, lane: Value) -> None:
         for plane in _RIVAL_PLANES[self._kind]:

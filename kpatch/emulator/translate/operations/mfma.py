@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from kpatch.emulator.ir.model import Op
-from kpatch.emulator.native import matrix, rules
+from kpatch.emulator.native import cpu, matrix, rules
 from kpatch.emulator.native.formats import bits_in
 from kpatch.emulator.native.lanes import LaneRule
 from kpatch.emulator.native.loader import routine
-from kpatch.emulator.native.matrix import BYTES, Form, Place, Product
+from kpatch.emulator.native.matrix import BYTES, PAIRS, Form, Place, Product
 from kpatch.emulator.native.state import LANES
 from kpatch.emulator.translate.builder import Builder
 from kpatch.emulator.translate.elements import Element, Elements, constant, immediate, joined, resized, split, width_of
@@ -54,6 +54,8 @@ def _in_form(b: Builder, operand: Element, kind: str, count: int, form: Form, is
         return b.emit_pure(routine(matrix.unpack_fp4, is_left), width, [bits])
     if (kind, form.per_dword) in (("f32", 1), ("bf16", 2)):
         return bits
+    if form == PAIRS and bits_in(kind) == 8 and cpu.has("avx512vbmi"):
+        return b.emit_pure(routine(matrix.unpack_bytes, kind, count), width, [bits])
     return b.emit_pure(routine(matrix.unpack, kind, count, form.per_dword), width, [bits])
 
 
