@@ -49,7 +49,7 @@ def load_transformer(reference: str, context: Context) -> object:
 def _wrapper(reference: str, patch: SourcePatch, context: Context) -> Wrapper:
     path, content = _companion(reference, patch.label, context)
     stem = re.sub(r"\W", "_", catalog.name_of(path), flags=re.ASCII)
-    name = f"{PREFIX}{stem}_{cache.digest(content)[:8]}"
+    name = f"{PREFIX}{stem}_{cache.digest((context.where, content))[:8]}"  # Two recipes' diffs never share it.
     new_path = path_beside(patch.module, patch.path, f"{name}.py")
     return Wrapper(beside(patch.module, name), new_path, reference.rpartition(":")[2], content)
 

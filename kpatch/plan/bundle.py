@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from kpatch import cache
 from kpatch.changes.interface import Change, DataFile
 from kpatch.errors import DriftError
-from kpatch.rewrite.patch import SourcePatch, key_of
-from kpatch.rewrite.rendered import RenderedFile
+from kpatch.rewrite.patch import FileToRender, SourcePatch, key_of
+from kpatch.rewrite.rendered import RenderedFile, support_of
 
 if TYPE_CHECKING:
     from kpatch.plan.model import Plan
@@ -41,16 +41,6 @@ class Bundle(NamedTuple):
     """Every module that the plans looked for."""
 
 
-class FileToRender(NamedTuple):
-    module: str
-    path: str
-    patches: tuple[SourcePatch, ...]
-
-    @property
-    def is_new(self) -> bool:
-        return any(patch.creates and patch.path == self.path for patch in self.patches)
-
-
 def files_to_render(patches: Iterable[SourcePatch]) -> list[FileToRender]:
     """Each file once, under whatever names the patches know it."""
     files: dict[str, FileToRender] = {}
@@ -58,11 +48,17 @@ def files_to_render(patches: Iterable[SourcePatch]) -> list[FileToRender]:
         modules = {patch.path: patch.module}
         if patch.launch:
             modules |= {place.path: place.module for place in (patch.launch.place, *patch.clears)}
+        supports = set()
         for path, module in modules.items():
             real = os.path.realpath(path) if os.path.isabs(path) else path
-            file = files.get(real) or FileToRender(module, path, ())
+            file = files.get(real) or FileToRender(module, path, (), support_of(module))
             own = patch._replace(path=file.path) if patch.path == path else patch
             files[real] = file._replace(patches=(*file.patches, own))
+            supports.add(file.support)
+        if len(supports) > 1:  # The files of one launch guard must share its state.
+            for real, file in files.items():
+                if file.support in supports:
+                    files[real] = file._replace(support=min(supports))
     return list(files.values())
 
 
@@ -90,7 +86,7 @@ def bundle_of(plans: Sequence["Plan"], sources: "Sources") -> Bundle:
         def compute() -> RenderedFile:
             from kpatch.rewrite.rendering import render
 
-            return render(file.module, file.path, None if file.is_new else read(file.path), file.patches)
+            return render(file, None if file.is_new else read(file.path))
 
         return cache.cached(("rendering", file, stamps.get(file.path), engine_version()), compute)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from kpatch.errors import KpatchError, printable
 from kpatch.plan.bundle import Bundle, bundle_of
 from kpatch.plan.model import Plan
-from kpatch.rewrite.rendered import SUPPORT, beside, import_root, path_beside
+from kpatch.rewrite.rendered import import_root, path_beside, support_of
 from kpatch.sources.folders import Checkout, Sources
 
 _SUPPORT_NEEDS = {"launches": ("keeping", "routing")}
@@ -53,13 +53,12 @@ def _require_only_files(plans: Sequence[Plan]) -> None:
 
 def _files_of(bundle: Bundle, sources: Sources) -> dict[str, _NewContent]:
     files = {}
-    patches = [patch for part in bundle.parts for patch in part.patches]
     for file in bundle.files:
         files[file.path] = _NewContent(import_root(file.module, file.path), file.content)
     for alias in {alias: None for file in bundle.files for alias in file.support}:
         package, _, name = alias.rpartition(".")
-        owner = next(patch for patch in patches if beside(patch.module, SUPPORT) == package)
-        folder = path_beside(owner.module, owner.path, SUPPORT)
+        owner = next(file for file in bundle.files if support_of(file.module) == package)
+        folder = path_beside(owner.module, owner.path, package.rpartition(".")[2])
         for each in ("__init__", name, *_SUPPORT_NEEDS.get(name, ())):
             content = resources.files("kpatch.support").joinpath(f"{each}.py").read_bytes()
             files[os.path.join(folder, f"{each}.py")] = _NewContent(import_root(owner.module, owner.path), content)

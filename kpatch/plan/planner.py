@@ -80,7 +80,7 @@ class _Context:
         for file in bundle.files_to_render(patches):
             with self._noting_failures(self.where):
                 original = None if file.is_new else self.sources.read(file.path)
-                render(file.module, file.path, original, file.patches)
+                render(file, original)
         for kind, own in bundle.by_kind(changes).items():
             with self._noting_failures(self.where):
                 kind.files(own, self.sources.read)

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import ast
-import bisect
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from kpatch.errors import ConflictError
-from kpatch.rewrite import difference
-from kpatch.rewrite.combining import apply_splices
+from kpatch.rewrite import difference, soundness
+from kpatch.rewrite.abridging import abridged
+from kpatch.rewrite.combining import apply_splices, in_order
 from kpatch.rewrite.difference import Function
 from kpatch.rewrite.patch import SourcePatch
-from kpatch.rewrite.source import Source, mask
-from kpatch.rewrite.splice import Splice
+from kpatch.rewrite.source import Source
 
-_BINDINGS = re.compile(r"(?m)^\s*([\w, ]+?)\s*(?::[^=\n]+)?=(?!=)|^\s*for ([\w, ]+?) in\b|\b(?:def|class|as) (\w+)")
+
+class _NewName(NamedTuple):
+    name: str
+    owner: str
+    """The module or the def that gets it, as a message names that."""
 
 
 def require_none(source: Source, patches: Sequence[SourcePatch]) -> None:
@@ -25,20 +28,67 @@ def require_none(source: Source, patches: Sequence[SourcePatch]) -> None:
         by_recipe[patch.recipe].append(patch)
     if len(by_recipe) < 2:
         return
-    _require_distinct_locals(source, patches)
-    before = difference.meanings_of_names(source)
-    added: dict[str, tuple[str, SourcePatch]] = {}
-    for own in by_recipe.values():
-        splices = [splice for patch in own if not patch.is_routed for splice in patch.splices]
-        if not splices:
-            continue
-        new = Source(apply_splices(source.text, splices), source.name)
-        _require_no_edit_hidden(source, new, own[0], patches)
-        after = difference.meanings_of_names(new)
-        for name in after.keys() - before.keys():
-            meaning, rival = added.setdefault(name, (after[name], own[0]))
-            if meaning != after[name]:
-                raise _conflict(f"two recipes add the name {name!r} to {rival.module}", rival, own[0])
+    _require_no_overlap(source, patches)
+    first_to_add: dict[_NewName, SourcePatch] = {}
+    meanings: dict[_NewName, str] = {}
+    for patch, *others in by_recipe.values():
+        new = _after(source, [patch, *others])
+        _require_no_edit_hidden(source, new, patch, patches)
+        for added, meaning in _new_names(source, new, patch).items():
+            rival = first_to_add.setdefault(added, patch)
+            if meanings.setdefault(added, meaning) != meaning:
+                raise _conflict(f"two recipes add the name {added.name!r} to {added.owner}", rival, patch)
+
+
+def _require_no_overlap(source: Source, patches: Sequence[SourcePatch]) -> None:
+    """With the path of each recipe, since two may share a name."""
+    named = []
+    for patch in patches:
+        named += [splice._replace(origin=f"{splice.origin}, in {patch.recipe}") for splice in patch.splices]
+    in_order(source.text, named)
+
+
+def _after(source: Source, patches: Sequence[SourcePatch]) -> Source:
+    text = apply_splices(source.text, [splice for patch in patches for splice in patch.splices])
+    try:
+        return abridged(source, text).source
+    except SyntaxError as error:
+        raise soundness.not_python(error, patches[0].label) from None
+
+
+def _new_names(old: Source, new: Source, patch: SourcePatch) -> dict[_NewName, str]:
+    """Each with its meaning. Two recipes may add the same definition to a module, but never one local to a def."""
+    names = {}
+    known = difference.meanings_of_names(old)
+    for name, meaning in difference.meanings_of_names(new).items():
+        if name not in known:
+            names[_NewName(name, patch.module)] = meaning
+    old_functions = dict(_all_functions(old.tree, ""))
+    for path, function in _all_functions(new.tree, ""):
+        if path in old_functions and old.code(old_functions[path]) != new.code(function):
+            for name in _locals_of(function) - _locals_of(old_functions[path]):
+                names[_NewName(name, f"{path}()")] = patch.recipe
+    return names
+
+
+def _all_functions(node: ast.AST, prefix: str) -> Iterator[tuple[str, Function]]:
+    """At any depth, each with its dotted name."""
+    for child in difference.blocks_of(node):
+        if isinstance(child, Function):
+            yield prefix + child.name, child
+        is_named = isinstance(child, Function | ast.ClassDef)
+        yield from _all_functions(child, f"{prefix}{child.name}." if is_named else prefix)  # type: ignore[attr-defined]
+
+
+def _locals_of(function: Function) -> set[str]:
+    """Apart from imports and the variables of comprehensions, which disturb nothing."""
+    nodes = set(difference.own_nodes(function))
+    for node in list(nodes):
+        if isinstance(node, ast.comprehension):
+            nodes.difference_update(ast.walk(node.target))
+        elif isinstance(node, ast.alias):
+            nodes.remove(node)
+    return set(difference.bindings_among(nodes)) - {"_"}
 
 
 def _require_no_edit_hidden(source: Source, new: Source, patch: SourcePatch, patches: Sequence[SourcePatch]) -> None:
@@ -53,40 +103,6 @@ def _require_no_edit_hidden(source: Source, new: Source, patch: SourcePatch, pat
             is_edited = other.function == name or any(start <= splice.start < end for splice in other.splices)
             if is_edited and other.recipe != patch.recipe:
                 raise _conflict(f"one recipe defines {name} anew, and another edits the old one", patch, other)
-
-
-def _require_distinct_locals(source: Source, patches: Sequence[SourcePatch]) -> None:
-    added: dict[tuple[Function, str], SourcePatch] = {}
-    for patch in patches:
-        for splice in patch.splices:
-            for function, name in _new_locals(source, splice):
-                rival = added.setdefault((function, name), patch)
-                if rival.recipe != patch.recipe:
-                    raise _conflict(f"two recipes add the name {name!r} to {function.name}()", rival, patch)
-
-
-def _new_locals(source: Source, splice: Splice) -> Iterator[tuple[Function, str]]:
-    names = re.findall(r"\w+", " ".join(map("".join, _BINDINGS.findall(mask(splice.text)))))
-    function = _innermost_def(source, splice) if names else None
-    if function is None:
-        return
-    known = set(re.findall(r"\w+", source.masked[slice(*source.span(function))]))
-    is_in_a_list = splice.siblings is not None and splice.siblings.kind not in ("block", "line", "suite")
-    for name in names:
-        if name not in known and name != "_" and not is_in_a_list:  # There it is a keyword argument.
-            yield function, name
-
-
-def _innermost_def(source: Source, splice: Splice) -> Function | None:
-    statements = source.tree.body
-    index = bisect.bisect_right(statements, splice.start, key=lambda statement: source.span(statement)[0])
-    around = []
-    for node in difference.statements_below(ast.Module(statements[index - 1 : index], [])):
-        if isinstance(node, Function):
-            start, end = source.span(node)
-            if start < splice.start < end:
-                around.append(node)
-    return max(around, key=lambda node: node.lineno, default=None)
 
 
 def _conflict(complaint: str, one: SourcePatch, other: SourcePatch) -> ConflictError:

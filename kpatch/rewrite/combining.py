@@ -1,67 +1,62 @@
-"""Turns splices into cuts that do not touch each other, by making all the changes to one list together."""
+"""Carries out splices. All that fall inside one statement are made together, by libcst."""
 
 from __future__ import annotations
 
-import bisect
-import re
-from collections.abc import Iterable
+import difflib
+import functools
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from kpatch.errors import ConflictError, DriftError
-from kpatch.rewrite.source import mask, newline_of, shared_length
-from kpatch.rewrite.splice import Cut, Siblings, Splice
+from kpatch.rewrite.source import newline_of, split_lines
+from kpatch.rewrite.splice import Block, Cut, Excerpt, Inside, Splice
 
 
 def apply_splices(text: str, splices: Iterable[Splice]) -> str:
     """Raises ConflictError if two overlap. The text around them stays byte for byte."""
-    return with_cuts(text, 0, len(text), cuts_of(text, splices))
-
-
-def with_cuts(text: str, start: int, end: int, cuts: Iterable[Cut]) -> str:
-    """A range of a text, after the cuts in it."""
     parts = []
-    position = start
-    for cut in cuts:
+    position = 0
+    for cut in cuts_of(text, splices):
         parts += [text[position : cut.start], cut.text]
         position = cut.end
-    parts.append(text[position:end])
-    return "".join(parts)
+    return "".join([*parts, text[position:]])
 
 
 def cuts_of(text: str, splices: Iterable[Splice]) -> list[Cut]:
-    """In the order of the text."""
+    """In the order of the text. Raises DriftError if an edit cannot keep its meaning."""
     ordered = in_order(text, splices)
+    newline = newline_of(text)
     emptied = _emptied_blocks(ordered)
-    lists: dict[tuple[int, int], list[Splice]] = {}
+    inside: dict[Excerpt, list[Splice]] = defaultdict(list)
     cuts = []
     for splice in ordered:
-        siblings = splice.siblings
-        if siblings and siblings.kind != "block":
-            lists.setdefault((siblings.start, siblings.end), []).append(splice)
-        elif siblings and siblings.start in emptied and siblings.first == 0:
-            cuts.append(Cut(splice.start, splice.end, f"{siblings.indent}pass{newline_of(text)}", (splice,)))
-        else:
-            cuts.append(Cut(splice.start, splice.end, splice.text, (splice,)))
-    # A list inside another is shorter, so it is finished by the time that the outer one is read.
-    for start, end in sorted(lists, key=lambda span: span[1] - span[0]):
-        first = bisect.bisect_left(cuts, start, key=lambda cut: cut.start)
-        while first < len(cuts) and cuts[first].end == start:  # An insertion ahead of the list
-            first += 1
-        stop = bisect.bisect_left(cuts, end, lo=first, key=lambda cut: cut.start)
-        cuts[first:stop] = [_edit_list(text, lists[start, end], cuts[first:stop])]
+        place, code = splice.place, splice.text
+        if isinstance(place, Inside):
+            inside[place.excerpt].append(splice)
+            continue
+        if place and place.start in emptied:
+            emptied.remove(place.start)
+            code = f"{place.indent}pass{newline}"
+        cuts.append(Cut(splice.start, splice.end, code, (splice,)))
+    for excerpt, own in inside.items():
+        try:
+            cuts += _edit_statement(excerpt, text[excerpt.start : excerpt.end], tuple(own), newline)
+        except SyntaxError as error:
+            raise DriftError(f"{own[0].origin}: {error.msg}, at line {_line_at(text, own[0].start)}") from None
+    cuts.sort(key=lambda cut: (cut.start, cut.end))
+    for earlier, later in itertools.pairwise(cuts):
+        if later.start < earlier.end:
+            raise _overlap(text, earlier.splices[0], later.splices[0])
     return cuts
 
 
 def in_order(text: str, splices: Iterable[Splice]) -> list[Splice]:
     """Raises ConflictError if two overlap."""
     ordered = sorted(splices, key=_order)
-    previous = Splice(0, 0, "")
-    for splice in ordered:
-        if splice.start < previous.end:
-            line = text.count("\n", 0, splice.start) + 1
-            if splice.origin == previous.origin:
-                raise ConflictError(f"{splice.origin}: its matches overlap at line {line}, or it is applied twice")
-            raise ConflictError(f"two edits overlap at line {line}:\n  {previous.origin}\n  {splice.origin}")
-        previous = splice
+    for earlier, later in itertools.pairwise(ordered):
+        if later.start < earlier.end:
+            raise _overlap(text, earlier, later)
     return ordered
 
 
@@ -72,56 +67,60 @@ def _order(splice: Splice) -> tuple[int, int, int]:
     return splice.start, splice.end, -indentation
 
 
-def _emptied_blocks(splices: list[Splice]) -> set[int]:
+def _overlap(text: str, earlier: Splice, later: Splice) -> ConflictError:
+    line = _line_at(text, later.start)
+    if earlier.origin == later.origin:
+        return ConflictError(f"{later.origin}: its matches overlap at line {line}")
+    return ConflictError(f"two edits overlap at line {line}:\n  {earlier.origin}\n  {later.origin}")
+
+
+def _line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
+def _emptied_blocks(splices: Sequence[Splice]) -> set[int]:
     """Where the blocks start that are left with no statement."""
-    remaining: dict[int, int] = {}
+    sizes: dict[int, int] = {}
     for splice in splices:
-        block = splice.siblings
-        if block and block.kind == "block":
-            added = 1 if splice.text else 0
-            remaining[block.start] = remaining.get(block.start, block.size) + added - (block.stop - block.first)
-    return {start for start, count in remaining.items() if count == 0}
+        block = splice.place
+        if isinstance(block, Block):
+            sizes[block.start] = sizes.get(block.start, block.size) + block.growth
+    return {start for start, size in sizes.items() if size == 0}
 
 
-def _edit_list(text: str, splices: list[Splice], inner: list[Cut]) -> Cut:
-    from kpatch.rewrite import lists  # libcst takes longer to import than most edits take.
+@functools.lru_cache(maxsize=4096)  # A statement is edited once to check it, and again for each version of its def.
+def _edit_statement(excerpt: Excerpt, code: str, splices: tuple[Splice, ...], newline: str) -> list[Cut]:
+    """One cut for each stretch of lines that changes, with the splices on those lines."""
+    from kpatch.rewrite import editor  # libcst takes longer to import than a large file takes to patch.
 
-    siblings = splices[0].siblings
-    assert siblings
-    items = with_cuts(text, siblings.start, siblings.last_item_end, inner)
-    rest = text[siblings.last_item_end : siblings.end]
-    edits = [lists.ListEdit(splice.siblings, splice.text) for splice in splices if splice.siblings]
-    try:
-        new = lists.edit(siblings, items, rest, edits, newline_of(text))
-    except SyntaxError as error:
-        line = text.count("\n", 0, siblings.start) + 1
-        raise DriftError(f"{splices[0].origin}: {error.msg}, at line {line}") from None
-    carried_out = [*splices, *(splice for cut in inner for splice in cut.splices)]
-    if siblings.kind == "bare tuple" and _needs_brackets(new, items):
-        new = f"({new})"
-    return _narrowed(text, siblings, new, tuple(carried_out))
-
-
-def _needs_brackets(new: str, old: str) -> bool:
-    """Whether a tuple without parentheses has become empty, or has gained a line break that nothing encloses."""
-    return not new.strip() or (_has_open_line_break(new) and not _has_open_line_break(old))
-
-
-def _has_open_line_break(code: str) -> bool:
-    depth = 0
-    for symbol in re.findall(r"[()\[\]{}]|(?<!\\)(?<!\\\r)\n", mask(code)):
-        if symbol == "\n" and depth == 0:
-            return True
-        if symbol in "([{":
-            depth += 1
-        elif symbol in ")]}":
-            depth -= 1
-    return False
+    new_code = editor.edited(excerpt, code, splices, newline)
+    first_line = {splice: code.count("\n", 0, splice.start - excerpt.start) for splice in splices}
+    on_line = defaultdict(list)
+    for splice, first in first_line.items():
+        breaks = code.count("\n", splice.start - excerpt.start, splice.end - excerpt.start)
+        for line in range(first, first + breaks + 1):
+            on_line[line].append(splice)
+    cuts = []
+    for lines, cut in changed_lines(code, new_code, excerpt.start):
+        near = lines or (lines.start - 1, lines.start)
+        own = dict.fromkeys(splice for line in near for splice in on_line[line])
+        cuts.append(cut._replace(splices=tuple(own) or splices))
+    placed = {splice for cut in cuts for splice in cut.splices}
+    others = tuple(splice for splice in splices if splice not in placed)
+    if others:  # They change nothing, or the comparison saw their change on another line.
+        cuts.append(Cut(excerpt.end, excerpt.end, "", others))
+    return cuts
 
 
-def _narrowed(text: str, siblings: Siblings, new: str, splices: tuple[Splice, ...]) -> Cut:
-    """Without what stayed the same at either end, so that only the changed lines count as the edit's."""
-    old = text[siblings.start : siblings.end]
-    same_start = shared_length(old, new)
-    same_end = shared_length(old[same_start:][::-1], new[same_start:][::-1])
-    return Cut(siblings.start + same_start, siblings.end - same_end, new[same_start : len(new) - same_end], splices)
+def changed_lines(before: str, after: str, offset: int) -> Iterator[tuple[range, Cut]]:
+    """The cuts that turn one text into another, each with its lines, counted from 0. The first text is at `offset`."""
+    old, new = split_lines(before), split_lines(after)
+    starts = list(itertools.accumulate(map(len, old), initial=offset))
+    for tag, first, stop, new_first, new_stop in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        if tag == "equal":
+            continue
+        if stop - first != new_stop - new_first:
+            yield range(first, stop), Cut(starts[first], starts[stop], "".join(new[new_first:new_stop]), ())
+            continue
+        for line, text in enumerate(new[new_first:new_stop], first):
+            yield range(line, line + 1), Cut(starts[line], starts[line + 1], text, ())

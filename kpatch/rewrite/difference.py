@@ -56,7 +56,7 @@ def functions_of(source: Source) -> dict[str, Function]:
 
 
 def _functions_below(node: ast.AST, prefix: str) -> Iterator[tuple[str, Function]]:
-    for child in _blocks_of(node):
+    for child in blocks_of(node):
         if isinstance(child, Function):
             yield prefix + child.name, child
         elif isinstance(child, ast.ClassDef):
@@ -65,7 +65,8 @@ def _functions_below(node: ast.AST, prefix: str) -> Iterator[tuple[str, Function
             yield from _functions_below(child, prefix)
 
 
-def _blocks_of(node: ast.AST) -> list[ast.AST]:
+def blocks_of(node: ast.AST) -> list[ast.AST]:
+    """The statements and clauses right below a node."""
     return [child for field in BLOCK_FIELDS for child in getattr(node, field, ())]
 
 
@@ -73,7 +74,7 @@ def statements_below(node: ast.AST) -> list[ast.AST]:
     """At any depth, itself included. It is much quicker than a walk, since expressions are most of a tree."""
     found = [node]
     for each in found:
-        found += _blocks_of(each)
+        found += blocks_of(each)
     return found
 
 
@@ -166,12 +167,6 @@ def default_nodes_of(function: Function) -> dict[str, ast.expr]:
 def defaults_of(function: Function) -> dict[str, str]:
     """Equal for equal code."""
     return {name: ast.dump(default) for name, default in default_nodes_of(function).items()}
-
-
-def not_in(source: Source, other: Source) -> list[ast.stmt]:
-    """The top-level statements of one source whose text the other lacks."""
-    known = {other.code(statement) for statement in other.tree.body}
-    return [statement for statement in source.tree.body if source.code(statement) not in known]
 
 
 def compare(old: Source, new: Source) -> Difference:

@@ -49,11 +49,6 @@ ITEM_FORMS = {
 FORMS = (*BLOCK_FORMS, *HEADER_FORMS, DECORATORS, EXPRESSION, *ITEM_FORMS.values())
 
 
-def header_form(statement: Node) -> Form:
-    plain, elif_clause, except_clause = HEADER_FORMS
-    return {"Elif": elif_clause, "ExceptHandler": except_clause}.get(statement.kind, plain)
-
-
 def form_of(run: Run) -> Form:
     """The form of code that is cut out of a file."""
     sort = run.group.sort

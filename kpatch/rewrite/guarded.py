@@ -22,7 +22,7 @@ from kpatch.rewrite.patch import SourcePatch
 from kpatch.rewrite.scaffolding import Scaffolding, name_of
 from kpatch.rewrite.source import Source, mask, shared_length
 from kpatch.rewrite.splice import Cut, Splice
-from kpatch.rewrite.version import Version
+from kpatch.rewrite.version import Version, can_share_a_scope
 
 MAX_GUARDS_ON_ONE_STATEMENT = 6
 """Each combination of them is a copy of the statement."""
@@ -87,7 +87,7 @@ class GuardedDef:
         moved = Cut(self.end, self.end, cut.text.removeprefix(newline) + newline, cut.splices)
         return cut_lines(self._source, self.end, self.end, [moved])
 
-    def render(self, scaffolding: Scaffolding, check: soundness.Checker) -> list[Line]:
+    def render(self, scaffolding: Scaffolding) -> list[Line]:
         for patch in self._roles.guarded:
             if not all(map(self.holds, patch.splices)):
                 raise _not_confined(patch)
@@ -95,7 +95,6 @@ class GuardedDef:
         singles = [self._version((number,)) for number in range(len(roles.guarded))]
         for patch, version in zip(roles.guarded, singles):
             self._require_confined(patch, version)
-            check.version(base, version, patch.label)
         self._require_parameters(base)
         decorators = []
         if roles.launches:
@@ -151,14 +150,14 @@ class GuardedDef:
             return False
         if any(version.header != base.header for version in versions):
             return False
-        return soundness.can_share_a_scope([base, *versions])
+        return can_share_a_scope([base, *versions])
 
     def _branch(self, scaffolding: Scaffolding) -> list[Line]:
         """The `if` that runs a patched body and returns."""
         patches, base = self._roles.guarded, self._version(())
         indent = base.body_indent
         if patches[0].is_compiled:
-            tests = [scaffolding.test(patch, patch.when, base.node) for patch in patches]
+            tests = [scaffolding.test(patch.when, base.node) for patch in patches]
         else:
             tests = [scaffolding.guard(patch, base.node) for patch in patches]
         names = ", ".join(dict.fromkeys(map(name_of, patches)))
@@ -264,7 +263,7 @@ class GuardedDef:
         base = self._version(())
         for number, decorator in reversed(list(enumerate(base.node.decorator_list))):
             if _CACHE.match(ast.unparse(decorator)):
-                name = scaffolding.support("split_cache", self._roles.below_launches[0])
+                name = scaffolding.support("split_cache")
                 position = base.decorator_index(number)
                 lines[position:position] = self._lines(f"@{name}", self._indent)
 

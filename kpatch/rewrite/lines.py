@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from kpatch.rewrite.source import Source, split_lines
-from kpatch.rewrite.splice import Cut, Splice
+from kpatch.rewrite.splice import Cut, Inside, Splice
 
 
 class Line(NamedTuple):
@@ -65,7 +65,8 @@ class _Writer:
         old = source.text[cut.start : cut.end]
         if not cut.text.strip():
             self._add("", 0, cut.splices)
-            if not self._open.text and old.endswith(("\n", "\r")):
+            is_inside_a_statement = isinstance(cut.splices[0].place, Inside)
+            if not self._open.text and old.endswith(("\n", "\r")) and not is_inside_a_statement:
                 self.end_line()
         first = source.line_of(cut.start)
         # A line that an edit only carries along, as in a captured block, is still the line that it was.

@@ -1,128 +1,215 @@
-"""Adds and removes the items of one list with libcst, which knows whose each comma and comment is."""
+"""Adds and removes the members of a list in a libcst tree, so that each comma and comment stays with its own."""
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import libcst as cst
 
-from kpatch.rewrite.source import mask
-from kpatch.rewrite.splice import ListKind, Siblings
+from kpatch.rewrite.splice import Inside
 
 T = TypeVar("T")
 Spacing = cst.BaseParenthesizableWhitespace
 
 _SPACE = cst.SimpleWhitespace(" ")
-
-# Each list is read between a first and a last item of our own, so that the space at either end follows a comma too.
-# Nothing may follow `**kwargs`, but there libcst gives the last comma its space by itself.
-_FRAMES: dict[ListKind, tuple[str, str]] = {
-    "arguments": ("_(_,", ")"),
-    "parameters": ("def _(_,", "): pass"),
-    "entries": ("{_: _,", "_: _}"),
-    "list": ("_[_,", "_]"),
-    "set": ("_[_,", "_]"),
-    "tuple": ("_[_,", "_]"),
-    "bare tuple": ("_[_,", "_]"),
-    "names": ("from _ import (_,", "_)"),
-    "modules": ("import _,", "_"),
-}
+_NOTHING = cst.SimpleWhitespace("")
 
 
-class ListEdit(NamedTuple):
-    place: Siblings
+class Request(NamedTuple):
+    place: Inside
     code: str
-    """The new items; empty to remove."""
+    """Empty to remove."""
+
+
+class _Layout(NamedTuple):
+    """Where one class of node keeps its list."""
+
+    field: str
+    example: str
+    """An expression with such a list, for reading new items."""
+    opener: str = ""
+    closer: str = ""
+    """The fields of its brackets, if libcst has nodes for them."""
+    margin: str = ""
+    """Otherwise the field of the spacing ahead of the first item."""
+
+
+_LAYOUTS: dict[type, _Layout] = {
+    cst.Call: _Layout("args", "_(%s)", margin="whitespace_before_args"),
+    cst.ClassDef: _Layout("bases", "class _(%s): pass", "lpar", "rpar"),
+    cst.FunctionDef: _Layout("params", "def _(%s): pass", margin="whitespace_before_params"),
+    cst.Lambda: _Layout("params", "def _(%s): pass", margin="whitespace_after_lambda"),
+    cst.List: _Layout("elements", "[%s]", "lbracket", "rbracket"),
+    cst.Set: _Layout("elements", "[%s]", "lbrace", "rbrace"),
+    cst.Tuple: _Layout("elements", "[%s]", "lpar", "rpar"),
+    cst.Dict: _Layout("elements", "{%s}", "lbrace", "rbrace"),
+    cst.Subscript: _Layout("slice", "_[%s]", "lbracket", "rbracket"),
+    cst.Import: _Layout("names", "from _ import (%s)"),
+    cst.ImportFrom: _Layout("names", "from _ import (%s)", "lpar", "rpar"),
+}
+_TRAILING: dict[type, str] = {
+    cst.Arg: "whitespace_after_arg",
+    cst.Param: "whitespace_after_param",
+    cst.ParamSlash: "whitespace_after",
+}
+"""Where a last item keeps the spacing ahead of a bracket that is no node."""
 
 
 @dataclasses.dataclass
 class _Item:
-    code: str
+    node: Any
+    """libcst has no common class for what has a comma. None stands for the opening bracket."""
     spacing: Spacing
     """What follows its comma."""
 
 
-def edit(siblings: Siblings, items: str, rest: str, edits: Sequence[ListEdit], newline: str) -> str:
-    """The text of a list after the edits, which are in order. `rest` follows its last item. Raises SyntaxError."""
-    config = cst.PartialParserConfig(default_newline=newline, default_indent="    ")
-    try:
-        if siblings.kind in ("and", "or"):
-            return _edit_operands(siblings, items, edits, config)
-        if siblings.kind in ("line", "suite"):
-            return _edit_statements(siblings, items, edits, newline)
-        return _edit_items(siblings, items, rest, edits, config)
-    except (cst.ParserSyntaxError, cst.CSTValidationError, RecursionError):
-        raise SyntaxError("libcst cannot read the edited list") from None
-
-
-def _edit_items(
-    siblings: Siblings, code: str, rest: str, edits: Sequence[ListEdit], config: cst.PartialParserConfig
-) -> str:
-    had_last_comma = "," in mask(rest)
-    if not had_last_comma:
-        rest = f",{rest}"
-    module, (opening, *old) = _read_items(siblings.kind, code + rest, config)
-    _require_size(siblings, old)
-    result = [opening]
+def with_items(holder: cst.CSTNode, edits: Sequence[Request]) -> cst.CSTNode:
+    """A call, a def, a display, a subscript or an import after edits to its list. Raises SyntaxError."""
+    opening, *old = _items_of(holder)
+    items = [opening]
     position = 0
-    for each in edits:
-        result += old[position : each.place.first]
-        position = each.place.stop
-        removed = old[each.place.first : position]
-        new = _read_items(siblings.kind, f"{each.code},", config)[1][1:] if each.code else []
+    for place, code in edits:
+        items += old[position : place.first]
+        position = place.stop
+        removed = old[place.first : place.stop]
+        new = _new_items(holder, code)
         if new and removed:
             new[-1].spacing = removed[-1].spacing
-        elif new and each.place.follows:
-            _make_room_after(result, new[-1])
+        elif new and place.follows:
+            _make_room_after(items, new[-1])
         elif new:
-            new[-1].spacing = _separator_like(result[-1].spacing)
+            new[-1].spacing = _separator_like(items[-1].spacing)
         else:
             for item in removed:
-                result[-1].spacing = _closed_up(result, item, is_last=item is old[-1])
-        result += new
-    result += old[position:]
-    return _write_items(siblings.kind, module, result, had_last_comma)
+                items[-1].spacing = _closed_up(items[-1].spacing, item.spacing, is_last=item is old[-1])
+        items += new
+    items += old[position:]
+    needs_brackets = len(items) == 1 or any("\n" in edit.code for edit in edits)
+    if needs_brackets and isinstance(holder, cst.Tuple) and not holder.lpar:
+        holder = in_parentheses(holder, [cst.LeftParen()], [cst.RightParen()])
+    return _holding(holder, items, has_last_comma=isinstance(old[-1].node.comma, cst.Comma))
 
 
-def _read_items(kind: ListKind, code: str, config: cst.PartialParserConfig) -> tuple[cst.Module, list[_Item]]:
-    """The items of a list that ends in a comma, after one that stands for its opening bracket."""
-    prefix, suffix = _FRAMES[kind]
-    module = cst.parse_module(prefix + code + suffix, config)
-    items = []
-    for node in _nodes_in(module.body[0]):
-        if isinstance(node.comma, cst.Comma):
-            item = node.with_changes(comma=node.comma.with_changes(whitespace_after=cst.SimpleWhitespace("")))
-            items.append(_Item(module.code_for_node(item).removesuffix(","), node.comma.whitespace_after))
-    return module, items
+def _new_items(holder: cst.CSTNode, code: str) -> list[_Item]:
+    if not code:
+        return []
+    example: cst.CSTNode = cst.parse_statement(_LAYOUTS[type(holder)].example % code)
+    if isinstance(example, cst.SimpleStatementLine):
+        example = example.body[0]
+    if isinstance(example, cst.Expr):
+        example = example.value
+    return _items_of(example)[1:]
 
 
-def _nodes_in(statement: Any) -> Sequence[Any]:
-    if isinstance(statement, cst.FunctionDef):
-        return statement.params.children
-    small = statement.body[0]
-    if isinstance(small, (cst.Import, cst.ImportFrom)):
-        return small.names  # type: ignore[return-value]
-    if isinstance(small.value, cst.Call):
-        return small.value.args
-    if isinstance(small.value, cst.Dict):
-        return small.value.elements
-    return small.value.slice
+def _items_of(holder: cst.CSTNode) -> list[_Item]:
+    layout = _LAYOUTS[type(holder)]
+    nodes = getattr(holder, layout.field)
+    if isinstance(nodes, cst.Parameters):
+        nodes = nodes.children
+    elif isinstance(holder, cst.ClassDef):
+        nodes = [*holder.bases, *holder.keywords]
+    opener, closer = _brackets_of(holder)
+    items = [_Item(None, opener.whitespace_after if opener else getattr(holder, layout.margin, _NOTHING))]
+    for node in nodes:
+        items.append(_Item(node, getattr(node.comma, "whitespace_after", _NOTHING)))
+    last = items[-1]
+    trailing = _TRAILING.get(type(last.node), "")
+    for spacing in (getattr(last.node, trailing, _NOTHING), getattr(closer, "whitespace_before", _NOTHING)):
+        if not spacing.empty:
+            last.spacing = spacing
+    if trailing:
+        last.node = last.node.with_changes(**{trailing: _NOTHING})
+    return items
 
 
-def _write_items(kind: ListKind, module: cst.Module, items: list[_Item], had_last_comma: bool) -> str:
-    opening, *others = items
-    if not others and kind in ("set", "names", "modules"):
-        raise SyntaxError(f"the {'set' if kind == 'set' else 'import'} would be left empty; replace all of it")
-    if not others and not _has_comment(opening.spacing):
-        return ""
-    is_tuple_of_one = kind in ("tuple", "bare tuple") and len(others) == 1
-    parts = [module.code_for_node(opening.spacing)]
-    for item in others:
-        needs_comma = item is not others[-1] or had_last_comma or is_tuple_of_one
-        parts += [item.code, "," if needs_comma else "", module.code_for_node(item.spacing)]
-    return "".join(parts)
+def _brackets_of(holder: cst.CSTNode) -> tuple[Any, Any]:
+    """None where it has none, or libcst has no nodes for them."""
+    if isinstance(holder, cst.Tuple):
+        return (holder.lpar[-1], holder.rpar[0]) if holder.lpar else (None, None)
+    layout = _LAYOUTS[type(holder)]
+    return getattr(holder, layout.opener, None), getattr(holder, layout.closer, None)
+
+
+def _holding(holder: cst.CSTNode, items: list[_Item], has_last_comma: bool) -> cst.CSTNode:
+    """The node with other items. The first stands for its opening bracket."""
+    layout = _LAYOUTS[type(holder)]
+    opening, *members = items
+    if not members and isinstance(holder, (cst.Set, cst.Import, cst.ImportFrom)):
+        noun = "set" if isinstance(holder, cst.Set) else "import"
+        raise SyntaxError(f"the {noun} would be left empty; replace all of it")
+    if not members and not _has_comment(opening.spacing):
+        opening.spacing = _NOTHING
+    if len(members) == 1 and isinstance(holder, (cst.Tuple, cst.Subscript)):
+        has_last_comma = True
+    opener, closer = _brackets_of(holder)
+    closing = members[-1].spacing if members else _NOTHING
+    nodes = [_with_comma(item.node, item.spacing) for item in members[:-1]]
+    if members:
+        nodes.append(_as_last(members[-1].node, _NOTHING if closer else closing, has_last_comma))
+    changes = _list_fields(holder, nodes)
+    if layout.margin:
+        changes[layout.margin] = opening.spacing
+    elif opener:
+        opener = opener.with_changes(whitespace_after=opening.spacing)
+        closer = closer.with_changes(whitespace_before=closing)
+        if isinstance(holder, cst.Tuple):
+            opener, closer = [*holder.lpar[:-1], opener], [closer, *holder.rpar[1:]]
+        changes |= {layout.opener: opener, layout.closer: closer}
+    return holder.with_changes(**changes)
+
+
+def _list_fields(holder: cst.CSTNode, nodes: list[Any]) -> dict[str, object]:
+    if isinstance(holder, (cst.FunctionDef, cst.Lambda)):
+        return {"params": _parameters(nodes)}
+    if isinstance(holder, cst.ClassDef):
+        bases = list(itertools.takewhile(lambda node: not node.keyword and node.star != "**", nodes))
+        return {"bases": bases, "keywords": nodes[len(bases) :]}
+    if isinstance(holder, cst.Subscript) and not nodes:
+        return {"slice": [cst.SubscriptElement(cst.Index(cst.Tuple([])))]}
+    if isinstance(holder, cst.Call) and len(nodes) > 1:
+        return {"args": list(map(_with_own_parentheses, nodes))}
+    return {_LAYOUTS[type(holder)].field: nodes}
+
+
+def _with_own_parentheses(argument: cst.Arg) -> cst.Arg:
+    """Only a sole generator may share those of its call."""
+    if isinstance(argument.value, cst.GeneratorExp) and not argument.value.lpar:
+        return argument.with_changes(value=in_parentheses(argument.value, [cst.LeftParen()], [cst.RightParen()]))
+    return argument
+
+
+def _parameters(nodes: list[Any]) -> cst.Parameters:
+    fields: dict[str, Any] = {"params": [], "kwonly_params": []}
+    for node in nodes:
+        if isinstance(node, cst.ParamSlash):
+            fields |= {"posonly_params": fields["params"], "posonly_ind": node, "params": []}
+        elif isinstance(node, cst.ParamStar) or node.star == "*":
+            fields["star_arg"] = node
+        elif node.star == "**":
+            fields["star_kwarg"] = node
+        else:
+            fields["kwonly_params" if "star_arg" in fields else "params"].append(node)
+    parameters = cst.Parameters(**fields)
+    if list(parameters.children) != nodes:
+        raise SyntaxError("the result is not valid Python: the parameters cannot stand in that order")
+    return parameters
+
+
+def _with_comma(node: Any, spacing: Spacing) -> Any:
+    comma = node.comma if isinstance(node.comma, cst.Comma) else cst.Comma()
+    return node.with_changes(comma=comma.with_changes(whitespace_after=spacing))
+
+
+def _as_last(node: Any, spacing: Spacing, has_comma: bool) -> Any:
+    if has_comma or isinstance(node, cst.ParamStar):
+        return _with_comma(node, spacing)
+    node = node.with_changes(comma=cst.MaybeSentinel.DEFAULT)
+    if type(node) in _TRAILING:
+        return node.with_changes(**{_TRAILING[type(node)]: spacing})
+    return node
 
 
 def _has_comment(spacing: Spacing) -> bool:
@@ -149,71 +236,65 @@ def _make_room_after(items: list[_Item], new: _Item) -> None:
     anchor.spacing = separator
 
 
-def _closed_up(kept: list[_Item], removed: _Item, is_last: bool) -> Spacing:
-    """The spacing that is left between an item's neighbours. Only a comment that had the item's line to itself goes."""
-    before, after = kept[-1].spacing, removed.spacing
+def _closed_up(before: Spacing, after: Spacing, is_last: bool) -> Spacing:
+    """What is left of the spacing on both sides of an item. Only a comment that had the item's line to itself goes."""
     if isinstance(before, cst.ParenthesizedWhitespace):
         if isinstance(after, cst.ParenthesizedWhitespace):
-            return after.with_changes(
-                first_line=before.first_line, empty_lines=[*before.empty_lines, *after.empty_lines]
-            )
+            lines = [*before.empty_lines, *after.empty_lines]
+            return after.with_changes(first_line=before.first_line, empty_lines=lines)
         return before
     if is_last or isinstance(after, cst.ParenthesizedWhitespace):
         return after
     return before
 
 
-def _edit_operands(siblings: Siblings, code: str, edits: Sequence[ListEdit], config: cst.PartialParserConfig) -> str:
-    module = cst.parse_module("", config)
-    chain = cst.ensure_type(cst.parse_expression(f"[{code}]", config), cst.List).elements[0].value
-    word = cst.And if siblings.kind == "and" else cst.Or
-    # Each operand goes with the operator ahead of it.
-    old: list[tuple[str, str]] = []
-    while len(old) < siblings.size - 1 and isinstance(chain, cst.BooleanOperation):
-        old.append((module.code_for_node(chain.operator), module.code_for_node(chain.right)))
-        chain = chain.left
-    plain = module.code_for_node(word())
-    old.append((plain, module.code_for_node(chain)))
+class _Operand(NamedTuple):
+    operator: cst.BaseBooleanOp
+    """The one ahead of it."""
+    value: cst.BaseExpression
+
+
+def with_operands(
+    chain: cst.BooleanOperation, edits: Sequence[Request], expression_of: Callable[[Request], cst.BaseExpression]
+) -> cst.BaseExpression:
+    """A chain of `and` or of `or` after edits to its operands. Raises SyntaxError."""
+    word = cst.And if isinstance(chain.operator, cst.And) else cst.Or
+    old = [_Operand(chain.operator, chain.right)]
+    rest = chain.left
+    while isinstance(rest, cst.BooleanOperation) and isinstance(rest.operator, word) and not rest.lpar:
+        old.append(_Operand(rest.operator, rest.right))
+        rest = rest.left
+    old.append(_Operand(word(), rest))
     old.reverse()
-    _require_size(siblings, old)
-    new = []
-    for each in edits:
-        operator, _ = old[min(each.place.first, len(old) - 1)]
-        if each.place.first == each.place.stop and "#" in operator:  # A comment is not repeated.
-            operator = plain
-        new.append((operator, each.code))
-    result = _merged(old, edits, new)
-    if not result:
-        raise SyntaxError(f"no operand of the `{siblings.kind}` would be left; replace all of it")
-    first_operator, _ = result[0]
-    return "".join(operator + operand for operator, operand in result).removeprefix(first_operator)
+
+    def new_operand(edit: Request) -> _Operand:
+        operator = old[min(edit.place.first, len(old) - 1)].operator
+        if edit.place.first == edit.place.stop and any(map(_has_comment, operator.children)):  # type: ignore[arg-type]
+            operator = word()  # A comment is not repeated.
+        return _Operand(operator, expression_of(edit))
+
+    operands = merged(old, edits, new_operand)
+    if not operands:
+        raise SyntaxError(f"no operand of the `{word.__name__.lower()}` would be left; replace all of it")
+    result = operands[0].value
+    for operator, value in operands[1:]:
+        result = cst.BooleanOperation(result, operator, value)
+    return in_parentheses(result, chain.lpar, chain.rpar)
 
 
-def _edit_statements(siblings: Siblings, code: str, edits: Sequence[ListEdit], newline: str) -> str:
-    """Gives each statement of `if c: a; b` a line of its own."""
-    module = cst.parse_module(code.lstrip(" \t\\\r\n"))
-    old = []
-    for statement in cst.ensure_type(module.body[0], cst.SimpleStatementLine).body:
-        old.append(module.code_for_node(statement.with_changes(semicolon=cst.MaybeSentinel.DEFAULT)))
-    _require_size(siblings, old)
-    lines = _merged(old, edits, [each.code for each in edits]) or ["pass"]
-    if siblings.kind == "suite":
-        lines.insert(0, "")
-    return (newline + siblings.indent).join(lines)
-
-
-def _merged(old: list[T], edits: Sequence[ListEdit], new: list[T]) -> list[T]:
-    """The old items, with each edit's new item in the place of those that it removes."""
+def merged(old: Sequence[T], edits: Sequence[Request], member_of: Callable[[Request], T]) -> list[T]:
+    """The old members, with each edit's new one in the place of those that it removes."""
     result: list[T] = []
     position = 0
-    for each, item in zip(edits, new):
-        result += old[position : each.place.first]
-        if each.code:
-            result.append(item)
-        position = each.place.stop
-    return result + old[position:]
+    for edit in edits:
+        result += old[position : edit.place.first]
+        if edit.code:
+            result.append(member_of(edit))
+        position = edit.place.stop
+    return [*result, *old[position:]]
 
 
-def _require_size(siblings: Siblings, items: Sequence[object]) -> None:
-    if len(items) != siblings.size:
-        raise SyntaxError("another edit changes the items of the same list; make the two one edit")
+def in_parentheses(
+    expression: cst.BaseExpression, left: Sequence[cst.LeftParen], right: Sequence[cst.RightParen]
+) -> cst.BaseExpression:
+    return expression.with_changes(lpar=[*left, *expression.lpar], rpar=[*expression.rpar, *right])

@@ -64,3 +64,16 @@ class SourcePatch(NamedTuple):
     @property
     def target(self) -> str:
         return f"{self.module}.{self.function}" if self.function else self.module
+
+
+class FileToRender(NamedTuple):
+    module: str
+    path: str
+    patches: tuple[SourcePatch, ...]
+    """Those that edit it, or have their launch or a cache in it."""
+    support: str
+    """The package under which it imports `kpatch.support`."""
+
+    @property
+    def is_new(self) -> bool:
+        return any(patch.creates and patch.path == self.path for patch in self.patches)

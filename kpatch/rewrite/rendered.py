@@ -6,8 +6,13 @@ from typing import NamedTuple
 PREFIX = "_kpatch_"
 """Of every name that a rendering adds."""
 
-SUPPORT = "_kpatch"
-"""The package, inside the patched one, under which a rendering imports `kpatch.support`."""
+
+def support_of(module: str) -> str:
+    """The package under which a module's rendering imports `kpatch.support`, and which a diff adds.
+
+    Each module has its own, so that diffs of different modules can be applied one after the other.
+    """
+    return beside(module, f"{PREFIX}for_{module.replace('.', '_')}")
 
 
 def beside(module: str, name: str) -> str:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import ast
 import bisect
 import functools
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from kpatch import cache
-from kpatch.errors import ConflictError
+from kpatch.errors import ConflictError, DriftError
 from kpatch.rewrite import clashes, combining, difference, soundness
 from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.guarded import GuardedDef, Roles
 from kpatch.rewrite.lines import Line, cut_lines, text_of
-from kpatch.rewrite.patch import SourcePatch
+from kpatch.rewrite.patch import FileToRender, SourcePatch
 from kpatch.rewrite.rendered import EditLines, RenderedFile
 from kpatch.rewrite.scaffolding import Scaffolding
 from kpatch.rewrite.source import Source, decode, encoding_of, preamble_length, read_source
@@ -24,28 +23,25 @@ from kpatch.rewrite.splice import Splice
 
 
 @functools.lru_cache(maxsize=8)  # A recipe is rendered once to check it, and again when it is applied.
-def render(module: str, path: str, original: bytes | None, patches: tuple[SourcePatch, ...]) -> RenderedFile:
+def render(file: FileToRender, original: bytes | None) -> RenderedFile:
     """`original` is None for a new module. The patches edit the file, or have their launch or a cache in it.
 
     Raises DriftError if the result is unsound, and ConflictError if the patches do not go together.
     """
+    module, path, patches, support = file
     source = read_source(decode(original or b""), path)
     own = [patch for patch in patches if patch.path == path]
     unguarded = [patch for patch in own if not patch.is_routed]
     _require_one_creator(own)
-    combining.in_order(source.text, _splices_of(own))
-    checker = soundness.Checker(source, [name for patch in own for name in patch.unchecked])
-    base = source
-    if unguarded:
-        base = checker.module(apply_splices(source.text, _splices_of(unguarded)), unguarded[-1].label)
     clashes.require_none(source, own)
-    scaffolding = Scaffolding(source)
-    lines = _module_lines(source, _roles_in(path, patches), _splices_of(unguarded), scaffolding, checker)
+    combining.in_order(source.text, _splices_of(own))
+    unchecked = [name for patch in own for name in patch.unchecked]
+    base = _checked(source, unguarded, unchecked) if unguarded else source
+    scaffolding = Scaffolding(source, support)
+    lines = _module_lines(source, _roles_in(path, patches), _splices_of(unguarded), scaffolding)
+    _check_guarded(source, unguarded, [patch for patch in own if patch.is_guarded and patch.splices], unchecked)
     position = _scaffolding_index(base, lines)
     lines[position:position] = scaffolding.lines()
-    for patch in own:
-        if patch.is_guarded and _changes_a_header(source, patch):  # Its callers must still fit.
-            checker.module(apply_splices(source.text, _splices_of([*unguarded, patch])), patch.label)
     real_lines = [line for line in lines if line.text]
     return RenderedFile(
         module,
@@ -65,6 +61,29 @@ def render(module: str, path: str, original: bytes | None, patches: tuple[Source
 
 def _splices_of(patches: Sequence[SourcePatch]) -> list[Splice]:
     return [splice for patch in patches for splice in patch.splices]
+
+
+def _checked(source: Source, patches: Sequence[SourcePatch], unchecked: Sequence[str]) -> Source:
+    """The module with the edits of some patches, abridged. A fault is put down to the last."""
+    return soundness.check(source, apply_splices(source.text, _splices_of(patches)), patches[-1].label, unchecked)
+
+
+def _check_guarded(
+    source: Source, unguarded: Sequence[SourcePatch], guarded: Sequence[SourcePatch], unchecked: Sequence[str]
+) -> None:
+    """Each must be sound without the others. Edits to the bodies of different defs are, if they are so together."""
+    rounds: dict[object, list[SourcePatch]] = defaultdict(list)
+    seen: Counter[str | None] = Counter()
+    for patch in guarded:
+        seen[patch.function] += 1
+        rounds[patch.key if _changes_a_header(source, patch) else seen[patch.function]].append(patch)
+    for patches in rounds.values():
+        try:
+            _checked(source, [*unguarded, *patches], unchecked)
+        except DriftError:
+            for patch in patches:  # To name the one at fault
+                _checked(source, [*unguarded, patch], unchecked)
+            raise
 
 
 def _require_one_creator(patches: Sequence[SourcePatch]) -> None:
@@ -93,7 +112,7 @@ def _roles_in(path: str, patches: Sequence[SourcePatch]) -> dict[str, Roles]:
 
 
 def _module_lines(
-    source: Source, roles: dict[str, Roles], splices: list[Splice], scaffolding: Scaffolding, checker: soundness.Checker
+    source: Source, roles: dict[str, Roles], splices: list[Splice], scaffolding: Scaffolding
 ) -> list[Line]:
     functions = difference.functions_of(source)
     definitions = [GuardedDef(source, functions[key], key, own) for key, own in roles.items()]
@@ -113,7 +132,7 @@ def _module_lines(
         while cuts and cuts[-1].end <= definition.start:
             ahead.append(cuts.pop())
         lines += cut_lines(source, position, definition.start, ahead)
-        lines += definition.render(scaffolding, checker)
+        lines += definition.render(scaffolding)
         position = definition.end
         while cuts and definition.touches(cuts[-1]):
             lines += definition.lines_below(cuts.pop())
@@ -185,9 +204,11 @@ def _branches(lines: Sequence[Line]) -> tuple[range, ...]:
 def _changed_names(source: Source, base: Source, patches: Sequence[SourcePatch]) -> tuple[str, ...]:
     names = {_top_name(patch) for patch in patches if patch.wrapper and not patch.host_only}
     if any(not patch.is_routed and not patch.host_only for patch in patches):
-        statements: list[ast.stmt] = [*difference.not_in(source, base), *difference.not_in(base, source)]
-        for statement in statements:
-            names.update(difference.names_affected_by(statement))
+        for one, other in ((source, base), (base, source)):
+            known = set(map(other.code, other.tree.body))
+            for statement in one.tree.body:
+                if one.code(statement) not in known:
+                    names.update(difference.names_affected_by(statement))
     return tuple(sorted(names))
 
 

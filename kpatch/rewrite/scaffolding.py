@@ -11,7 +11,7 @@ from kpatch.recipe import catalog
 from kpatch.rewrite.difference import Function, parameters_of
 from kpatch.rewrite.lines import Line, new_lines
 from kpatch.rewrite.patch import SourcePatch
-from kpatch.rewrite.rendered import PREFIX, SUPPORT, GuardFunction, beside
+from kpatch.rewrite.rendered import PREFIX, GuardFunction
 from kpatch.rewrite.source import Source, parse
 
 _GUARD_DECORATOR = '''\
@@ -42,8 +42,9 @@ def name_of(patch: SourcePatch) -> str:
 class Scaffolding:
     """Collects the definitions that go to the top of one file."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, support: str) -> None:
         self._source = source
+        self._support = support
         self._definitions: list[list[Line]] = []
         self._taken = {f"{PREFIX}{name}" for name in (*_OWN_NAMES, *_HOMES)}
         self._imports: dict[str, str] = {}
@@ -65,25 +66,25 @@ class Scaffolding:
             lines += [*block, *self._lines("\n")]
         return lines
 
-    def support(self, name: str, patch: SourcePatch) -> str:
+    def support(self, name: str) -> str:
         """What the file calls one of kpatch's own functions."""
-        self._imports.setdefault(name, beside(patch.module, f"{SUPPORT}.{_HOMES[name]}"))
+        self._imports[name] = f"{self._support}.{_HOMES[name]}"
         return PREFIX + name
 
-    def test(self, patch: SourcePatch, when: str | None, function: Function) -> str:
+    def test(self, when: str | None, function: Function) -> str:
         """A guard's expression as the file must spell it."""
         tree = parse(when or "True")
         for node in ast.walk(tree):
             callee = node.func if isinstance(node, ast.Call) else None
             if isinstance(callee, ast.Name) and callee.id == "arch" and "arch" not in parameters_of(function):
-                callee.id = self.support("architecture", patch)
+                callee.id = self.support("architecture")
         return ast.unparse(tree)
 
     def guard(self, patch: SourcePatch, function: Function) -> str:
         """A call that says whether a patch holds, for the body of its function."""
-        test = self.test(patch, patch.when, function)
+        test = self.test(patch.when, function)
         if patch.launch:
-            is_launched = f"{self.support('is_launched', patch)}({patch.key!r})"
+            is_launched = f"{self.support('is_launched')}({patch.key!r})"
             test = f"({test}) and {is_launched}" if patch.when else is_launched
         return self._guard_function(patch, test, function, is_counted=True)
 
@@ -103,7 +104,7 @@ class Scaffolding:
         choose = _choose(function, [self.guard(patch, function)])
         load = f"def _kpatch_load():\n    from {patch.wrapper.module} import {patch.wrapper.name}\n"
         load += f"\n    return {patch.wrapper.name}"
-        result = f"{self.support('wrap', patch)}(_kpatch_original, _kpatch_choose, _kpatch_load)"
+        result = f"{self.support('wrap')}(_kpatch_original, _kpatch_choose, _kpatch_load)"
         return self._decorator(f"{name_of(patch)}_wrapper", self._body(choose, load), result)
 
     def launching(self, patches: Sequence[SourcePatch], function: Function) -> str:
@@ -111,10 +112,10 @@ class Scaffolding:
         calls = []
         for patch in patches:
             assert patch.launch
-            test = self.test(patch, patch.launch.when, function)
+            test = self.test(patch.launch.when, function)
             calls.append(self._guard_function(patch, test, function, is_counted=False))
         keys = [patch.key for patch in patches]
-        result = f"{self.support('launch', patches[0])}(_kpatch_original, _kpatch_choose, {keys!r})"
+        result = f"{self.support('launch')}(_kpatch_original, _kpatch_choose, {keys!r})"
         return self._decorator(f"{function.name}_launch", self._body(_choose(function, calls)), result)
 
     def routing(
@@ -130,7 +131,7 @@ class Scaffolding:
         name = function.name if patches[0].kernel_decorators else "_kpatch_version"
         for holding, lines in versions.items():
             body += [*lines, *self._lines(""), *self._body(f"_kpatch_versions[{holding!r}] = {name}")]
-        route = self.support("route", patches[0])
+        route = self.support("route")
         result = f"{route}(_kpatch_original, _kpatch_choose, _kpatch_versions, {same_defaults!r})"
         return self._decorator(f"{function.name}_versions", body, result)
 

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import ast
 import bisect
+import contextlib
 import functools
 import io
 import re
+import sys
 import tokenize
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 _STRING_OR_COMMENT = re.compile(
     r"""\#[^\r\n]*
@@ -22,6 +24,8 @@ _STRING_OR_COMMENT = re.compile(
 )
 _NEWLINE = re.compile(r"\r\n|\r|\n")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_DEEPEST_RECURSION = 6000
+_AS_SPACES = bytes(byte if byte in b"\r\n" else ord(" ") for byte in range(256))
 _BLANK = " \t\f\r\n\\"
 
 
@@ -41,6 +45,23 @@ def parse(text: str) -> ast.Module:
             return ast.parse(text)
         except (ValueError, RecursionError, MemoryError) as error:
             raise SyntaxError(str(error) or "too deeply nested") from None
+
+
+def parse_expression(code: str) -> ast.expr:
+    statement = parse(f"({code}\n)").body[0]
+    assert isinstance(statement, ast.Expr)
+    return statement.value
+
+
+@contextlib.contextmanager
+def deep_recursion() -> Iterator[None]:
+    """libcst and pyflakes take several frames for each term of a long sum."""
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _DEEPEST_RECURSION))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
 
 
 def mask(text: str) -> str:
@@ -100,12 +121,13 @@ def preamble_length(module: ast.Module) -> int:
 
 
 class Source:
-    """Positions are offsets into `text`."""
+    """Positions are offsets into `text`. Each of the `skipped` ranges, which are in order, is parsed as `()`."""
 
-    def __init__(self, text: str, name: str = "<snippet>") -> None:
+    def __init__(self, text: str, name: str = "<snippet>", skipped: Sequence[range] = ()) -> None:
         self.text = text
         self.name = name
-        self.tree = parse(text)
+        self.parsed_text = _without(text, skipped)
+        self.tree = parse(self.parsed_text)
         self._line_starts = [0, *(found.end() for found in _NEWLINE.finditer(text))]
         self._is_ascii = text.isascii()
 
@@ -194,6 +216,18 @@ class Source:
         for _ in range(depth - lowest):
             end = self.ahead(end)[1] + 1
         return start, end
+
+
+def _without(text: str, ranges: Sequence[range]) -> str:
+    """With empty parentheses for each range, such that all other code keeps its line and its column."""
+    parts = []
+    position = 0
+    for each in ranges:
+        blank = text[each.start : each.stop].encode().translate(_AS_SPACES).decode()
+        if len(blank) > 1:
+            parts += [text[position : each.start], f"({blank[1:-1]})"]
+            position = each.stop
+    return "".join([*parts, text[position:]])
 
 
 @functools.lru_cache(maxsize=4)

@@ -1,39 +1,57 @@
-"""What an edit comes to: a range of a file and its new text. Splices are cached, so they are plain data."""
+"""What an edit comes to at one match. Splices are cached, so they are plain data."""
 
 from typing import Literal, NamedTuple
 
-ListKind = Literal[
-    "arguments", "parameters", "entries", "list", "set", "tuple", "bare tuple", "names", "modules", "and", "or",
-    "block", "line", "suite",
-]  # fmt: skip
-"""A `block` has each statement on lines of its own. A `line` is `a; b`, and a `suite` the same right after a colon."""
+StatementKind = Literal["line", "suite", "header", "elif", "except", "match", "case", "decorator"]
+"""A `line` is `a` or `a; b`, and a `suite` is the same right after a colon. The others have no body."""
 
 
-class Siblings(NamedTuple):
-    """A list in the source, and the items of it that a splice removes or goes between."""
+class Excerpt(NamedTuple):
+    """The part of a file that libcst is given: a line of simple statements, or the header of a compound one."""
 
-    kind: ListKind
+    kind: StatementKind
     start: int
     end: int
-    """The range of the list's text, without its brackets."""
-    size: int
-    last_item_end: int
-    indent: str
-    """That of a statement in it, once each has a line to itself."""
-    first: int
-    stop: int
+    indent: str = ""
+    """That of a simple statement in it, once each has a line to itself."""
+
+
+class Inside(NamedTuple):
+    """The place of an edit that keeps some of its statement."""
+
+    excerpt: Excerpt
+    part: Literal["expression", "index", "items", "operands", "statements"]
+    """What changes: an expression, all that is in a subscript's brackets, or some members of a list."""
+    start: int = 0
+    end: int = 0
+    """The range of the expression, or of what holds the list."""
+    first: int = 0
+    stop: int = 0
+    """The members that are removed. For an insertion, both are its index."""
     follows: bool = False
-    """Whether an insertion belongs to the item before it, and not to the one after."""
+    """Whether an insertion belongs to the member before it, and not to the one after."""
+    is_bare: bool = True
+    """Whether the new code is sure to need no parentheses."""
+
+
+class Block(NamedTuple):
+    """The block in which an edit adds or removes whole statements."""
+
+    start: int
+    size: int
+    indent: str
+    growth: int
+    """By how many statements; any new code counts as one."""
 
 
 class Splice(NamedTuple):
     start: int
     end: int
+    """The range of the code that it claims."""
     text: str
     origin: str = ""
     """The edit that asked for it."""
-    siblings: Siblings | None = None
-    """Set if it changes how many items a list has. All such splices of one list are made together."""
+    place: Inside | Block | None = None
 
 
 class Cut(NamedTuple):

@@ -1,19 +1,27 @@
-"""Replaces, inserts and deletes runs of code. Each function raises SyntaxError where that cannot keep the meaning."""
+"""Works out the splice that replaces, inserts or deletes a run of code. Raises SyntaxError if none would do.
+
+An edit that keeps some of its statement names a place in it, for `editor`. One that brings or removes whole lines has
+nothing to keep, and is just those lines.
+"""
 
 from __future__ import annotations
 
+import ast
 import re
 
-from kpatch.rewrite import fitting, forms, snippet
+from kpatch.rewrite import forms
 from kpatch.rewrite.forms import Code
-from kpatch.rewrite.source import Source, mask
-from kpatch.rewrite.splice import ListKind, Siblings, Splice
+from kpatch.rewrite.source import Source, mask, parse, parse_expression
+from kpatch.rewrite.splice import Block, Excerpt, Inside, Splice, StatementKind
 from kpatch.rewrite.tree import Node, Run
 
-_KINDS_BY_SORT: dict[str, ListKind] = {"argument": "arguments", "parameter": "parameters", "entry": "entries"}
-_KINDS_BY_PARENT: dict[str, ListKind] = {
-    "List": "list", "Set": "set", "Tuple": "tuple", "ImportFrom": "names", "Import": "modules"
-}  # fmt: skip
+_HEADER_KINDS: dict[str, StatementKind] = {
+    "Elif": "elif",
+    "ExceptHandler": "except",
+    "Match": "match",
+    "match_case": "case",
+}
+_SELF_CONTAINED = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.List)
 _DEFINITION = re.compile(r"(?m)^(def|async def|class) ")
 _HEADER_LINES = 3
 """A comment this near the top may be a shebang, an encoding or a licence, and stays there."""
@@ -22,23 +30,23 @@ _HEADER_LINES = 3
 def replace(run: Run, code: Code) -> list[Splice]:
     start, end = run.span
     text = _laid_out(code, run.source, start)
-    node = run.nodes[0]
-    if run.group.sort == "statement":
+    node, sort = run.nodes[0], run.group.sort
+    if sort == "statement":
         if node.kind == "Elif" and code.form != forms.ELIF:
             raise SyntaxError("an `elif` can be replaced only by other `elif` clauses")
-        if not _owns_its_lines(run):
-            return [_in_line(run, code)]
+        if _owns_its_lines(run):
+            return [Splice(start, end, text)]
+        return [_among_statements(run, code)]
+    if code.form == forms.DECORATORS:
         return [Splice(start, end, text)]
-    if run.group.sort == "operand":
-        word = _word_of(run)
-        if len(run.nodes) > 1 or fitting.is_chain(word, text):
-            return _in_list(run, fitting.as_operand(word, text))
-    if code.form == forms.EXPRESSION and len(run.nodes) == 1:
-        return [Splice(*node.span, fitting.fitted(node, text))]  # Its own parentheses stay.
-    _require_outside_fstring(run)
-    if run.group.sort in ("part", "decorator") or _is_one_for_one(run, code):
-        return [Splice(start, end, text)]
-    return _in_list(run, text)
+    if sort == "operand" and (len(run.nodes) > 1 or _is_chain_like(run, text)):
+        return [_among_members(run, text)]
+    if code.form != forms.EXPRESSION:
+        return [_among_members(run, text)]
+    if node.kind in ("Starred", "Slice"):  # To libcst these are items, and no expressions.
+        is_safe = isinstance(parse_expression(text), _SELF_CONTAINED)
+        return [_among_members(run, text if is_safe else f"({text})")]
+    return [_expression(node, text)]
 
 
 def replace_header(node: Node, code: Code) -> list[Splice]:
@@ -54,26 +62,26 @@ def replace_body(node: Node, code: Code) -> list[Splice]:
 
 
 def insert(run: Run, code: Code, after: bool) -> list[Splice]:
-    if run.group.sort in ("statement", "decorator"):
-        if _owns_its_lines(run):
-            return [_insert_lines(run, code, after)]
-        return [_as_insertion(_in_line(run, code), after)]
-    text = _laid_out(code, run.source, run.span[0])
-    if run.group.sort == "operand":
-        text = fitting.as_operand(_word_of(run), text)
-    if run.nodes[0].is_sole_generator:
-        arguments = [run.text, text] if after else [text, run.text]
-        return [Splice(*run.span, f"({', '.join(arguments)})")]
-    return [_as_insertion(splice, after) for splice in _in_list(run, text)]
+    if run.group.sort not in ("statement", "decorator"):
+        splice = _among_members(run, _laid_out(code, run.source, run.span[0]))
+    elif _owns_its_lines(run):
+        return [_new_lines(run, code, after)]
+    else:
+        splice = _among_statements(run, code)
+    place = splice.place
+    assert isinstance(place, Inside)
+    position, index = (splice.end, place.stop) if after else (splice.start, place.first)
+    return [Splice(position, position, splice.text, place=place._replace(first=index, stop=index, follows=after))]
 
 
 def delete(run: Run) -> list[Splice]:
     if run.group.sort not in ("statement", "decorator"):
-        return _in_list(run, "")
+        return [_among_members(run, "")]
     if not _owns_its_lines(run):
-        return [_in_line(run, None)]
+        return [_among_statements(run, None)]
     start, end = run.span
-    return [Splice(run.source.line_start(start), run.source.next_line_start(end), "", siblings=_block_of(run))]
+    block = _block_of(run, growth=-len(run.nodes))
+    return [Splice(run.source.line_start(start), run.source.next_line_start(end), "", place=block)]
 
 
 def delete_clause(clause: Node) -> list[Splice]:
@@ -87,90 +95,126 @@ def _laid_out(code: Code, source: Source, position: int) -> str:
     return code.at(source.indent_at(position), source.indent_unit, source.newline)
 
 
-def _word_of(operands: Run) -> str:
-    return str(operands.parent.atom).lower()
-
-
-def _require_outside_fstring(run: Run) -> None:
-    if run.nodes[0].is_in_fstring:
-        raise SyntaxError("in an f-string only an expression can be replaced; replace the call, or the whole string")
-
-
-def _is_one_for_one(run: Run, code: Code) -> bool:
-    if len(run.nodes) > 1 or run.nodes[0].is_sole_generator:
-        return False
-    if run.parent.kind == "Tuple" and not run.parent.has_brackets:  # There the item may need them.
-        return False
-    try:
-        return len(snippet.reparse(code.form.around(code.text), code.form).nodes) == 1
-    except SyntaxError:
-        return False
-
-
-def _as_insertion(splice: Splice, after: bool) -> Splice:
-    """The splice that puts the same text beside the items, and not in their place."""
-    siblings = splice.siblings
-    assert siblings
-    position, index = (splice.end, siblings.stop) if after else (splice.start, siblings.first)
-    return Splice(position, position, splice.text, siblings=siblings._replace(first=index, stop=index, follows=after))
-
-
-def _in_list(run: Run, text: str) -> list[Splice]:
-    """The splice that puts items in the place of a run."""
-    _require_outside_fstring(run)
-    if run.nodes[0].is_sole_generator:
-        return [Splice(*run.span, f"({text})")]
-    source = run.source
-    first, last = run.whole_list.span
-    start, end = first, last
-    follower, position = source.ahead(last)
-    if run.group.sort == "operand":
-        kind: ListKind = "and" if _word_of(run) == "and" else "or"
+def _expression(node: Node, text: str) -> Splice:
+    if node.is_bare_index:
+        assert node.parent
+        place = Inside(_excerpt_around(node), "index", *node.parent.span)
     else:
-        kind = _KINDS_BY_SORT.get(run.group.sort) or _KINDS_BY_PARENT[run.parent.kind]
-        if follower == "," and not (run.parent.kind == "Tuple" and position >= run.parent.span[1]):
-            end = position + 1
-        if run.parent.has_brackets:
-            start, end = source.behind(first)[1] + 1, source.ahead(end)[1]
-        elif kind == "tuple":
-            kind = "bare tuple"
-    siblings = Siblings(kind, start, end, len(run.group.nodes), last, "", run.start, run.stop)
-    return [Splice(*run.span, text, siblings=siblings)]
+        place = Inside(_excerpt_around(node), "expression", *node.span)
+    return Splice(*node.span, text, place=place._replace(is_bare=_needs_no_parentheses(node, text)))
 
 
-def _block_of(run: Run) -> Siblings | None:
-    """None for what may be left with no statement."""
-    if run.group.sort != "statement" or run.parent.kind == "Module" or run.nodes[0].kind in ("Elif", "ExceptHandler"):
-        return None
-    start, end = run.whole_list.span
-    return Siblings("block", start, end, len(run.group.nodes), end, run.source.indent_at(start), run.start, run.stop)
+def _needs_no_parentheses(node: Node, text: str) -> bool:
+    assert node.parent
+    if node.parent.kind == "MatchValue":
+        _require_no_capture(text)
+        return False
+    if any(isinstance(ancestor.ast, ast.pattern) for ancestor in node.ancestors()):  # There they are not allowed.
+        return True
+    start, end = node.span
+    neighbours = node.source.text[max(start - 1, 0) : start] + node.source.text[end : end + 1]
+    touches_a_word = any(character.isalnum() for character in neighbours)  # As in `not[a]`
+    if touches_a_word or node.is_in_fstring or not text.isprintable():
+        return False
+    return isinstance(parse_expression(text), _SELF_CONTAINED)
 
 
-def _in_line(run: Run, code: Code | None) -> Splice:
+def _require_no_capture(pattern: str) -> None:
+    for part in ast.walk(parse(f"match _:\n case ({pattern}): pass")):
+        if isinstance(part, (ast.MatchAs, ast.MatchStar)):
+            raise SyntaxError("in a `case`, a plain name matches anything and binds it; use a dotted name or a literal")
+
+
+def _among_members(run: Run, text: str) -> Splice:
+    """The splice that puts items or operands in the place of a run."""
+    holder = run.parent
+    if holder.is_bare_index:
+        assert holder.parent
+        holder = holder.parent
+    if holder.is_in_fstring:
+        _require_editable_in_fstring(holder)
+    place = Inside(_excerpt_around(run.nodes[0]), "items", *holder.span, run.start, run.stop)
+    if run.group.sort == "operand":
+        joins_the_chain = not text or (_is_chain_like(run, text) and "\n" not in text)
+        place = place._replace(part="operands", is_bare=joins_the_chain)
+    return Splice(*run.span, text, place=place)
+
+
+def _is_chain_like(operands: Run, text: str) -> bool:
+    """Whether new code is a chain of the same word, `and` or `or`, as some operands."""
+    new = parse_expression(text)
+    return isinstance(new, ast.BoolOp) and type(new.op).__name__ == operands.parent.atom
+
+
+def _excerpt_around(node: Node) -> Excerpt:
+    if node.is_in_fstring and node.is_expression:
+        _require_editable_in_fstring(node)
+    outer = node
+    while not (outer.is_statement or outer.kind == "match_case" or outer.group.sort == "decorator"):
+        assert outer.parent
+        outer = outer.parent
+    if outer.group.sort == "decorator":
+        return Excerpt("decorator", *Run.of(outer).span)
+    if outer.is_compound:
+        return Excerpt(_HEADER_KINDS.get(outer.kind, "header"), *outer.header)
+    return _excerpt_of(_logical_line(Run.of(outer)))
+
+
+def _require_editable_in_fstring(node: Node) -> None:
+    """Before Python 3.12, some positions inside an f-string are wrong. And `{x=}` prints its own text."""
+    text = node.source.text
+    field = next(each for each in [node, *node.ancestors()] if each.parent and each.parent.kind == "fields")
+    try:
+        is_in_place = ast.dump(parse_expression(text[slice(*field.span)])) == ast.dump(field.ast)
+    except SyntaxError:
+        is_in_place = False
+    if not is_in_place or re.compile(r"[\s)]*=").match(text, field.span[1]):
+        raise SyntaxError("this part of an f-string cannot be edited by itself; replace the whole string")
+
+
+def _among_statements(run: Run, code: Code | None) -> Splice:
     """The splice that puts code in the place of statements that share their line with other code."""
+    line = _logical_line(run)
+    excerpt = _excerpt_of(line)
+    text = code.at(excerpt.indent, run.source.indent_unit, run.source.newline) if code else ""
+    place = Inside(excerpt, "statements", first=run.start - line.start, stop=run.stop - line.start)
+    return Splice(*run.span, text, place=place)
+
+
+def _logical_line(run: Run) -> Run:
+    """Some simple statements, with those that semicolons join to them."""
     source, statements = run.source, run.group.nodes
 
     def is_joined_to_next(index: int) -> bool:
         follower, position = source.ahead(statements[index].span[1])
         return follower == ";" and not _has_line_break(source, position, statements[index + 1].span[0])
 
+    if not all(map(is_joined_to_next, range(run.start, run.stop - 1))):
+        raise SyntaxError("the match takes only part of a line of several statements; match the whole line")
     first, stop = run.start, run.stop
     while first > 0 and is_joined_to_next(first - 1):
         first -= 1
     while stop < len(statements) and is_joined_to_next(stop - 1):
         stop += 1
-    if not all(is_joined_to_next(index) for index in range(run.start, run.stop - 1)):
-        raise SyntaxError("the match takes only part of a line of several statements; match the whole line")
-    start, last = run._replace(start=first, stop=stop).span
-    follower, position = source.ahead(last)
-    end = position + 1 if follower == ";" else last
-    kind: ListKind = "line"
-    if _is_inline(run):
-        kind, start = "suite", source.behind(start)[1] + 1
-    indent = _indent_of(run)
-    siblings = Siblings(kind, start, end, stop - first, last, indent, run.start - first, run.stop - first)
-    text = code.at(indent, source.indent_unit, source.newline) if code else ""
-    return Splice(*run.span, text, siblings=siblings)
+    return run._replace(start=first, stop=stop)
+
+
+def _excerpt_of(line: Run) -> Excerpt:
+    start, end = line.span
+    follower, position = line.source.ahead(end)
+    if follower == ";":
+        end = position + 1
+    if _is_inline(line):
+        return Excerpt("suite", line.source.behind(start)[1] + 1, end, _indent_of(line))
+    return Excerpt("line", start, end, _indent_of(line))
+
+
+def _block_of(run: Run, growth: int) -> Block | None:
+    """None for what may be left with no statement."""
+    if run.group.sort != "statement" or run.parent.kind == "Module" or run.nodes[0].kind in ("Elif", "ExceptHandler"):
+        return None
+    start = run.group.nodes[0].span[0]
+    return Block(start, len(run.group.nodes), run.source.indent_at(start), growth)
 
 
 def _owns_its_lines(run: Run) -> bool:
@@ -192,16 +236,12 @@ def _is_inline(run: Run) -> bool:
 
 def _indent_of(run: Run) -> str:
     source = run.source
-    if not _is_inline(run):
-        return source.indent_at(run.group.nodes[0].span[0])
-    owner = run.parent
-    if owner.kind == "match_case":  # It has no position of its own.
-        pattern_start = owner.field("pattern")[0].span[0]
-        return source.indent_at(source.masked.rfind("case", 0, pattern_start)) + source.indent_unit
-    return source.indent_at(owner.span[0]) + source.indent_unit
+    if _is_inline(run):
+        return source.indent_at(run.parent.header[0]) + source.indent_unit
+    return source.indent_at(run.group.nodes[0].span[0])
 
 
-def _insert_lines(run: Run, code: Code, after: bool) -> Splice:
+def _new_lines(run: Run, code: Code, after: bool) -> Splice:
     source, (start, end) = run.source, run.span
     indent = source.indent_at(start)
     text = indent + _laid_out(code, source, start)
@@ -221,8 +261,7 @@ def _insert_lines(run: Run, code: Code, after: bool) -> Splice:
         while code.form != forms.DECORATORS and _follows_a_comment(source, position):
             position = source.line_start(position - 1)  # A comment stays with its statement.
         text = text + source.newline + blank_lines
-    block = _block_of(run)
-    return Splice(position, position, text, siblings=block and block._replace(stop=block.first))
+    return Splice(position, position, text, place=_block_of(run, growth=1))
 
 
 def _follows_a_comment(source: Source, line_start: int) -> bool:

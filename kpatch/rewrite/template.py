@@ -9,6 +9,7 @@ from kpatch.rewrite import forms, snippet, surgery
 from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.forms import Code, Form
 from kpatch.rewrite.matcher import Captures
+from kpatch.rewrite.source import parse_expression
 from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node, Run
 
@@ -30,10 +31,12 @@ def fill(text: str, captures: Captures, possible_forms: Sequence[Form]) -> Code 
             raise SyntaxError("the set would be left empty, and `{}` is a dict")
         removals += surgery.delete(Run.of(node))
     template = _spliced(template, form, removals)
-    fillings = []
-    for node, hole in _holes(template):
-        fillings += _fill(node, captures[hole.name], hole.many)
-    return _unframed(_spliced(template, form, fillings), form)
+    for step in (_fill_with_text, _fill_with_code):
+        fillings = []
+        for node, hole in _holes(template):
+            fillings += step(node, _captured_code(node, captures[hole.name], hole.many))
+        template = _spliced(template, form, fillings)
+    return _unframed(template, form)
 
 
 def _name_of(node: Node) -> str:
@@ -77,27 +80,49 @@ def _holes(template: Run) -> Iterator[tuple[Node, snippet.Hole]]:
             pending += reversed(node.children)
 
 
-def _fill(node: Node, captured: Run, is_many: bool) -> list[Splice]:
+def _captured_code(hole: Node, captured: Run, is_many: bool) -> Code:
+    """What a hole captured, in the form that its place in the new code calls for."""
     code = Code.of(captured)
-    if not node.has_span:
-        name = str(next(leaf.atom for leaf in node.walk() if leaf.kind == "Name"))
-        start = node.source.masked.find(name)
-        return [Splice(start, start + len(name), code.text)]
-    first = captured.nodes[0]
-    is_single = len(captured.nodes) == 1
-    if captured.group.sort == "statement" and not node.is_statement:
+    if not hole.has_span:
+        return code
+    first, is_single = captured.nodes[0], len(captured.nodes) == 1
+    if captured.group.sort == "statement" and not hole.is_statement:
         if not is_single or first.kind != "Expr":
             raise SyntaxError("a hole that captured statements is used inside an expression")
         code = Code.of(Run.of(first.field("value")[0]))
-    elif captured.group.sort != "decorator" and first.is_expression and (is_single or node.group.sort == "part"):
+    elif captured.group.sort != "decorator" and first.is_expression and (is_single or hole.group.sort == "part"):
         code = code._replace(form=forms.EXPRESSION)  # Where there is room for one node, several are a tuple.
-    is_alone = node.group.sort == "part" or (node.is_expression and Run.of(node).span != node.span)
-    if is_many and is_single and is_alone and captured.parent.kind == "Tuple" and not node.is_statement:
+    is_alone = hole.group.sort == "part" or (hole.is_expression and Run.of(hole).span != hole.span)
+    if is_many and is_single and is_alone and captured.parent.kind == "Tuple" and not hole.is_statement:
         code = code._replace(text=f"{code.text},")  # What is left of a tuple is one.
-    if node.is_statement and code.form == forms.EXPRESSION:
-        node = node.field("value")[0]
-    place = Run.of(node)
-    if place.group.sort in forms.ITEM_FORMS and code.form != forms.EXPRESSION:
-        # Items are added to a list in which the hole has kept its commas.
-        return [Splice(*place.span, code.at(node.source.indent_at(place.span[0])))]
-    return surgery.replace(place, code)
+    return code
+
+
+def _fill_with_text(hole: Node, code: Code) -> list[Splice]:
+    """A name, list items, a slice or `*x` mean the same wherever they can stand, and so are just written in."""
+    if not hole.has_span:
+        name = str(next(leaf.atom for leaf in hole.walk() if leaf.kind == "Name"))
+        start = hole.source.masked.find(name)
+        return [Splice(start, start + len(name), code.text)]
+    if hole.is_statement or hole.group.sort == "decorator" or _is_expression(code, hole):
+        return []
+    start, end = Run.of(hole).span
+    return [Splice(start, end, code.at(hole.source.indent_at(start)))]
+
+
+def _is_expression(code: Code, hole: Node) -> bool:
+    if code.form != forms.EXPRESSION and hole.group.sort in forms.ITEM_FORMS:
+        return False
+    try:
+        parse_expression(code.text)
+    except SyntaxError:
+        return False
+    return hole.is_expression
+
+
+def _fill_with_code(hole: Node, code: Code) -> list[Splice]:
+    if hole.is_statement and code.form == forms.EXPRESSION:
+        hole = hole.field("value")[0]
+    elif hole.is_expression and code.form != forms.DECORATORS:
+        code = code._replace(form=forms.EXPRESSION)
+    return surgery.replace(Run.of(hole), code)

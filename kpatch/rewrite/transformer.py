@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import difflib
-import itertools
-
 from kpatch.errors import DriftError, RecipeError
 from kpatch.rewrite import forms
+from kpatch.rewrite.combining import changed_lines
 from kpatch.rewrite.forms import Code
-from kpatch.rewrite.source import split_lines
 from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node, Run
 
@@ -37,14 +34,5 @@ def splices_for(transformer: object, scope: Node, where: str) -> list[Splice]:
             )
         except SyntaxError:
             raise DriftError(f"{where}: the transformer's result is not valid Python") from None
-    return _changed_lines(source.text[start:end], result, start, where)
-
-
-def _changed_lines(before: str, after: str, start: int, where: str) -> list[Splice]:
-    old, new = split_lines(before), split_lines(after)
-    offsets = list(itertools.accumulate(map(len, old), initial=start))
-    splices = []
-    for tag, first, stop, new_first, new_stop in difflib.SequenceMatcher(None, old, new).get_opcodes():
-        if tag != "equal":
-            splices.append(Splice(offsets[first], offsets[stop], "".join(new[new_first:new_stop]), where))
-    return splices
+    cuts = changed_lines(source.text[start:end], result, start)
+    return [Splice(cut.start, cut.end, cut.text, where) for _, cut in cuts]

@@ -84,14 +84,12 @@ class Node:
         return self.span[1] == self.parent.span[1]
 
     @property
-    def has_brackets(self) -> bool:
-        """Whether the list that it holds is written in brackets."""
-        if self.kind == "Tuple":
-            elements = self.field("elts")
-            return not elements or Run.of(elements[0]).span[0] > self.span[0]
-        if self.kind == "ImportFrom":
-            return self.source.text[self.span[1] - 1] == ")"
-        return self.kind not in ("Import", "Lambda", "BoolOp")
+    def is_bare_index(self) -> bool:
+        """Whether it is the tuple in `x[a, b]`, which has no parentheses."""
+        if self.kind != "Tuple" or self.group.field != "slice":
+            return False
+        elements = self.field("elts")
+        return bool(elements) and Run.of(elements[0]).span[0] == self.span[0]
 
     def field(self, name: str) -> list[Node]:
         return next((group.nodes for group in self.groups if group.field == name), [])
@@ -114,6 +112,11 @@ class Node:
     @property
     def is_statement(self) -> bool:
         return self.parent is not None and self.group.sort == "statement"
+
+    @property
+    def is_compound(self) -> bool:
+        """Whether a statement or a clause has a header, with statements below it."""
+        return hasattr(self.ast, "body") or self.kind == "Match"
 
     @property
     def fingerprint(self) -> int:
@@ -162,8 +165,15 @@ class Node:
     def header(self) -> tuple[int, int]:
         """The range from a compound statement's keyword to its colon."""
         source = self.source
-        start = source.offset(self.ast.lineno, self.ast.col_offset)
-        return start, source.masked.rfind(":", start, self.field("body")[0].span[0]) + 1
+        if self.kind == "match_case":  # It has no position of its own.
+            start = source.masked.rfind("case", 0, self.field("pattern")[0].span[0])
+        else:
+            start = source.offset(self.ast.lineno, self.ast.col_offset)
+        if self.kind == "Match":
+            below = self.field("cases")[0].header[0]
+        else:
+            below = self.field("body")[0].span[0]
+        return start, source.masked.rfind(":", start, below) + 1
 
 
 def root_of(source: Source) -> Node:
@@ -178,8 +188,7 @@ def definitions(scope: Node, nested: bool = True) -> Iterator[Node]:
         for node in group.nodes:
             if node.kind in DEFINITIONS:
                 yield node
-            is_compound = hasattr(node.ast, "body") or node.kind == "Match"
-            if is_compound and (nested or not node.kind.endswith("FunctionDef")):
+            if node.is_compound and (nested or not node.kind.endswith("FunctionDef")):
                 yield from definitions(node, nested)
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
-import bisect
 import functools
 import re
-from collections.abc import Sequence
+import symtable
+import warnings
+from collections.abc import Iterator, Sequence
 
-from kpatch.rewrite.difference import Function, statements_below
+from kpatch.rewrite.difference import Function, bound_names, own_nodes, statements_below
 from kpatch.rewrite.lines import Line, text_of
 from kpatch.rewrite.source import Source, is_docstring
 
@@ -85,37 +86,6 @@ class Version:
                 start = stop
         return [*parts, self.lines[start:]]
 
-    @functools.cached_property
-    def _edited_lines(self) -> list[int]:
-        edited = []
-        for number in range(2, len(self._starts) - 1):
-            if any(line.splices for line in self.lines[self._starts[number] : self._starts[number + 1]]):
-                edited.append(number)
-        return edited
-
-    def edited_functions(self) -> set[Function]:
-        """The innermost def around each edit."""
-        functions = [node for node in statements_below(self.node) if isinstance(node, Function)]
-        edited = set()
-        for line in self._edited_lines:
-            around = [node for node in functions if node.lineno <= line <= (node.end_lineno or 0)]
-            edited.add(max(around, key=lambda node: node.lineno, default=self.node))
-        return edited
-
-    def edited_statements(self) -> list[str]:
-        """The code of each statement that has an edit in it, or of its header if it has a body."""
-        edited = self._edited_lines
-        codes = []
-        for node in statements_below(self.node):
-            if not isinstance(node, ast.stmt):
-                continue
-            body = getattr(node, "body", None)
-            last = body[0].lineno if body else node.end_lineno or 0
-            index = bisect.bisect_left(edited, node.lineno)
-            if index < len(edited) and edited[index] <= last:
-                codes.append(text_of(self.lines[self._starts[node.lineno] : self._starts[last + 1]]))
-        return codes
-
     @property
     def header(self) -> str:
         """Equal for equal parameters and kind."""
@@ -146,3 +116,31 @@ class Version:
                 for number in range(source.line_of(string.start()), source.line_of(string.end() - 1)):
                     found.add(id(self.lines[self._starts[number + 2] - 1]))
         return found
+
+
+def can_share_a_scope(versions: Sequence[Version]) -> bool:
+    """Whether the bodies of some versions of a def would mean the same as branches of one body."""
+    is_generator = set()
+    for version in versions:
+        kinds = set(map(type, own_nodes(version.node)))
+        if ast.Global in kinds:  # It may not follow a use of its name.
+            return False
+        is_generator.add(ast.Yield in kinds or ast.YieldFrom in kinds)
+    if len(is_generator) > 1:
+        return False
+    names = [set(bound_names(version.node.body)) for version in versions]
+    in_some = set.union(*names) - set.intersection(*names)
+    return not in_some or all(in_some.isdisjoint(_globals_read_in(version)) for version in versions)
+
+
+def _globals_read_in(version: Version) -> Iterator[str]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        tables = symtable.symtable(version.source.text, "<patched>", "exec").get_children()
+    for table in tables:
+        tables += table.get_children()
+        for symbol in table.get_symbols():
+            # A def named `top` passes for the module, and all its names for globals.
+            is_own = symbol.is_assigned() or symbol.is_parameter() or symbol.is_imported()
+            if symbol.is_referenced() and symbol.is_global() and not is_own:
+                yield symbol.get_name()

@@ -20,7 +20,7 @@ from kpatch.runtime.installer import Installer, until_imports_end
 from kpatch.sources.folders import Sources
 from kpatch.sources.tracked import TrackedSources
 
-_PARSERS = ("libcst", "tomli")
+_PARSERS = ("libcst", "pyflakes", "tomli")
 
 
 class Session:

@@ -104,6 +104,19 @@ EDITS = {
     "in an f-string": ("f'k{min(n, 64)}'\n", {"find": "64", "replace": "128"}, "f'k{min(n, 128)}'\n"),
     "a lambda in an f-string": ("f'{a}'\n", {"find": "a", "replace": "lambda: 0"}, "f'{(lambda: 0)}'\n"),
     "a case": ("match n:\n case 1: pass\n", {"find": "1", "replace": "T.A"}, "match n:\n case T.A: pass\n"),
+    "an argument in an f-string": ("f'{g(a)}'\n", {"find": "a,", "after": "k=1"}, "f'{g(a, k=1)}'\n"),
+    "an index": ("x[a, b] = 1\n", {"find": "(a, b)", "replace": "c + 1"}, "x[c + 1] = 1\n"),
+    "an index left with one": ("y = x[a, b:]\n", {"find": "a,", "delete": True}, "y = x[b:,]\n"),
+    "a captured slice": ("y = x[a:b]\n", {"find": "x[$I]", "replace": "z[$I]"}, "y = z[a:b]\n"),
+    "a starred item": ("y = f(*a, b)\n", {"find": "*a", "replace": "c, d"}, "y = f((c, d), b)\n"),
+    "a base": ("class A(B, k=1): pass\n", {"find": "B,", "after": "C"}, "class A(B, C, k=1): pass\n"),
+    "a lambda's parameter": ("g = lambda a: a\n", {"find": "a,", "after": "b=1"}, "g = lambda a, b=1: a\n"),
+    "beside markers": ("def f(a, /, *, b): 1\n", {"find": "b,", "before": "c"}, "def f(a, /, *, c, b): 1\n"),
+    "a subject": ("match n:\n case 1: pass\n", {"find": "n", "replace": "a, b"}, "match a, b:\n case 1: pass\n"),
+    "a case's guard": ("match n:\n case _ if a: 1\n", {"find": "a", "replace": "b"}, "match n:\n case _ if b: 1\n"),
+    "a handler": ("try: 1\nexcept A: 2\n", {"find": "A", "replace": "A, B"}, "try: 1\nexcept (A, B): 2\n"),
+    "beside a word": ("y = not[a]\n", {"find": "[a]", "replace": "b"}, "y = not(b)\n"),
+    "a long sum": (f"y = b{' + a' * 600}\n", {"find": "b", "replace": "c"}, f"y = c{' + a' * 600}\n"),
     "a count": ("f(1)\nf(2)\n", {"find": "f($X)", "replace": "g($X)", "count": 2}, "g(1)\ng(2)\n"),
     "the nth": ("f()\nf()\n", {"find": "f()", "replace": "g()", "count": 2, "nth": 2}, "f()\ng()\n"),
     "within": ("f()\nif a:\n    f()\n", {"find": "f()", "within": "if a:", "replace": "g()"}, "f()\nif a:\n    g()\n"),
@@ -125,12 +138,25 @@ def test_edit(source, edit, expected):
         ("match n:\n case 1: pass\n", {"find": "1", "replace": "TILE"}, "matches anything"),
         (BRANCHES, {"find": "if a:", "delete": True}, "more branches"),
         (BRANCHES, {"find": "elif b:", "before": "if c:\n    w()"}, "before another `elif` only"),
-        ("f'{a=}'\n", {"find": "a", "replace": "b"}, "f-string|something else"),
+        ("f'{g(a) = }'\n", {"find": "a", "replace": "b"}, "f-string"),
+        ("f(a, k=1)\n", {"find": "k=1,", "after": "b"}, "not valid Python"),
+        ("def f(**k): pass\n", {"find": "**k,", "after": "b"}, "not valid Python"),
     ],
 )
 def test_an_edit_that_would_mean_something_else_is_refused(source, edit, message):
     with pytest.raises(DriftError, match=message):
         rewrite(source, **edit)
+
+
+def test_all_edits_to_one_statement_are_made_together():
+    edits = [
+        {"find": "a", "replace": "p + q"},
+        {"find": "b", "replace": "p + q"},
+        {"find": "1,", "delete": True},
+        {"find": "c", "replace": "r or s"},
+        {"find": "d", "delete": True},
+    ]
+    assert rewrite("y = f(a * 2, (1, b), c and d and e)\n", *edits) == "y = f((p + q) * 2, (p + q,), (r or s) and e)\n"
 
 
 def test_many_edits_to_one_def():

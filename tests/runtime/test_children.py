@@ -138,7 +138,6 @@ def test_children_run_what_the_parent_applied(lib, change):
 
 def test_a_python_without_libcst_runs_until_it_imports_a_target(lib):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", lib.folder / "bare"], check=True)
-    lib.simple("r", "n=1,", "n=1, m=2")
     program = """
         import os, subprocess
         for code in ("print('helped')", "import lib.m; print('unpatched')"):

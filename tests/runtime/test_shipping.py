@@ -84,6 +84,18 @@ def test_the_diff_is_the_text_that_runs(lib):
     assert results == without_kpatch(lib, CALLS).stdout.strip() == RESULTS
 
 
+def test_diffs_that_were_made_apart_apply_together(lib):
+    lib.module("other", "def g(n):\n    return 'other'\n")
+    lib.recipe("more", '[[patch]]\nmodule = "lib.other"\nfunction = "g"\nwhen = { n = 1 }\nwrap = "around.py:loud"')
+    for name in ("r", "more"):
+        lib.write(f"{name}.diff", lib.kpatch("diff", name, "--source", ".").stdout.encode())
+    lib.git("init", "-q")
+    lib.git("apply", "r.diff")
+    lib.git("apply", "more.diff")
+    done = without_kpatch(lib, f"{CALLS}; from lib.other import g; print(g(1), g(2))")
+    assert done.stdout.splitlines() == [RESULTS, "OTHER other"], done.stderr
+
+
 def test_what_a_diff_cannot_hold_points_to_export(lib):
     done = lib.kpatch("diff", "setting")
     assert (done.returncode, done.stdout) == (1, "")
