@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kpatch.changes.interface import Change, Context, DataFile, Read
-from kpatch.changes.json_values import Json, KeyPath, is_same, leaves, merged, parse_json, spelt, without, written_like
+from kpatch.changes.json_text import written_like
+from kpatch.changes.json_values import Json, KeyPath, is_same, leaves, merged, parse_json, spelt, without
 from kpatch.errors import AbsentError, ConflictError, DriftError, RecipeError, suggestion
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ def resolve(recipe: Recipe, context: Context) -> list[Change]:
         except ValueError as error:
             raise DriftError(f"{where}: {path} is not valid JSON: {error}") from None
         for removal in section.removals:
-            _require_removable(stock, removal, where)
+            _require_removable(stock, removal, section.remains, where)
         if is_same(change.applied_to(stock), stock):
             return None
         if section.create:
@@ -132,15 +133,19 @@ def _locate(section: JsonFile, sources: TrackedSources, where: str) -> str:
     return path
 
 
-def _require_removable(stock: Json, path: KeyPath, where: str) -> None:
-    """The last key may be gone, if upstream has removed it too. What leads to it must be there."""
+def _require_removable(stock: Json, path: KeyPath, remains: Sequence[str], where: str) -> None:
+    """A missing key may be misspelt or renamed. It counts as removed only if no unknown key stands in its object."""
     holder = stock
     for depth, key in enumerate(path, 1):
-        keys = list(holder) if isinstance(holder, dict) else []
-        if isinstance(holder, dict) and key in keys:
+        if not isinstance(holder, dict):
+            raise DriftError(f"{where}: there is no key {spelt(path[:depth])} to remove")
+        if key in holder:
             holder = holder[key]
-        elif depth < len(path) or not isinstance(holder, dict) or key.lower() in map(str.lower, keys):
-            raise DriftError(f"{where}: there is no key {spelt(path[:depth])} to remove{suggestion(key, keys)}")
+        elif depth < len(path) or not holder.keys() <= set(remains):
+            raise DriftError(
+                f"{where}: there is no key {spelt(path[:depth])} to remove{suggestion(key, holder)}\n"
+                "  if upstream has removed it, list the keys that are left beside it in `remains`"
+            )
 
 
 def _require_fit(stock: Json, settings: Json, path: KeyPath, where: str) -> None:
@@ -169,4 +174,7 @@ def _lacking_keys(entry: Json, siblings: list[Json]) -> list[str]:
         return []
     shared = [key for key in objects[0] if all(key in sibling for sibling in objects)]
     lacking = [key for key in shared if key not in entry]
-    return lacking if entry.keys() <= set(shared) and 2 * len(lacking) >= len(shared) else []
+    has_keys_of_its_own = not entry.keys() <= set(shared)
+    if has_keys_of_its_own or 2 * len(lacking) < len(shared):
+        return []
+    return lacking

@@ -1,9 +1,8 @@
-"""JSON documents: reading, merging, comparing and writing them."""
+"""JSON documents: reading, merging and comparing them."""
 
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
@@ -14,7 +13,9 @@ KeyPath = tuple[str, ...]
 def parse_json(content: bytes | str) -> Json:
     """Raises ValueError."""
     try:
-        return json.loads(content)
+        return json.loads(content.decode("utf-8-sig") if isinstance(content, bytes) else content)
+    except UnicodeDecodeError:
+        raise ValueError("it is not UTF-8; save it as UTF-8") from None
     except RecursionError:
         raise ValueError("it nests too deeply") from None
 
@@ -39,7 +40,10 @@ def merged(base: Json, settings: Json) -> Json:
     order = []
     for key in base:
         order += [*new_keys_before.get(key, ()), key]
-    return {key: merged(base.get(key), settings[key]) if key in settings else base[key] for key in order + pending}
+    values = dict(base)
+    for key, value in settings.items():
+        values[key] = merged(base.get(key), value)
+    return {key: values[key] for key in order + pending}
 
 
 def without(document: Json, path: Sequence[str]) -> Json:
@@ -63,15 +67,3 @@ def leaves(document: Json, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Json]]
 
 def spelt(path: KeyPath) -> str:
     return ".".join(path) or "the whole file"
-
-
-def written_like(document: Json, model: bytes) -> bytes:
-    """With the indentation and line ends of another file, so that a diff of the two is small."""
-    text = model.decode("utf-8-sig", errors="replace")
-    indented = re.search(r"\n([ \t]+)\S", text)
-    result = json.dumps(document, indent=indented[1] if indented else 2, ensure_ascii=model.isascii())
-    if not text or text.endswith("\n"):
-        result += "\n"
-    if "\r\n" in text:
-        result = result.replace("\n", "\r\n")
-    return result.encode(errors="backslashreplace")

@@ -24,13 +24,17 @@ def print_json(recipes: Sequence[Mapping[str, object]], **more: object) -> None:
 
 def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
     """The first row is the heading."""
-    cells = [[printable(" ".join(cell.split())) for cell in row] for row in rows]
+    cells = [list(map(_on_one_line, row)) for row in rows]
     widths = _column_widths(cells, indent)
     for row in cells:
         wrapped = [textwrap.wrap(cell, max(width, 1), break_on_hyphens=False) for cell, width in zip(row, widths)]
         for parts in itertools.zip_longest(*wrapped, fillvalue=""):
             line = _GAP.join(part.ljust(width) for part, width in zip(parts, widths))
             print((indent + line).rstrip())
+
+
+def _on_one_line(cell: str) -> str:
+    return printable(" ".join(cell.split()))
 
 
 def _column_widths(cells: Sequence[Sequence[str]], indent: str) -> list[int]:

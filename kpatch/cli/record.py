@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import stat
 import sys
 from argparse import Namespace
 
@@ -12,7 +13,7 @@ from kpatch import cache
 from kpatch.cli.printing import print_json, show
 from kpatch.errors import DriftError, UsageError
 from kpatch.plan.plan import plan_with_includes
-from kpatch.recipe import catalog
+from kpatch.recipe import catalog, reader
 from kpatch.recipe.check import Check
 from kpatch.recorder import changes, diffs
 from kpatch.recorder.changes import Changes
@@ -115,9 +116,6 @@ def rebase_command(options: Namespace) -> int:
         except DriftError as error:
             advice = f"nothing was written; make the change by hand at {options.to}, and `record` it"
             raise DriftError(f"{error}\n{advice}") from None
-    if rebased.missing_imports:
-        advice = "nothing was written; add what is missing to the recipe, or import it from where it is there"
-        raise DriftError("\n".join([*rebased.missing_imports, advice]))
     is_written = output != path or rebased.content != catalog.read(path)
     if is_written:
         if os.path.dirname(os.path.abspath(output)) == catalog.bundled("patches") and not options.output:
@@ -128,6 +126,8 @@ def rebase_command(options: Namespace) -> int:
 
 
 def _require_includes_fit(path: str, repository: Repository, revision: str) -> None:
+    if not reader.load(path).include:
+        return
     *included, own = plan_with_includes([path], changes.revision_in(repository, revision))
     drifted = [plan.path for plan in included if plan.state == "drifted"]
     if drifted:
@@ -160,7 +160,7 @@ def _write(path: str, content: bytes) -> None:
     """A file that exists keeps its permissions, and a link stays one."""
     real = os.path.realpath(path)
     try:
-        mode = os.stat(real).st_mode & 0o777 if os.path.exists(real) else 0o666
+        mode = stat.S_IMODE(os.stat(real).st_mode) if os.path.exists(real) else 0o666
         cache.write_atomically(real, content, mode)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -27,6 +27,7 @@ class Evidence(Search):
 
     count: int | None = key("How many matches there must be; by default, any number but zero.", None)
     module: str | None = key("The module to look in, if not the patch's own. Its `function` is then ignored.", None)
+    depth: int | None = key("How many blocks of its def, such as an `if` or a loop, must hold each match.", None)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Edit(Search):
     body: str | None = key("A new body for the def.", None)
     count: int = key("How many matches there must be.", 1)
     nth: int | None = key("Edit only this one of the matches, counted from 1.", None)
+    depth: int | None = key("How many blocks of its def, such as an `if` or a loop, must hold each match.", None)
+    signatures: tuple[str, ...] = key("The parameters that new positional arguments are meant for: f(_, _, tile).", ())
     upstream: tuple[Evidence, ...] = key("If all hold, upstream has this edit. `find` defaults to the new code.", ())
     unless: tuple[Search, ...] = key("If one matches, upstream has its own version of this edit, which is drift.", ())
 
@@ -107,6 +110,7 @@ class JsonFile:
     changes: dict[str, Any] | str | None = key("Keys to set, as a table or as JSON text.", None, name="set")
     file: str | None = key("A JSON file beside the recipe with keys to set.", None)
     removals: tuple[tuple[str, ...], ...] = key("Keys to remove, each as its path of keys.", (), name="remove")
+    remains: tuple[str, ...] = key("If only these keys stand where one to remove is missing, upstream removed it.", ())
     create: bool = key("The package has no such file, and gets one.", False)
 
 

@@ -18,11 +18,20 @@ T = TypeVar("T")
 
 def numbered(items: Iterable[T], where: str, noun: str) -> Iterator[tuple[T, str]]:
     """Each item with its place, as messages give it."""
-    return ((item, f"{where}, {noun} {number}") for number, item in enumerate(items, 1))
+    for number, item in enumerate(items, 1):
+        yield item, f"{where}, {noun} {number}"
 
 
 def variants(patch: Patch, where: str) -> list[tuple[Patch | Alternative, str]]:
     return [(patch, where), *numbered(patch.alternatives, where, "alternative")]
+
+
+def edits_of(patch: Patch) -> list[Edit]:
+    """Its own, and those of all its alternatives."""
+    edits = list(patch.edits)
+    for alternative in patch.alternatives:
+        edits += alternative.edits
+    return edits
 
 
 def function_of(part: Patch | Alternative, patch: Patch) -> str | None:
@@ -36,7 +45,7 @@ def check_rules(recipe: Recipe, where: str) -> None:
     parts = (recipe.include, recipe.patches, recipe.tables, recipe.json_files, recipe.moe_rules, recipe.settings)
     sections = "[[patch]], [[table]], [[json]], [[moe]], [[env]]"
     require(any(parts), where, f"it changes nothing; add a {sections} or `include`")
-    edits = sum(map(_count_edits, recipe.patches))
+    edits = sum(len(edits_of(patch)) for patch in recipe.patches)
     require(edits <= MAX_EDITS, where, f"it has {edits} edits, and the limit is {MAX_EDITS}")
     for patch, place in numbered(recipe.patches, where, "patch"):
         _check_patch(patch, place)
@@ -49,10 +58,6 @@ def check_rules(recipe: Recipe, where: str) -> None:
     for setting, place in numbered(recipe.settings, where, "env"):
         _check_setting(setting, place)
     validate_checks(recipe.check, where)
-
-
-def _count_edits(patch: Patch) -> int:
-    return len(patch.edits) + sum(len(alternative.edits) for alternative in patch.alternatives)
 
 
 def _check_setting(setting: Setting, where: str) -> None:
@@ -109,6 +114,11 @@ def _check_edit(edit: Edit, where: str, in_function: bool) -> None:
     require(edit.find is not None or not narrows, where, "`within`, `follows` and `position` narrow down a `find`")
     require(edit.body is None or edit.find is None, where, "`body` replaces a def's whole body, so it takes no `find`")
     require(edit.find is not None or edit.scope or in_function or inserts, where, "it needs a `find` or an `in`")
+    require(edit.depth is None or edit.find is not None, where, "`depth` goes with `find`")
+    require((edit.depth or 0) >= 0, where, "`depth` cannot be negative")
+    for signature in edit.signatures:
+        is_valid = re.fullmatch(r"\w+\(\s*\w+(\s*,\s*\w+)*\s*\)", signature)
+        require(is_valid, where, f"{signature!r} is not a signature such as 'store(_, _, width)'")
     _check_evidence(edit.upstream, where, needs_find=edit.delete)
     for wanted, place in numbered(edit.unless, where, "unless"):
         _check_names(place, wanted.scope)
@@ -120,6 +130,7 @@ def _check_evidence(tests: tuple[Evidence, ...], where: str, needs_find: bool = 
         _check_names(place, test.scope, test.module)
         require(test.find is not None or not needs_find, place, "the key 'find' is missing")
         require(test.count is None or test.count >= 0, place, "`count` cannot be negative")
+        require((test.depth or 0) >= 0, place, "`depth` cannot be negative")
     proves_something = not tests or any(test.count != 0 for test in tests)
     require(proves_something, where, "missing code may just have moved, so one `upstream` test must find something")
 
@@ -139,3 +150,4 @@ def _check_json(section: JsonFile, where: str) -> None:
     require(has_settings or section.removals, where, "it needs `set`, `file` or `remove`")
     require(all(section.removals), where, "each item of `remove` is a list of keys, and cannot be empty")
     require(not (section.create and section.removals), where, "a new file has nothing to `remove`")
+    require(section.removals or not section.remains, where, "`remains` goes with `remove`")

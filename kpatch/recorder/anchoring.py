@@ -56,26 +56,33 @@ def _edit_for_empty_module(hunk: Hunk) -> Edit:
 
 
 def _unique_edit(options: Sequence[_Option], old: Searcher) -> Edit:
-    def hits(edit: Edit, anchor: Run) -> list[bool]:
-        """For each match, whether it is the one that is meant."""
-        return [anchor.nodes in (match.run.nodes, match.whole.nodes) for match in old.matches(edit)]
-
-    usable = [option for option in options if any(hits(*option))]
+    usable = [option for option in options if any(_hits(option, old))]
     if not usable:
         raise Unspellable
-    unique = [option.edit for option in usable if hits(*option) == [True]]
-    for edit in unique:
-        if _is_telling(edit.find or ""):
-            return edit
-    for edit, anchor in usable:
-        for context in contexts_of(anchor.nodes[0]):
-            # A pattern that is unique already gains little from what it follows, and would drift with that.
-            if (context.within or edit not in unique) and hits(context.narrow(edit), anchor) == [True]:
-                return context.narrow(edit)
-        if edit in unique:
-            return edit
-    found = hits(*usable[0])
-    return dataclasses.replace(usable[0].edit, count=len(found), nth=found.index(True) + 1)
+    for option in usable:
+        if _is_unique(option, old) and _is_telling(option.edit.find or ""):
+            return option.edit
+    for option in usable:
+        is_unique = _is_unique(option, old)
+        for context in contexts_of(option.anchor.nodes[0]):
+            if is_unique and not context.within:
+                continue  # It would gain little from what it follows, and would drift with that.
+            narrowed = option._replace(edit=context.narrow(option.edit))
+            if _is_unique(narrowed, old):
+                return narrowed.edit
+        if is_unique:
+            return option.edit
+    hits = _hits(usable[0], old)
+    return dataclasses.replace(usable[0].edit, count=len(hits), nth=hits.index(True) + 1)
+
+
+def _hits(option: _Option, old: Searcher) -> list[bool]:
+    """For each match, whether it is the one that is meant."""
+    return [option.anchor.nodes in (match.run.nodes, match.whole.nodes) for match in old.matches(option.edit)]
+
+
+def _is_unique(option: _Option, old: Searcher) -> bool:
+    return _hits(option, old) == [True]
 
 
 def _is_telling(pattern: str) -> bool:
@@ -112,12 +119,20 @@ def _insertions(hunk: Hunk, code: str, scope: str | None) -> list[_Option]:
     if gap.group.sort == "decorator" and not siblings:
         return [_Option(Edit(scope, next(sketches(gap.parent)), before=code), Run.of(gap.parent))]
     after_previous, before_next = [], []
-    for node in siblings[: gap.start][-1:]:
-        after_previous = [_Option(Edit(scope, sketch, after=code), Run.of(node)) for sketch in sketches(node)]
-    for node in siblings[gap.start :][:1]:
-        before_next = [_Option(Edit(scope, sketch, before=code), Run.of(node)) for sketch in sketches(node)]
+    if gap.start > 0:
+        previous = siblings[gap.start - 1]
+        for sketch in sketches(previous):
+            after_previous.append(_Option(Edit(scope, sketch, after=code), Run.of(previous)))
+    if gap.start < len(siblings):
+        following = siblings[gap.start]
+        for sketch in sketches(following):
+            before_next.append(_Option(Edit(scope, sketch, before=code), Run.of(following)))
     options = before_next + after_previous if _begins_a_paragraph(hunk.new) else after_previous + before_next
-    return sorted(options, key=lambda option: not spelling.is_short(option.edit.find or ""))
+    return sorted(options, key=_is_long)
+
+
+def _is_long(option: _Option) -> bool:
+    return not spelling.is_short(option.edit.find or "")
 
 
 def _begins_a_paragraph(new: Run) -> bool:

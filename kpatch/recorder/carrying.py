@@ -15,9 +15,10 @@ from kpatch.recorder.layout import module_name
 from kpatch.recorder.merge.modules import Merge, merge_module
 from kpatch.recorder.merge.renames import Rename
 from kpatch.recorder.modules import as_file, record_module
-from kpatch.recorder.versions import Versions, describe_conflict, path_of
+from kpatch.recorder.versions import Versions, path_of
 from kpatch.rewrite import difference, need, soundness
 from kpatch.rewrite.combining import apply_splices
+from kpatch.rewrite.positional import RECEIVERS, Signature
 from kpatch.rewrite.resolver import Fit, Resolver
 from kpatch.rewrite.source import decode, mask, read_source
 from kpatch.sources.folders import Checkout
@@ -67,7 +68,7 @@ def merged(path: str, patched_text: str, versions: Versions, local_imports: bool
     except (SyntaxError, UnicodeDecodeError, RecursionError) as error:
         raise DriftError(f"{path}: the versions do not merge into valid Python: {error}") from None
     if result.conflicts:
-        raise DriftError("\n".join(map(describe_conflict, result.conflicts)))
+        raise DriftError("\n".join(map(str, result.conflicts)))
     return result
 
 
@@ -142,9 +143,12 @@ def _renamed_guard(patch: Patch, renames: Sequence[Rename]) -> Guard | None:
     if isinstance(patch.when, dict):
         return {new_names.get(name, name): condition for name, condition in patch.when.items()}
     guard = patch.when
-    if guard is not None:
-        for found in reversed(list(re.finditer(r"(?<![\w.])\w+", mask(guard)))):
-            guard = guard[: found.start()] + new_names.get(found[0], found[0]) + guard[found.end() :]
+    if guard is None:
+        return None
+    variables = list(re.finditer(r"(?<![\w.])\w+", mask(guard)))
+    for variable in reversed(variables):  # From the end, so that the positions hold.
+        name = variable[0]
+        guard = guard[: variable.start()] + new_names.get(name, name) + guard[variable.end() :]
     return guard
 
 
@@ -152,7 +156,8 @@ def _in_target(patch: Patch, versions: Versions) -> difference.Function | None:
     file = versions.target.find(patch.module)
     if file is None:
         return None
-    return difference.functions_of(read_source(decode(versions.target.read(file)), file)).get(patch.function or "")
+    source = read_source(decode(versions.target.read(file)), file)
+    return difference.functions_of(source).get(patch.function or "")
 
 
 def _require_same_arguments(old: Patch, new: Patch, versions: Versions, renames: Sequence[Rename]) -> None:
@@ -180,7 +185,7 @@ def _calls(call: ast.Call, name: str) -> bool:
 
 def _argument_for(parameter: str, call: ast.Call, callee: difference.Function) -> str | None:
     given = {keyword.arg: keyword.value for keyword in call.keywords}
-    positional = [each.arg for each in (*callee.args.posonlyargs, *callee.args.args) if each.arg not in ("self", "cls")]
+    positional = [name for name in Signature.of(callee).parameters if name not in RECEIVERS]
     given.update(zip(positional, call.args))
     return ast.unparse(given[parameter]) if parameter in given else None
 
@@ -193,10 +198,9 @@ def _new_names(patch: Patch, renames: Sequence[Rename]) -> dict[str, str]:
 
 def _caches(old: Patch, new: Patch, versions: Versions) -> tuple[str, ...]:
     """A cache on the patched function itself follows it, unless a function is left in its old place."""
-    old_name = f"{old.module}.{old.function}"
     if _in_target(old, versions):
         return old.clears
-    return tuple(f"{new.module}.{new.function}" if name == old_name else name for name in old.clears)
+    return tuple(_full_name(new) if name == _full_name(old) else name for name in old.clears)
 
 
 def _notes(old: Patch, new: Patch, renames: Sequence[Rename]) -> list[str]:
@@ -207,6 +211,9 @@ def _notes(old: Patch, new: Patch, renames: Sequence[Rename]) -> list[str]:
         if re.search(rf"(?<![\w.]){re.escape(rename.new)}\b", written):
             notes.append(f"{rename.old} is now {rename.new}")
     if new.module != old.module or (old.function and new.function != old.function):
-        places = [".".join(filter(None, (each.module, each.function))) for each in (old, new)]
-        notes.append(f"the code has moved from {places[0]} to {places[1]}")
+        notes.append(f"the code has moved from {_full_name(old)} to {_full_name(new)}")
     return list(dict.fromkeys(notes))
+
+
+def _full_name(patch: Patch) -> str:
+    return f"{patch.module}.{patch.function}" if patch.function else patch.module

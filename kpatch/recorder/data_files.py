@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kpatch.changes.json_values import Json, KeyPath, is_same, leaves, parse_json
 from kpatch.errors import UsageError
@@ -21,7 +21,8 @@ _MOST_INLINE_VALUES = 6
 def record_table(name: str, before: bytes, after: bytes, sources: TrackedSources) -> Table | None:
     """The rows that an edit of a CSV adds or changes. The file may be one model's part of a table."""
     stem = os.path.basename(name).removesuffix(".csv")
-    table = max((known for known in stock.table_names(sources, name) if known in stem), key=len, default=stem)
+    named_in_it = [known for known in stock.table_names(sources, name) if known in stem]
+    table = max(named_in_it, key=len, default=stem)
     sheet = stock.locate(table, sources, name).sheet(sources.read)
     try:
         old, new = _rows_in(before, name, sheet), _rows_in(after, name, sheet)
@@ -38,13 +39,17 @@ def record_table(name: str, before: bytes, after: bytes, sources: TrackedSources
     if not rows:
         return None
     common = _common_cells(rows)
-    own_cells = [{column: value for column, value in row.items() if column not in common} for row in rows]
-    return Table(table, common or None, tuple(own_cells))
+    for own_cells in rows:
+        for column in common:
+            del own_cells[column]
+    return Table(table, common or None, tuple(rows))
 
 
 def _rows_in(content: bytes, name: str, sheet: Sheet) -> dict[Key, Row]:
     rows: dict[Key, Row] = {}
-    for given in rows_in_file(content, name, sheet, name) if content.strip() else ():
+    if not content.strip():
+        return rows
+    for given in rows_in_file(content, name, sheet, name):
         row = typed(sheet, given)
         rows.setdefault(sheet.key(sheet.completed(row)), row)
     return rows
@@ -64,7 +69,9 @@ def record_json(path: str, before: bytes | None, after: bytes) -> JsonFile | Non
     if is_same(old, new):
         return None
     settings = _settings(old, new)
-    return JsonFile(path, _for_toml(settings) if settings != {} else None, removals=tuple(_removals(old, new, ())))
+    removals = tuple(_removals(old, new, ()))
+    changes = None if settings == {} else _for_toml(settings)
+    return JsonFile(path, changes, removals=removals, remains=_keys_left(new, removals))
 
 
 def reorders_keys(path: str, before: bytes, after: bytes) -> bool:
@@ -110,6 +117,19 @@ def _removals(old: Json, new: Json, path: KeyPath) -> Iterator[KeyPath]:
             yield (*path, key)
         else:
             yield from _removals(value, new[key], (*path, key))
+
+
+def _keys_left(new: Json, removals: Sequence[KeyPath]) -> tuple[str, ...]:
+    """Those of each object that has lost a key."""
+    left: list[str] = []
+    for *path, key in removals:
+        holder = new
+        for step in path:
+            assert isinstance(holder, dict)
+            holder = holder[step]
+        if isinstance(holder, dict) and key not in holder:
+            left += holder
+    return tuple(dict.fromkeys(left))
 
 
 def _for_toml(settings: Json) -> dict[str, Json] | str:

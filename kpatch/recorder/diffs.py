@@ -14,13 +14,14 @@ from kpatch.recorder.carrying import merged
 from kpatch.recorder.changes import Changes, changed_names, content_in, revision_in
 from kpatch.recorder.layout import module_name, package_path, reason_to_leave_out
 from kpatch.recorder.modules import as_file, read_module
-from kpatch.recorder.preimage import guess_old_text
+from kpatch.recorder.preimage import guess_preimage
 from kpatch.recorder.unified import FileDiff, split_diff
 from kpatch.recorder.versions import Versions
 from kpatch.sources.folders import Checkout
 from kpatch.sources.git import Repository, Revision, git
 
 _MOST_VERSIONS_TRIED = 300
+_PADDED_FILE_NAME = re.compile(r"(?m)^((?:---|\+\+\+|diff --git) \S.*?) +(?=\r?$)")
 
 Files = dict[str, bytes | None]
 
@@ -28,7 +29,7 @@ Files = dict[str, bytes | None]
 def of_diff(diff: str, source: Checkout, repository: Repository | None, only: Sequence[str]) -> Changes:
     """The diff is applied to copies, so the source is never written to. `repository` holds the source's history."""
     # A pasted diff loses its last line end and gains trailing blanks, which git would take for part of a file's name.
-    diff = re.sub(r"(?m)^((?:---|\+\+\+|diff --git) \S.*?) +(?=\r?$)", r"\1", diff.removesuffix("\n") + "\n")
+    diff = _PADDED_FILE_NAME.sub(r"\1", diff.removesuffix("\n") + "\n")
     try:
         files = _applied_exactly(diff, functools.partial(content_in, source))
     except UsageError as error:
@@ -99,8 +100,9 @@ class _Merger:
             content = content_in(source, part.name)
             if content is None:
                 raise UsageError(f"the diff changes {part.name}, which {source.root} does not have")
-            old_text, part = guess_old_text(part, read_module(content, part.name).text)
-            versions = Versions(source, source).with_old_text(path, old_text)
+            preimage = guess_preimage(part, read_module(content, part.name).text)
+            versions = Versions(source, source).with_old_text(path, preimage.text)
+            part = preimage.diff
         patched_text = part.apply_to(versions.old_text(path) or "")
         if patched_text is None:
             raise DriftError(f"{part.name}: the diff's hunks overlap here")
@@ -139,7 +141,8 @@ class _Merger:
         trees = [Revision(repository, commit, root) for commit in commits]
         if part.old_hash:
             path = os.path.join(root, part.name)
-            trees = [tree for tree in trees if (tree.stamp(path) or "").startswith(part.old_hash)] + trees
+            named = [tree for tree in trees if (tree.stamp(path) or "").startswith(part.old_hash)]
+            trees = named + trees
         for tree in trees:
             content = content_in(tree, part.name)
             if content is not None and part.apply_to(content.decode(errors="replace")) is not None:
@@ -153,7 +156,10 @@ def _rows_around(part: FileDiff, table: bytes) -> str:
     rows = [row for hunk in part.hunks for row in hunk.before]
     if set(lines).isdisjoint(filter(None, rows)):
         return ""
-    return "\n".join(rows if rows[0] == lines[0] else [lines[0], *rows]) + "\n"
+    header = lines[0]
+    if rows[0] != header:
+        rows.insert(0, header)
+    return "\n".join(rows) + "\n"
 
 
 def _revision_of(files: Files, source: Checkout, repository: Repository | None) -> str | None:
@@ -161,7 +167,9 @@ def _revision_of(files: Files, source: Checkout, repository: Repository | None) 
     if repository is None:
         return None
     head = revision_in(repository, "HEAD")
-    return head.commit if all(content_in(head, name) == content_in(source, name) for name in files) else None
+    if any(content_in(head, name) != content_in(source, name) for name in files):
+        return None
+    return head.commit
 
 
 def _applied_exactly(diff: str, read: Callable[[str], bytes | None]) -> Files:

@@ -17,6 +17,7 @@ from kpatch.rewrite import difference
 from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.resolver import Resolver
 from kpatch.rewrite.source import Source, decode, encoding_of, parse, read_source
+from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node, root_of
 
 
@@ -44,10 +45,11 @@ class OneFile:
 def replay(patches: Sequence[Patch], path: str, content: bytes) -> str | None:
     """A module's text with the patches, or None if none of them is needed. Raises DriftError."""
     resolver = Resolver(OneFile(patches[0].module, path, content), lambda reference: None)
-    needed = list(filter(None, (resolver.resolve(patch, path) for patch in patches)))
-    if not needed:
-        return None
-    return apply_splices(decode(content), [splice for change in needed for splice in change.splices])
+    splices: list[Splice] = []
+    for patch in patches:
+        if needed := resolver.resolve(patch, path):
+            splices += needed.splices
+    return apply_splices(decode(content), splices) if splices else None
 
 
 def read_module(content: bytes, path: str) -> Source:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import codecs
 import dataclasses
 import enum
 import functools
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from kpatch.errors import AbsentError, DriftError, UsageError
-from kpatch.plan.model import Plan
+from kpatch.plan.model import Plan, State
 from kpatch.plan.planner import make_plan
 from kpatch.recipe import catalog, reader
 from kpatch.recipe.model import Patch, Recipe
-from kpatch.recipe.rules import numbered
+from kpatch.recipe.rules import edits_of, numbered
 from kpatch.recorder import changes
 from kpatch.recorder.carrying import Carried, PatchedModule, applied_to, carry, resolver_for
 from kpatch.recorder.merge.imports import missing_imports
@@ -25,7 +27,6 @@ from kpatch.rewrite.source import unix_lines
 from kpatch.sources.git import Repository
 from kpatch.sources.tracked import TrackedSources
 
-_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _FINE = ("applies", "not-needed")
 
 
@@ -42,10 +43,8 @@ class PatchOutcome:
 class Rebased:
     content: bytes
     """The recipe, which may be as it was."""
-    state: str
+    state: State
     """At the new revision."""
-    missing_imports: Sequence[str]
-    """A complaint for each import from the library that would fail there. With any, the recipe is of no use."""
     outcomes: Sequence[PatchOutcome] = ()
 
 
@@ -60,7 +59,8 @@ class _Revision:
         self.commit = self.tree.commit
         self._resolver = resolver_for(self.tree)
         tags = repository.run("tag", "--points-at", self.commit).split()
-        self.name = given if given in tags else next(iter(tags), self.commit[:10])
+        lasting_names = [*tags, self.commit[:10]]
+        self.name = given if given in tags else lasting_names[0]
         """Unlike a branch, it will still mean this commit later."""
         self._applied: dict[str, PatchedModule | None] = {}
 
@@ -105,27 +105,34 @@ class _Rebase:
 
     def run(self) -> Rebased:
         plan = self._target.plan(self._path, self._content)
-        if plan.state in _FINE and all(map(_has_own_tests, self._recipe.patches)):
-            return Rebased(self._content, plan.state, self._missing_imports(self._recipe))
         if plan.state == "absent":
             raise AbsentError(plan.reason)
-        outcomes, conflicts = [], []
-        for index, (patch, where) in enumerate(numbered(self._recipe.patches, self._where, "patch")):
-            try:
-                outcomes.append(self._rebase_patch(index, patch, where))
-            except DriftError as error:
-                conflicts.append(f"{where} conflicts with {self._target.name}\n{_indented(str(error))}")
-        if conflicts:
-            raise DriftError("\n".join(conflicts))
+        outcomes = []
+        if plan.state not in _FINE or not all(map(_has_own_tests, self._recipe.patches)):
+            outcomes = self._rebase_patches()
         if plan.state in _FINE and not self._expected:
-            return Rebased(self._content, plan.state, self._missing_imports(self._recipe))
+            self._require_imports(self._recipe)
+            return Rebased(self._content, plan.state)
+
         content = self._saved_like_the_original(str(self._text))
         plan = self._target.plan(self._path, content)
         if plan.state not in _FINE:
             raise DriftError(f"{self._where} would not fit {self._target.name} even after the merge\n{plan.reason}")
         rebased = reader.parse(content, self._path)
         self._require_expected_results(rebased)
-        return Rebased(content, plan.state, self._missing_imports(rebased), outcomes)
+        self._require_imports(rebased)
+        return Rebased(content, plan.state, outcomes)
+
+    def _rebase_patches(self) -> list[PatchOutcome]:
+        outcomes, conflicts = [], []
+        for index, (patch, where) in enumerate(numbered(self._recipe.patches, self._where, "patch")):
+            try:
+                outcomes.append(self._rebase_patch(index, patch, where))
+            except DriftError as error:
+                conflicts.append(f"{where} conflicts with {self._target.name}\n{textwrap.indent(str(error), '  ')}")
+        if conflicts:
+            raise DriftError("\n".join(conflicts))
+        return outcomes
 
     def _rebase_patch(self, index: int, patch: Patch, where: str) -> PatchOutcome:
         if not _has_edits(patch):
@@ -161,8 +168,9 @@ class _Rebase:
     def _carry_from_any_start(self, patch: Patch, where: str) -> tuple[_Revision, Carried]:
         starts = [self._start] if self._start else list(self._starts(patch))
         if not starts:
-            missing = f"{self._repository.path} lacks {self._recipe.revision}, which it was written for"
-            reason = missing if self._recipe.revision else "it does not say which revision it was written for"
+            reason = "it does not say which revision it was written for"
+            if self._recipe.revision:
+                reason = f"{self._repository.path} lacks {self._recipe.revision}, which it was written for"
             raise UsageError(f"{self._where}: {reason}; name one that it applies to with --from")
         conflicts, misfits = [], []
         for start in starts:
@@ -214,7 +222,7 @@ class _Rebase:
     def _saved_like_the_original(self, text: str) -> bytes:
         if b"\r\n" in self._content:
             text = text.replace("\n", "\r\n")
-        return text.encode("utf-8-sig" if self._content.startswith(_BYTE_ORDER_MARK) else "utf-8")
+        return text.encode("utf-8-sig" if self._content.startswith(codecs.BOM_UTF8) else "utf-8")
 
     def _require_expected_results(self, rebased: Recipe) -> None:
         """Each revision must still choose the alternative that is meant for it."""
@@ -225,7 +233,8 @@ class _Rebase:
                 misled.append(self._target.name)
             for start in self._starts(before):
                 as_it_was = start.result_of(before)
-                if start.commit != self._target.commit and as_it_was not in (_NoResult.MISFIT, start.result_of(after)):
+                had_a_result = start.commit != self._target.commit and as_it_was is not _NoResult.MISFIT
+                if had_a_result and start.result_of(after) != as_it_was:
                     misled.append(start.name)
             if misled:
                 raise DriftError(
@@ -233,7 +242,7 @@ class _Rebase:
                     "would be chosen than the one for it; narrow down the edits of the existing ones"
                 )
 
-    def _missing_imports(self, rebased: Recipe) -> list[str]:
+    def _require_imports(self, rebased: Recipe) -> None:
         """A name that new code imports from the library may have moved as well."""
         texts: dict[str, list[str]] = {}
         for patch in rebased.patches:
@@ -252,7 +261,8 @@ class _Rebase:
         for path in texts:
             for imported in missing_imports(path, target_text(path) or "", read):
                 complaints.append(f"{path}: the recipe needs `{imported.statement}`, which {self._target.name} lacks")
-        return complaints
+        if complaints:
+            raise DriftError("\n".join([*complaints, "  the recipe must add that too, or import it from elsewhere"]))
 
 
 def _has_edits(patch: Patch) -> bool:
@@ -261,15 +271,10 @@ def _has_edits(patch: Patch) -> bool:
 
 def _has_own_tests(patch: Patch) -> bool:
     """Whether each edit can tell by itself that upstream has it."""
-    edits = [*patch.edits, *(edit for alternative in patch.alternatives for edit in alternative.edits)]
-    return all(edit.upstream for edit in edits)
+    return all(edit.upstream for edit in edits_of(patch))
 
 
 def _is_as_merged(result: PatchedModule | _NoResult, carried: Carried) -> bool:
     if not isinstance(result, PatchedModule):
         return result is _NoResult.NOT_NEEDED and not carried.texts
     return result.path in carried.texts and is_same_code(carried.texts[result.path], result.text)
-
-
-def _indented(text: str) -> str:
-    return "\n".join(f"  {line}" for line in text.splitlines())

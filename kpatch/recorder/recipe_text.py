@@ -133,12 +133,13 @@ class RecipeText:
 def _sections_of(text: str) -> list[_Section]:
     """The first has no header, and holds the keys at the top."""
     text = text.removesuffix("\n") + "\n"
-    masked = _STRING_OR_COMMENT.sub(lambda found: (" " if found[0][0] == "#" else '"') * len(found[0]), text)
+    masked = _STRING_OR_COMMENT.sub(_blanked_out, text)
     sections = [_Section(_Entry("", ""))]
     above = ""
     start = depth = 0
     for line in re.finditer(r".*\n", masked):
-        depth += sum(map(line[0].count, "[{")) - sum(map(line[0].count, "]}"))
+        depth += line[0].count("[") + line[0].count("{")
+        depth -= line[0].count("]") + line[0].count("}")
         if depth:
             continue
         if masked[start : line.end()].strip():
@@ -153,6 +154,11 @@ def _sections_of(text: str) -> list[_Section]:
         start = line.end()
     sections[-1].entries.append(_Entry(above, ""))
     return sections
+
+
+def _blanked_out(string_or_comment: re.Match[str]) -> str:
+    filler = " " if string_or_comment[0].startswith("#") else '"'
+    return filler * len(string_or_comment[0])
 
 
 def _written(table: dict[str, object], path: tuple[str, ...]) -> list[_Section]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kpatch.rewrite.source import unix_lines
+from kpatch.rewrite.source import split_lines, unix_lines
 
 _HUNK_HEADER = re.compile(r"@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+_FILE_NAMES = re.compile(r"(?m)^--- (.*?)(?:\t.*)?\n\+\+\+ (.*?)(?:\t.*)?$")
 _NO_FILE = "/dev/null"
 
 
@@ -34,11 +35,11 @@ class FileDiff:
     """The part of a diff for one file."""
 
     text: str
-    name: str = ""
-    old_hash: str | None = None
+    name: str
+    old_hash: str | None
     """The beginning of git's name for the old content."""
-    is_creation_or_deletion: bool = False
-    hunks: Sequence[DiffHunk] = ()
+    is_creation_or_deletion: bool
+    hunks: Sequence[DiffHunk]
 
     def apply_to(self, text: str) -> str | None:
         """None unless the old lines of each hunk are there. Of several places, the nearest to its own counts."""
@@ -59,34 +60,42 @@ class FileDiff:
 
 def split_diff(diff: str) -> list[FileDiff]:
     """Text between the parts, as in a mail, goes with the part before it."""
-    groups: list[list[str]] = [[]]
-    lines = unix_lines(diff).splitlines(keepends=True)
-    for number, line in enumerate(lines):
-        names_files = line.startswith("--- ") and "".join(lines[number + 1 : number + 2]).startswith("+++ ")
-        has_header = bool(groups[-1]) and groups[-1][0].startswith("diff --git ")
-        has_names = any(earlier.startswith("+++ ") for earlier in groups[-1][:8])
-        if line.startswith("diff --git ") or (names_files and (has_names or not has_header)):
-            groups.append([])
-        groups[-1].append(line)
-    return [_read_part(group) for group in groups[1:]]
+    parts: list[list[str]] = []
+    is_in_git_header = False
+    lines = split_lines(unix_lines(diff))
+    for line, following in itertools.zip_longest(lines, lines[1:], fillvalue=""):
+        if line.startswith("diff --git "):
+            parts.append([])
+            is_in_git_header = True
+        elif line.startswith("--- ") and following.startswith("+++ "):
+            if not is_in_git_header:
+                parts.append([])
+            is_in_git_header = False
+        if parts:
+            parts[-1].append(line)
+    return [_read_part(part) for part in parts]
 
 
 def _read_part(lines: list[str]) -> FileDiff:
     text = "".join(lines)
-    part = FileDiff(text, name=lines[0].split()[-1].removeprefix("b/"))
-    if found := re.search(r"(?m)^--- (.*?)(?:\t.*)?\n\+\+\+ (.*?)(?:\t.*)?$", text):
-        old, new = found.groups()
-        name = old if new == _NO_FILE else new
-        part = dataclasses.replace(
-            part, name=re.sub("^[ab]/", "", name), is_creation_or_deletion=_NO_FILE in (old, new)
-        )
-    if found := re.search(r"(?m)^index (\w+)\.\.", text):
-        part = dataclasses.replace(part, old_hash=found[1])
+    if found := _FILE_NAMES.search(text):
+        names = found.groups()
+    else:  # Only a mode or a binary has changed.
+        names = (lines[0].split()[-1],)
+    existing = [name for name in names if name != _NO_FILE] or names
+    old_hash = re.search(r"(?m)^index (\w+)\.\.", text)
+
     hunks = []
     for number, line in enumerate(lines):
         if header := _HUNK_HEADER.match(line):
             hunks.append(_read_hunk(header, lines[number + 1 :]))
-    return dataclasses.replace(part, hunks=hunks)
+    return FileDiff(
+        text,
+        name=re.sub("^[ab]/", "", existing[-1]),
+        old_hash=old_hash[1] if old_hash else None,
+        is_creation_or_deletion=_NO_FILE in names,
+        hunks=hunks,
+    )
 
 
 def _read_hunk(header: re.Match[str], following: list[str]) -> DiffHunk:
@@ -99,6 +108,8 @@ def _read_hunk(header: re.Match[str], following: list[str]) -> DiffHunk:
         if (old_left <= 0 and new_left <= 0) or line[0] not in " +-":
             break
         lines.append(line)
-        old_left -= line[0] != "+"
-        new_left -= line[0] != "-"
+        if line[0] != "+":
+            old_left -= 1
+        if line[0] != "-":
+            new_left -= 1
     return DiffHunk(int(header[1]) - 1, lines)

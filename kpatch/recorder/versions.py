@@ -1,4 +1,4 @@
-"""Two trees of sources, as the merge reads them, and its conflicts as a user reads them."""
+"""Two trees of sources, as the merge reads them."""
 
 from __future__ import annotations
 
@@ -7,12 +7,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 
 from kpatch.recorder.layout import module_name, package_path
-from kpatch.recorder.merge.blocks import Conflict
-from kpatch.recorder.merge.outline import Piece, text_of
 from kpatch.rewrite.source import decode
 from kpatch.sources.folders import Checkout
-
-_MOST_LINES_SHOWN = 8
 
 
 class Versions:
@@ -55,25 +51,9 @@ def path_of(module: str, file: str) -> str:
 
 def _text(tree: Checkout, path: str) -> str | None:
     module = module_name(path)
-    file = tree.find(module) if module else None
-    if not module or not file or path_of(module, file) != path:
+    if module is None:
+        return None
+    file = tree.find(module)
+    if file is None or path_of(module, file) != path:
         return None
     return decode(tree.read(file))
-
-
-def describe_conflict(conflict: Conflict) -> str:
-    lines = [f"{conflict.place}: {conflict.reason.value}"]
-    sides = {"before": conflict.old, "recipe": conflict.patched, "upstream": conflict.target}
-    for label, pieces in sides.items():
-        for number, line in enumerate(_excerpt(pieces)):
-            lines.append(f"  {'' if number else label:10}{line}")
-    if conflict.target:
-        lines.append(f"  {'at':10}{conflict.target[0].place}")
-    return "\n".join(lines)
-
-
-def _excerpt(pieces: Sequence[Piece]) -> list[str]:
-    lines = [line for line in text_of(pieces).splitlines() if line.strip()[:1] not in ("", "#")]
-    if len(lines) > _MOST_LINES_SHOWN:
-        return [*lines[: _MOST_LINES_SHOWN - 1], f"... and {len(lines) - _MOST_LINES_SHOWN + 1} more lines"]
-    return lines or ["(nothing)"]

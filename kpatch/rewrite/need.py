@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 from kpatch.errors import DriftError, RecipeError
 from kpatch.recipe.model import Edit, Evidence, Search
-from kpatch.rewrite import edits, forms, nearest, snippet
+from kpatch.rewrite import edits, forms, nearest, positional, snippet
 from kpatch.rewrite.matcher import pattern_for
 from kpatch.rewrite.source import one_line
 from kpatch.rewrite.splice import Splice
-from kpatch.rewrite.tree import Node
+from kpatch.rewrite.tree import DEFINITIONS, Node
 
 Holds = Callable[[Evidence], bool]
+
+_BLOCKS = ("If", "For", "AsyncFor", "While", "With", "AsyncWith", "Try", "TryStar", "Match", "IfExp")
 
 
 class PlacedEdit(NamedTuple):
@@ -33,6 +35,23 @@ class EditsDrifted(DriftError):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.errors))
+
+
+def depth_of(node: Node) -> int:
+    """How many blocks and conditional expressions hold a node inside its def."""
+    depth = 0
+    for holder in node.ancestors():
+        if holder.kind in DEFINITIONS:
+            break
+        if holder.kind in _BLOCKS:
+            depth += 1
+    return depth
+
+
+def is_true(test: Evidence, scopes: Sequence[Node]) -> bool:
+    if not scopes or not edits.holds(test, scopes):
+        return False
+    return test.depth is None or all(depth_of(node) == test.depth for node in _matches(test, scopes))
 
 
 def own_tests(edit: Edit) -> list[Evidence]:
@@ -58,8 +77,11 @@ def _is_beside_its_anchor(edit: Edit, scopes: Sequence[Node]) -> bool:
     if not anchors or not found:
         return True
     # The test may also find a clause that was added to the anchor, or a statement that holds it.
-    places = {place for anchor in anchors for place in (anchor, anchor.parent)}
-    holders = {holder for anchor in anchors for holder in (anchor, *anchor.ancestors())}
+    places: set[Node | None] = set()
+    holders: set[Node] = set()
+    for anchor in anchors:
+        places.update((anchor, anchor.parent))
+        holders.update((anchor, *anchor.ancestors()))
     return any(node.parent in places or node in holders for node in found)
 
 
@@ -86,6 +108,8 @@ def needed_splices(
         try:
             splices += edits.splices_for(each.edit, scopes, each.where)
             _require_no_own_version(each, scopes)
+            _require_depth(each, scopes)
+            _require_signatures(each, scopes[0])
         except DriftError as error:
             errors.append(error)
     if errors:
@@ -116,6 +140,30 @@ def _require_no_own_version(placed: PlacedEdit, scopes: Sequence[Node]) -> None:
                 f"{placed.where}: upstream may have its own version of this edit\n"
                 f"  unless      {one_line(wanted.find or '')}\n"
                 f"  matched     {nearest.describe(found[0])}"
+            )
+
+
+def _require_depth(placed: PlacedEdit, scopes: Sequence[Node]) -> None:
+    """Code that goes beside a line would follow it into a new loop or `if`, where it may not belong."""
+    wanted = placed.edit.depth
+    if wanted is None:
+        return
+    for node in _matches(placed.edit, scopes):
+        if depth_of(node) != wanted:
+            raise DriftError(
+                f"{placed.where}: its place has moved into or out of a block: the depth is {depth_of(node)}, "
+                f"not {wanted}\n  matched     {nearest.describe(node)}"
+            )
+
+
+def _require_signatures(placed: PlacedEdit, scope: Node) -> None:
+    for wanted in map(positional.Signature.parse, placed.edit.signatures):
+        found = positional.signatures_in(scope.source).get(wanted.function, [])
+        if found and not any(signature.begins_with(wanted) for signature in found):
+            raise DriftError(
+                f"{placed.where}: a positional argument in its new code would go to another parameter\n"
+                f"  written for {one_line(str(wanted))}\n"
+                f"  found       {one_line(str(found[0]))}"
             )
 
 

@@ -8,7 +8,7 @@ import functools
 import math
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from kpatch.errors import AbsentError, DriftError, RecipeError, suggestion
 from kpatch.recipe.keys import Guard
@@ -64,7 +64,7 @@ def validate_evidence(tests: Sequence[Evidence], where: str) -> None:
 
 
 class Resolver:
-    def __init__(self, modules: Modules, load_transformer: Callable[[str], Any]) -> None:
+    def __init__(self, modules: Modules, load_transformer: Callable[[str], object]) -> None:
         self.modules = modules
         self._load_transformer = load_transformer
         self._roots: dict[str, Node] = {}
@@ -133,8 +133,7 @@ class Resolver:
     def _try_test(self, module: str, function: str | None, test: Evidence) -> bool:
         if test.module:
             module, function = test.module, None
-        scopes = self._scopes(module, function)
-        return bool(scopes) and edits.holds(test, scopes)
+        return need.is_true(test, self._scopes(module, function))
 
     def _scopes(self, module: str, function: str | None) -> list[Node]:
         """Empty if the module or the function is missing."""

@@ -19,6 +19,17 @@ class TreeEntry(NamedTuple):
     id: str
 
 
+class Commit(NamedTuple):
+    label: str
+    """What the user called it, or else the beginning of its id."""
+    id: str
+    subject: str
+
+
+def is_range(revision: str) -> bool:
+    return ".." in revision
+
+
 class Repository:
     def __init__(self, path: str) -> None:
         self.path = path
@@ -43,14 +54,18 @@ class Repository:
         except UsageError:
             raise UsageError(f"{self.path} has no revision {revision!r}") from None
 
-    def revisions(self, given: str) -> list[tuple[str, str]]:
-        """A label and a commit for a revision, or for each first-parent commit of a range `A..B`, oldest first."""
-        if ".." not in given:
-            return [(given, self.commit(given))]
-        commits = self.run("rev-list", "--first-parent", "--reverse", "--end-of-options", given, "--").split()
-        if not commits:
+    def commits(self, given: str) -> list[Commit]:
+        """That of a revision, or each first-parent commit of a range `A..B`, the oldest first."""
+        if not is_range(given):
+            return [self._described(given, self.commit(given))]
+        ids = self.run("rev-list", "--first-parent", "--reverse", "--end-of-options", given, "--").split()
+        if not ids:
             raise UsageError(f"the range {given!r} holds no commit")
-        return [(commit[:10], commit) for commit in commits]
+        return [self._described(commit_id[:10], commit_id) for commit_id in ids]
+
+    def _described(self, label: str, commit_id: str) -> Commit:
+        message = self.content(commit_id).decode(errors="replace").partition("\n\n")[2]
+        return Commit(label, commit_id, subject=message.partition("\n")[0])
 
     def content(self, name: str) -> bytes:
         assert self._reader.stdin and self._reader.stdout

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kpatch.changes.json_files import JsonKeys
+from kpatch.changes.json_text import written_like
 from kpatch.recipe import reader, writer
 from kpatch.recipe.model import Recipe
 from kpatch.recorder.data_files import record_json
@@ -79,6 +80,9 @@ def test_a_worker_reads_a_new_file_in_a_new_folder(library):
         (f"create = true\n{RETUNE}", "lib/configs/gemm.json", 1, "already exists"),
         ("set = '[1]'", "lib/configs/gemm.json", 1, "between an object and a value"),
         ('remove = [["Any"]]', "lib/configs/gemm.json", 1, "did you mean 'any'"),
+        ('remove = [["Typo"]]', "lib/configs/gemm.json", 1, "no key Typo to remove"),
+        ('remove = [["M_LEQ_8"]]\nremains = ["any"]', "lib/configs/gemm.json", 1, "did you mean 'M_LEQ_16'"),
+        ('remove = [["M_LEQ_8"]]\nremains = ["any", "M_LEQ_16"]', "lib/configs/gemm.json", 0, "not-needed"),
         ('remove = [["any", "BLOCK", "x"]]', "lib/configs/gemm.json", 1, "no key any.BLOCK.x"),
         (RETUNE, "other/gemm.json", 3, "no package other"),
         (RETUNE, "lib/../gemm.json", 2, "is not a path such as"),
@@ -123,6 +127,27 @@ def test_an_edited_file_is_recorded_and_exported(library):
     assert json.loads(done.stdout) == edited, done.stderr
 
 
+def test_a_recorded_removal_is_not_needed_once_it_is_made(library):
+    library.commit()
+    library.write("lib/configs/gemm.json", json.dumps({"any": CONFIG["any"]}))
+    assert library.kpatch("record", "-o", "tuning.toml").returncode == 0
+    assert "not-needed" in library.kpatch("check", "tuning").stdout
+    library.git("checkout", ".")
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ('{"a":{"x":1,"y":1e-5},"b":[1,2]}', '{"a":{"x":2,"y":1e-5},"b":[1,2],"c":{"z":[3,4]}}'),
+        ('{"a": 1}\n', '{"new": {"x": 1}, "a": 1}\n'),
+        ('{\n "a": {"x": 1},\n\n "b": [1, 2]\n}', '{\n "a": {"x": 1, "y": 2},\n\n "b": [1, 3]\n}'),
+        ('\ufeff{\r\n\t"a": 1,\r\n\t"b": 2\r\n}\r\n', '\ufeff{\r\n\t"b": 2,\r\n\t"c": {\r\n\t\t"x": 1\r\n\t}\r\n}\r\n'),
+    ],
+)
+def test_a_file_keeps_its_layout(before, after):
+    assert written_like(json.loads(after.encode()), before.encode()).decode() == after
+
+
 scalars = st.sampled_from([None, True, 1, 1.0, 2, "a", "'''\\"])
 keys = st.sampled_from(["a", "b", "c.d", "é"])
 documents = st.recursive(
@@ -142,3 +167,9 @@ def test_a_recording_replays(before, after):
         settings = read.changes if isinstance(read.changes, str) else json.dumps(read.changes or {})
         change = JsonKeys("test", read.path, read.path, settings, read.removals, creates=False)
         assert canonical(change.applied_to(before)) == canonical(after)
+
+
+@given(documents, documents, st.sampled_from([None, 0, 2, "\t"]))
+def test_any_document_can_be_written_over_any_other(before, after, indent):
+    written = written_like(after, json.dumps(before, indent=indent).encode())
+    assert json.dumps(json.loads(written)) == json.dumps(after)

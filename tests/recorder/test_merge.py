@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from programs import modules, statements, tree
 from support import block
 
-from kpatch.recorder.merge.blocks import Reason
+from kpatch.recorder.merge.conflicts import Reason
 from kpatch.recorder.merge.modules import merge_module
 from kpatch.recorder.merge.outline import read_outline, text_of
 
@@ -181,6 +181,30 @@ def test_an_absorbed_change_leaves_nothing_to_do():
     patched = changed(KERNEL, *CLAMP, "width=4", "width=8")
     result = merge(KERNEL, patched, changed(patched, "rows", "count", "acc, 2", "acc, 3"))
     assert (result.texts, result.conflicts) == ({}, ())
+
+
+def test_an_absorbed_change_that_upstream_undoes_is_a_conflict():
+    patched = changed(KERNEL, *CLAMP)
+    (conflict,) = merge(KERNEL, patched, changed(patched, "    return", "    rows = n\n    return")).conflicts
+    assert (conflict.reason, conflict.target[0].rows) == (Reason.UNDONE, ["rows = n"])
+
+
+@pytest.mark.parametrize(
+    ("parameters", "reasons"),
+    [("x, mask=None, width=0", [Reason.OTHER_PARAMETER]), ("x, width=0, mask=None", []), ("x, size=0", [])],
+)
+def test_a_positional_argument_must_reach_the_same_parameter(parameters, reasons):
+    old = "def store(x, width=0):\n    pass\n\n\ndef f(y):\n    store(y)\n"
+    result = merge(old, changed(old, "store(y)", "store(y, 4)"), changed(old, "x, width=0", parameters))
+    assert [conflict.reason for conflict in result.conflicts] == reasons
+
+
+def test_a_rename_keeps_the_text_that_new_code_prints():
+    old = "def f(n):\n    rows = n // 2\n    text = f'{rows=}'\n    rows += 1\n    return rows, text\n"
+    patched = changed(old, "    return", "    text += f' {rows = :3} {rows == 1}'\n    return")
+    namespace = {}
+    exec(merge(old, patched, changed(old, "rows", "count")).texts[PATH], namespace)
+    assert namespace["f"](8) == (5, "count=4 rows =   5 False")
 
 
 def test_an_import_stays_while_the_target_uses_it():

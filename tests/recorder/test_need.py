@@ -19,10 +19,17 @@ STOCK = block("""
         t = m * 2
         check(t)
         return t
+
+
+    def store(value, width=0):
+        pass
 """)
 NEW_CALL = "return store(y)", "return store_nt(y)"
 HALVE = "y = x + 0\n", "y = x + 0\n    y = y / 2\n"
 LIMIT = "t = m * 2\n", "t = m * 2\n    t = min(t, 64)\n"
+RETUNE = "t = m * 2", "t = m * 4"
+CHECK_MORE = "check(t)", "check(t, m)"
+WIDTH = "store(y)", "store(y, 4)"
 NO_CHECK = "    check(t)\n", ""
 LONG = "t = m * 2\n", LIMIT[1] + "".join(f"    t = adjust_for_the_{part}_limit(t, m, 16)\n" for part in "abc")
 
@@ -60,6 +67,17 @@ def state(patches, text):
             "drifted",
         ),
         ([HALVE], [HALVE, ("/ 2", "/ 4")], "drifted"),
+        ([LIMIT], [LIMIT, ("    check(t)", "    t = m * 2\n    check(t)")], "drifted"),
+        ([LIMIT], [LIMIT, ("    return t", "    if m:\n        t = m\n    return t")], "drifted"),
+        ([RETUNE], [RETUNE, ("check(t)", "check(t, m)")], "not-needed"),
+        ([RETUNE], [RETUNE, ("    check(t)", "    t = m + m\n    check(t)")], "drifted"),
+        ([CHECK_MORE], [("    check(t)", "    if m:\n        check(t, m)")], "drifted"),
+        ([CHECK_MORE], [("check(t)", "check(t, m) if m else None")], "drifted"),
+        ([CHECK_MORE], [("    check(t)", "    if m:\n        check(t)")], "applies"),
+        ([LIMIT], [("    t = m * 2", "    for m in m:\n        t = m * 2")], "drifted"),
+        ([WIDTH], [("width=0)", "width=0, mask=None)")], "applies"),
+        ([WIDTH], [("value, width", "value: int, width")], "applies"),
+        ([WIDTH], [("width=0)", "mask=None, width=0)")], "drifted"),
         ([LIMIT], [("check(t)", "check(t, m)")], "applies"),
         ([NO_CHECK], [NO_CHECK], "not-needed"),
         ([NO_CHECK], [("check(t)", "check(t, m)")], "drifted"),

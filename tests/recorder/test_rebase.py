@@ -242,14 +242,24 @@ BODY = STOCK.partition("\n")[2]
         BUILD + "def f(size, tile=4):\n    return divmod(size, tile)\n",
         "def f(size, tile=4):\n    if size:\n" + BODY.replace("    ", "        ") + BODY,
         STOCK.replace("rows * 10 + size", "min(rows * 10 + size, rows * 11)"),
+        STOCK.replace("    total =", "    for size in range(size):\n        total ="),
+        FIXED.replace("    return", "    total = size\n    return"),
     ],
-    ids=["another value", "swapped", "a leftover", "a copy", "worked in"],
+    ids=["another value", "swapped", "a leftover", "a copy", "worked in", "split by a loop", "undone"],
 )
 def test_a_merge_that_would_change_the_meaning_is_a_conflict(repo, target):
     record(repo, "--when", "size == 8")
     release(repo, "v2", m=target)
     done = rebase(repo, "--to", "v2")
     assert done.returncode == 1, done.stdout
+
+
+def test_an_insertion_follows_its_neighbours_into_a_block(repo):
+    record(repo)
+    release(repo, "v2", m="def f(size, tile=4):\n    if size:\n" + BODY.replace("    ", "        "))
+    assert states(repo, "v2") == ["drifted"]
+    assert rebase(repo, "--to", "v2").returncode == 0
+    assert [output_at(repo, tag) for tag in ("v1", "v2")] == [PATCHED] * 2
 
 
 def test_a_guard_follows_code_that_gets_the_same_arguments(repo):

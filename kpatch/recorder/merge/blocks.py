@@ -2,45 +2,20 @@
 
 from __future__ import annotations
 
-import enum
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from kpatch.recorder.merge import heads, imports, names
 from kpatch.recorder.merge.alignment import ALIKE
-from kpatch.recorder.merge.outline import IMPORTS, Piece
+from kpatch.recorder.merge.conflicts import Conflict, Reason
+from kpatch.recorder.merge.items import Clash, differs_only_in_annotations
+from kpatch.recorder.merge.outline import IMPORTS, Piece, vocabulary_of
 from kpatch.recorder.merge.pairing import Pairing, likeness
 from kpatch.recorder.merge.placing import Stretch, TargetGap, are_declarations, gap_for, slot_in
 
 _DISPENSABLE = (*IMPORTS, "Docstring", "Pass")
 """Statements whose removal needs no counterpart in the target."""
-
-
-class Reason(enum.Enum):
-    BOTH_CHANGED = "the recipe and upstream change the same code"
-    BOTH_ADDED = "the recipe and upstream add code at the same place, and the order matters"
-    OWN_VERSION = "upstream has some of the new code, or its own version of it"
-    REMOVES_CHANGED = "the recipe removes or moves code that upstream has changed"
-    GONE = "the code that the recipe changes is gone, or has been rewritten"
-    NO_PLACE = "the code around the new lines is gone, or has been split up"
-    RENAMED_IN_PART = "the new code uses a name that upstream has renamed in some places only"
-    OTHER_GLOBAL = "the new code uses a global that is something else in the file to which the code has moved"
-    IN_DOUBT = "the code is there more than once, and its surroundings do not tell which is meant"
-
-
-@dataclass(frozen=True)
-class Conflict:
-    """A change that cannot be carried over with certainty."""
-
-    reason: Reason
-    place: str
-    """The file and line in the old version."""
-    block: Piece
-    old: Sequence[Piece]
-    patched: Sequence[Piece]
-    target: Sequence[Piece]
 
 
 class Transfer:
@@ -53,8 +28,10 @@ class Transfer:
         self._removed: set[Piece] = set()
         self._inserted: dict[tuple[Piece, int], list[Piece]] = defaultdict(list)
         self.conflicts: list[Conflict] = []
-        self.skipped: list[Piece] = []
-        """Lines that the target lacks, and in which the patch changes only annotations."""
+        self.unplaced: list[Piece] = []
+        """Old code whose change is not made: for a conflict, or as the target lacks it and only annotations change."""
+        self.absorbed: list[Piece] = []
+        """The code of the target that already is as the patch would make it."""
 
     def carry(self, old: Piece, patched: Piece) -> None:
         """Transfer the difference between two versions of a piece."""
@@ -62,6 +39,7 @@ class Transfer:
             return
         target = self._to_target.counterpart(old)
         if target and target.fingerprint == patched.fingerprint:
+            self.absorbed.append(target)
             return
         if old.words != patched.words:
             self._change_head(old, patched)
@@ -70,10 +48,11 @@ class Transfer:
             if kept := self._to_patched.counterpart(child):
                 self._replace(Stretch(old, old_start, child.index), Stretch(patched, patched_start, kept.index))
                 self.carry(child, kept)
-                old_start, patched_start = child.index + 1, kept.index + 1
-        self._replace(
-            Stretch(old, old_start, len(old.children)), Stretch(patched, patched_start, len(patched.children))
-        )
+                old_start = child.index + 1
+                patched_start = kept.index + 1
+        old_rest = Stretch(old, old_start, len(old.children))
+        patched_rest = Stretch(patched, patched_start, len(patched.children))
+        self._replace(old_rest, patched_rest)
 
     def merged(self, target: Piece) -> Piece:
         """A copy of a piece of the target, with all that was carried."""
@@ -85,22 +64,25 @@ class Transfer:
         children += self._inserted.get((target, len(target.children)), ())
         model = self._heads.get(target, target)
         if target.children and not children and target.parent:
-            self.conflicts.append(Conflict(Reason.GONE, target.place, target, [], [], [target]))
+            self.conflicts.append(Conflict(Reason.GONE, target, [], [], [target]))
+            self.unplaced.append(target)
         result = Piece(target.kind, target.source, target.line)
         result.children = children
         result.head, result.rows, result.above = model.head, model.rows, model.above
         return result
 
     def _conflict(self, reason: Reason, old: Stretch, patched: Sequence[Piece], target: Sequence[Piece]) -> None:
-        nearby = old.block.children[old.start : old.start + 1] or old.block.children[-1:] or [old.block]
-        self.conflicts.append(Conflict(reason, nearby[0].place, old.block, old.pieces, patched, target))
+        siblings = old.block.children
+        near = siblings[min(old.start, len(siblings) - 1)] if siblings else old.block
+        self.conflicts.append(Conflict(reason, near, old.pieces, patched, target))
+        self.unplaced.append(old.block)
 
     def _change_head(self, old: Piece, patched: Piece) -> None:
         place = Stretch.of(old)
         target = self._to_target.counterpart(old)
         if target is None:
-            if heads.differs_only_in_annotations(old.head, patched.head):
-                self.skipped.append(old)
+            if differs_only_in_annotations(old.head, patched.head):
+                self.unplaced.append(old)
             elif old.kind != "Docstring":
                 self._replace(place, Stretch.of(patched))
         elif target.words == patched.words:
@@ -110,7 +92,7 @@ class Transfer:
         else:
             try:
                 self._heads[target] = heads.merge_head(old, patched, target)
-            except heads.Clash:
+            except Clash:
                 if old.kind in IMPORTS:
                     self._replace(place, Stretch.of(patched))
                 elif old.kind != "Docstring":  # The target's describes the target.
@@ -121,7 +103,7 @@ class Transfer:
             return
         if wrappers := self._similar_wrappers(old, added):
             home = wrappers[-1].parent
-            if not (home and _holds(home.children, added.pieces)):
+            if not (home and self._is_absorbed(added, home.children)):
                 self._conflict(Reason.OWN_VERSION, old, added.pieces, wrappers)
             return
         present, lost = [], []
@@ -152,9 +134,21 @@ class Transfer:
         elif not all(piece.kind == "Docstring" for piece in added.pieces):
             self._conflict(Reason.NO_PLACE, old, added.pieces, [])
 
+    def _is_absorbed(self, added: Stretch, there: Sequence[Piece]) -> bool:
+        """Whether all new statements are among some of the target's, in the same order. If so, those are noted."""
+        wanted = added.pieces
+        found: list[Piece] = []
+        for piece in there:
+            if len(found) < len(wanted) and piece.fingerprint == wanted[len(found)].fingerprint:
+                found.append(piece)
+        if len(found) < len(wanted):
+            return False
+        self.absorbed += found
+        return True
+
     def _same_run_in_target(self, old: Stretch) -> list[Piece]:
         """The counterparts of some statements, if all have one and they still follow each other."""
-        found = list(filter(None, map(self._to_target.counterpart, old.pieces)))
+        found = self._to_target.counterparts(old.pieces)
         if found and found[0].parent:
             start = found[0].index
             if found[0].parent.children[start : start + len(old.pieces)] == found:
@@ -164,7 +158,7 @@ class Transfer:
     def _similar_wrappers(self, old: Stretch, added: Stretch) -> list[Piece]:
         """Blocks like the patch's new ones, into which the target has moved the same statements."""
         wrappers: dict[Piece, None] = {}
-        for target in filter(None, map(self._to_target.counterpart, old.pieces)):
+        for target in self._to_target.counterparts(old.pieces):
             for holder in target.lineage():
                 is_new = not self._to_target.origin(holder)
                 if is_new and any(likeness(piece, holder) >= ALIKE for piece in added.pieces):
@@ -186,8 +180,8 @@ class Transfer:
         if gap is None:
             self._conflict(Reason.GONE, old, added.pieces, [])
             return
-        own = [piece for piece in gap.stretch.pieces if not self._to_target.origin(piece)]
-        if added.pieces and _holds(own, added.pieces):
+        own = self._to_target.newcomers(gap.stretch.pieces)
+        if added.pieces and self._is_absorbed(added, own):
             return
         if not added.pieces and (are_declarations(own) or are_declarations(lost)):
             return
@@ -195,18 +189,18 @@ class Transfer:
 
     def _insert(self, old: Stretch, added: Stretch, gap: TargetGap) -> None:
         home = gap.stretch.block
-        newcomers = [piece for piece in home.children if not self._to_target.origin(piece)]
-        if not old.pieces and _holds(gap.stretch.pieces, added.pieces):
+        if not old.pieces and self._is_absorbed(added, gap.stretch.pieces):
             return
-        wanted = list(self._not_declared_yet(added.pieces, home, newcomers))
+        wanted = list(self._not_declared_yet(added.pieces, home))
         if not wanted:
             return
         neighbours = old.block.children[max(old.start - 1, 0) : old.stop + 1]
         if any(map(self._to_target.is_copied, neighbours)):
             self._conflict(Reason.IN_DOUBT, old, added.pieces, gap.stretch.pieces)
             return
-        if twins := self._twins(wanted, old.block, home) or self._inlined(wanted, neighbours, gap):
-            self._conflict(Reason.OWN_VERSION, old, added.pieces, twins)
+        rivals = self._rivals(wanted, old.block, home) or self._inlined(wanted, neighbours, gap)
+        if rivals:
+            self._conflict(Reason.OWN_VERSION, old, added.pieces, rivals)
             return
         slot = slot_in(gap, added)
         if slot is None:
@@ -214,8 +208,9 @@ class Transfer:
         else:
             self._inserted[home, slot] += wanted
 
-    def _not_declared_yet(self, added: list[Piece], home: Piece, newcomers: list[Piece]) -> Iterator[Piece]:
+    def _not_declared_yet(self, added: list[Piece], home: Piece) -> Iterator[Piece]:
         """Imports, defs and constants do the same wherever they stand, so upstream may have them elsewhere."""
+        newcomers = self._to_target.newcomers(home.children)
         present = {piece.fingerprint for piece in newcomers}
         for piece in added:
             if piece.kind in IMPORTS:
@@ -229,24 +224,23 @@ class Transfer:
 
     def _inlined(self, added: list[Piece], neighbours: list[Piece], gap: TargetGap) -> list[Piece]:
         """The lines around the place, if upstream has worked all that is new in the added code into them."""
-        known = frozenset().union(*(piece.vocabulary for piece in (*neighbours, *gap.lost_before, *gap.lost_after)))
-        novel = frozenset().union(*(piece.vocabulary for piece in added)) - known
-        around = [*filter(None, map(self._to_target.counterpart, neighbours)), *gap.stretch.pieces]
+        novel = vocabulary_of(added) - vocabulary_of(neighbours + gap.lost_before + gap.lost_after)
         if not novel or are_declarations(added):
             return []
+        around = self._to_target.counterparts(neighbours) + gap.stretch.pieces
         return [piece for piece in around if not piece.children and novel <= piece.vocabulary]
 
-    def _twins(self, added: list[Piece], old_block: Piece, home: Piece) -> list[Piece]:
+    def _rivals(self, added: list[Piece], old_block: Piece, home: Piece) -> list[Piece]:
         """Code that only the target has, and that equals some of the new code or takes one of its new names."""
         code = [piece for piece in added if piece.kind not in IMPORTS]
         fingerprints = {piece.fingerprint for piece in code}
-        twins = [piece for piece in home.children if piece.fingerprint in fingerprints]
+        rivals = [piece for piece in home.children if piece.fingerprint in fingerprints]
         new_names = names.bound_by(code) - names.locals_of(old_block.scope) - {"_"}
         if new_names & names.parameters_of(home.scope):
             return [home.scope]
         for statement in home.scope.children:
-            twins += [piece for name, piece in names.bindings(statement) if name in new_names]
-        return [piece for piece in dict.fromkeys(twins) if not self._to_target.origin(piece)]
+            rivals += [piece for name, piece in names.bindings(statement) if name in new_names]
+        return self._to_target.newcomers(dict.fromkeys(rivals))
 
 
 def _are_neighbours(pieces: Sequence[Piece]) -> bool:
@@ -257,9 +251,3 @@ def _are_neighbours(pieces: Sequence[Piece]) -> bool:
         if any(piece.kind not in _DISPENSABLE for piece in one.parent.children[one.index + 1 : other.index]):
             return False
     return True
-
-
-def _holds(pieces: Sequence[Piece], wanted: Sequence[Piece]) -> bool:
-    """Whether all of some statements are among others, in the same order."""
-    remaining = (piece.fingerprint for piece in pieces)
-    return all(piece.fingerprint in remaining for piece in wanted)

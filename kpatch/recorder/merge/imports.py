@@ -7,13 +7,13 @@ import builtins
 import copy
 import symtable
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from kpatch.recorder.merge.names import locals_of, name_of_alias
 from kpatch.recorder.merge.outline import Piece, read_outline
 
-Read = Callable[[str], str | None]
+ReadText = Callable[[str], str | None]
 """Gives a module's text by its path."""
 
 
@@ -58,9 +58,13 @@ def imported_by(piece: Piece) -> list[Imported]:
     return [Imported(".".join(parts), alias.name, alias.asname) for alias in head.names]
 
 
+def _all_imported_by(pieces: Iterable[Piece]) -> set[Imported]:
+    return {imported for piece in pieces for imported in imported_by(piece)}
+
+
 def without(statement: Piece, *others: Piece) -> Piece | None:
     """An import statement less the names that others import too; None if none is left."""
-    taken = {imported for other in others for imported in imported_by(other)}
+    taken = _all_imported_by(others)
     head = copy.copy(statement.head)
     assert isinstance(head, (ast.Import, ast.ImportFrom))
     kept = [alias for alias, imported in zip(head.names, imported_by(statement)) if imported not in taken]
@@ -80,7 +84,7 @@ def unconditional_imports(module: Piece) -> Iterator[Imported]:
                 yield from imported_by(piece)
 
 
-def is_provided(imported: Imported, package: str, read: Read) -> bool:
+def is_provided(imported: Imported, package: str, read: ReadText) -> bool:
     """Whether an import from a package would succeed. What comes from another package is taken to be there."""
     if imported.origin.partition(".")[0] != package or _module_text(imported.origin, read) is not None:
         return True
@@ -88,20 +92,25 @@ def is_provided(imported: Imported, package: str, read: Read) -> bool:
     if text is None:
         return False
     bound = locals_of(read_outline(text, imported.module))
-    return not bound.isdisjoint((imported.name, "*", "__getattr__")) or imported.name == "*"
+    may_have_any_name = "*" in bound or "__getattr__" in bound
+    return imported.name in (*bound, "*") or may_have_any_name
 
 
-def _module_text(module: str, read: Read) -> str | None:
+def _module_text(module: str, read: ReadText) -> str | None:
     stem = module.replace(".", "/")
     text = read(f"{stem}.py")
     return read(f"{stem}/__init__.py") if text is None else text
 
 
-def missing_imports(path: str, text_before: str, read: Read) -> list[Imported]:
+def missing_imports(path: str, text_before: str, read: ReadText) -> list[Imported]:
     """What a module now imports from its own package in vain."""
-    known = {each for piece in read_outline(text_before, path).walk() for each in imported_by(piece)}
-    added = [each for each in unconditional_imports(read_outline(read(path) or "", path)) if each not in known]
-    return [each for each in added if not is_provided(each, path.partition("/")[0], read)]
+    package = path.partition("/")[0]
+    known = _all_imported_by(read_outline(text_before, path).walk())
+    missing = []
+    for imported in unconditional_imports(read_outline(read(path) or "", path)):
+        if imported not in known and not is_provided(imported, package, read):
+            missing.append(imported)
+    return missing
 
 
 def missing_globals(text: str) -> set[str]:

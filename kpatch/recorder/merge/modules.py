@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from kpatch.recorder.merge import renames
-from kpatch.recorder.merge.blocks import Conflict, Reason, Transfer
+from kpatch.recorder.merge import meaning, renames
+from kpatch.recorder.merge.blocks import Transfer
+from kpatch.recorder.merge.conflicts import Conflict, Reason
 from kpatch.recorder.merge.outline import Piece, read_outline, text_of
 from kpatch.recorder.merge.pairing import Pair, Pairing
 from kpatch.recorder.merge.renames import Rename
-from kpatch.recorder.merge.supplies import Supplier, captured_globals, is_only_supplied
+from kpatch.recorder.merge.supplies import Supplier, is_only_supplied
 
 _HOMES_TRIED = 3
 _TELLING_LINE = 12
@@ -44,10 +45,10 @@ def merge_module(path: str, patched_text: str, revisions: Revisions, local_impor
     With `local_imports`, an import that the new code needs goes into its function, and not to the module's top.
     """
     patched = read_outline(patched_text, path)
-    modules = [_read_both(path, revisions)]
-    attempt = _Attempt(patched, modules)
-    if attempt.unplaced and (homes := _other_homes(attempt.unplaced, modules[0][1], revisions)):
-        wider = _Attempt(patched, modules + homes)
+    old, target = _read_both(path, revisions)
+    attempt = _attempt(patched, [(old, target)])
+    if homes := _other_homes(attempt.unplaced, target, revisions):
+        wider = _attempt(patched, [(old, target), *homes])
         if len(wider.unplaced) < len(attempt.unplaced):
             attempt = wider
     if attempt.conflicts:
@@ -67,53 +68,64 @@ def _other_homes(unplaced: Sequence[Piece], target: Piece, revisions: Revisions)
     for function in {piece.function for piece in unplaced}:
         lost |= _telling_lines(text_of(function.children))
     lost -= _telling_lines(target.source.text)
+    if not lost:
+        return []
     gains: Counter[str] = Counter()
-    for path in revisions.changed_paths() if lost else ():
+    for path in revisions.changed_paths():
         found = lost & _telling_lines(revisions.target_text(path) or "")
         if found and path != target.source.name:
             gains[path] = len(found - _telling_lines(revisions.old_text(path) or ""))
     return [_read_both(path, revisions) for path, gain in gains.most_common(_HOMES_TRIED) if gain]
 
 
+@dataclass(frozen=True)
 class _Attempt:
-    """A merge within some modules, of which the first is the patched one."""
+    """A merge within some modules."""
 
-    def __init__(self, patched: Piece, modules: Sequence[Pair]) -> None:
-        (old, target), *others = modules
-        to_target = _pairing_with_moves(modules)
-        found = renames.find_renames(old, to_target)
-        self.renames = [rename for rename in found.certain if not renames.collides(rename, patched)]
-        if self.renames:  # From here on, all three versions use the target's names.
-            old = renames.renamed(old, self.renames)
-            patched = renames.renamed(patched, self.renames)
-            to_target = _pairing_with_moves([(old, target), *others])
-        to_patched = Pairing([(old, patched)])
-        self.patched = patched
-        self.additions = [piece for piece in patched.children if not to_patched.origin(piece)]
-
-        transfer = Transfer(to_patched, to_target)
-        transfer.carry(old, patched)
-        results = {module: transfer.merged(module) for _, module in modules}
-        self.conflicts = transfer.conflicts
-        if self.conflicts and (merged := _merge_in_reverse(old, patched, target, self.conflicts)):
-            results, self.conflicts = {target: merged}, []
-        self.unplaced = transfer.skipped + [conflict.block for conflict in self.conflicts]
-
-        self.changed = {module: each for module, each in results.items() if each.fingerprint != module.fingerprint}
-        """The merged modules, by the target's."""
-        has_moved = len(self.changed) > 1 and target in self.changed
-        if has_moved and is_only_supplied(target, self.changed[target], self.additions):
-            del self.changed[target]  # What the patch adds for the sake of the moved code goes with it.
-        if self.changed and not self.conflicts:
-            self.conflicts = _uses_in_doubt(found.partial, old, patched, to_patched)
-            for home in self.changed.keys() - {target}:
-                for line, rival in captured_globals(patched, to_patched, home):
-                    self.conflicts.append(Conflict(Reason.OTHER_GLOBAL, line.place, old, [], [line], [rival]))
+    patched: Piece
+    """With the target's names."""
+    renames: list[Rename]
+    additions: list[Piece]
+    """The statements that the patch adds to the top level."""
+    changed: dict[Piece, Piece]
+    """The merged modules, by the target's."""
+    conflicts: list[Conflict]
+    unplaced: list[Piece]
 
 
-def _uses_in_doubt(partial: Sequence[Rename], old: Piece, patched: Piece, to_patched: Pairing) -> list[Conflict]:
-    lines = dict.fromkeys(line for rename in partial for line in renames.new_uses(rename, patched, to_patched))
-    return [Conflict(Reason.RENAMED_IN_PART, line.place, old, [], [line], []) for line in lines]
+def _attempt(patched: Piece, modules: Sequence[Pair]) -> _Attempt:
+    """The first of the modules is the patched one."""
+    (old, target), *others = modules
+    to_target = _pairing_with_moves(modules)
+    found = renames.find_renames(old, to_target)
+    certain = [rename for rename in found.certain if not renames.collides(rename, patched)]
+    if certain:  # From here on, all three versions use the target's names.
+        patched = renames.renamed(renames.with_fixed_labels(patched, old), certain)
+        old = renames.renamed(old, certain)
+        to_target = _pairing_with_moves([(old, target), *others])
+    to_patched = Pairing([(old, patched)])
+    additions = to_patched.newcomers(patched.children)
+
+    transfer = Transfer(to_patched, to_target)
+    transfer.carry(old, patched)
+    results = {module: transfer.merged(module) for _, module in modules}
+    conflicts, unplaced = transfer.conflicts, transfer.unplaced
+    if conflicts and (merged := _merge_in_reverse(old, patched, target, conflicts)):
+        results, conflicts, unplaced = {target: merged}, [], []
+    changed = {module: result for module, result in results.items() if result.fingerprint != module.fingerprint}
+    has_moved = len(changed) > 1 and target in changed
+    if has_moved and is_only_supplied(target, changed[target], additions):
+        del changed[target]  # What the patch adds for the sake of the moved code goes with it.
+
+    if not conflicts:
+        conflicts += meaning.undone_changes(transfer.absorbed, to_target)
+        if changed:
+            conflicts += renames.uses_in_doubt(found.partial, patched, to_patched)
+        for module, result in changed.items():
+            conflicts += meaning.misdirected_arguments(patched, to_patched, result)
+            if module is not target:
+                conflicts += meaning.captured_globals(patched, to_patched, module)
+    return _Attempt(patched, certain, additions, changed, conflicts, unplaced)
 
 
 def _merge_in_reverse(old: Piece, patched: Piece, target: Piece, conflicts: Sequence[Conflict]) -> Piece | None:

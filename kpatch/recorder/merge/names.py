@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterable, Iterator
 
-from kpatch.recorder.merge.outline import Piece
+from kpatch.recorder.merge.outline import Piece, vocabulary_of
 from kpatch.recorder.merge.words import NAME
 
 _OWN_SCOPES = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -57,4 +57,4 @@ def parameters_of(scope: Piece) -> set[str]:
 
 def mentioned_by(pieces: Iterable[Piece]) -> set[str]:
     """The variables that occur in the code, at any depth."""
-    return {word[1:].partition(".")[0] for piece in pieces for word in piece.vocabulary if word[0] == NAME}
+    return {word[1:].partition(".")[0] for word in vocabulary_of(pieces) if word[0] == NAME}

@@ -6,10 +6,10 @@ import ast
 import copy
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from kpatch.recorder.merge.words import is_content, shape_of, words_of
-from kpatch.rewrite.source import Source, mask, unix_lines
+from kpatch.rewrite.source import Source, is_docstring, mask, unix_lines
 
 DEFINITIONS = ("FunctionDef", "AsyncFunctionDef", "ClassDef")
 IMPORTS = ("Import", "ImportFrom")
@@ -68,15 +68,18 @@ class Piece:
     @functools.cached_property
     def vocabulary(self) -> frozenset[str]:
         """The names and constants in it, at any depth."""
-        found = {word for word in self.words if is_content(word)}
-        for child in self.children:
-            found |= child.vocabulary
-        return frozenset(found)
+        return frozenset(filter(is_content, self.words)) | vocabulary_of(self.children)
 
     @property
     def name(self) -> str | None:
         """The name of a def or class."""
-        return self.head.name if self.kind in DEFINITIONS else None  # type: ignore[union-attr]
+        if isinstance(self.head, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+            return self.head.name
+        return None
+
+    @property
+    def is_function(self) -> bool:
+        return self.kind.endswith("FunctionDef")
 
     @property
     def is_clause(self) -> bool:
@@ -111,13 +114,18 @@ class Piece:
         """The outermost def that this piece is or is part of, or else the module."""
         lineage = list(self.lineage())
         for piece in reversed(lineage):
-            if piece.kind.endswith("FunctionDef"):
+            if piece.is_function:
                 return piece
         return lineage[-1]
 
     @property
     def place(self) -> str:
         return f"{self.source.name}:{self.line}"
+
+    def without_block(self) -> Piece:
+        header = copy.copy(self)
+        header.children = []
+        return header
 
     def with_head(self, head: ast.AST, text: str) -> Piece:
         """A piece without children that stands for this one after a change to its head."""
@@ -132,6 +140,13 @@ def read_outline(text: str, path: str) -> Piece:
     """Raises SyntaxError."""
     source = Source(unix_lines(text), path)
     return Piece("Module", source, 1, _Reader(source).block(source.tree.body))
+
+
+def vocabulary_of(pieces: Iterable[Piece]) -> set[str]:
+    found: set[str] = set()
+    for piece in pieces:
+        found |= piece.vocabulary
+    return found
 
 
 def text_of(pieces: Sequence[Piece]) -> str:
@@ -198,7 +213,7 @@ class _Reader:
 
     def _simple(self, node: ast.stmt) -> Piece:
         kind = type(node).__name__
-        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and isinstance(node.value.value, str):
+        if is_docstring(node):
             kind = "Docstring"
         start, end = self._source.span(node)
         if self._source.ends_line(end):  # Its comment comes along.

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from kpatch.recorder.merge.alignment import ALIKE, align, overlap
 from kpatch.recorder.merge.outline import IMPORTS, Piece
-from kpatch.recorder.merge.words import words_of
+from kpatch.recorder.merge.words import NAME, words_of
 
 Pair = tuple[Piece, Piece]
 
@@ -38,41 +39,47 @@ class Pairing:
     def origin(self, new: Piece) -> Piece | None:
         return self._earlier.get(new)
 
-    def pairs(self) -> Iterator[Pair]:
-        return iter(self._later.items())
+    def counterparts(self, old: Iterable[Piece]) -> list[Piece]:
+        """Of those that have one."""
+        return [self._later[piece] for piece in old if piece in self._later]
+
+    def newcomers(self, new: Iterable[Piece]) -> list[Piece]:
+        """Those that the earlier version lacks."""
+        return [piece for piece in new if piece not in self._earlier]
 
     def is_in_doubt(self, old: Piece) -> bool:
         """Whether equal code in the same def could as well be the counterpart, or have it as its own."""
         new = self._later[old]
         if old.fingerprint == new.fingerprint and self._keeps_a_neighbour(old, new):
             return self.is_copied(old)
-        for piece in new.function.walk():
-            if piece.fingerprint == old.fingerprint and piece not in self._earlier:
-                return True
+        if self._new_copies(old):
+            return True
         return any(piece.fingerprint == new.fingerprint and piece not in self._later for piece in old.function.walk())
 
     def is_copied(self, old: Piece) -> bool:
         """Whether the def has gained a second copy of a piece, together with a neighbour."""
-        new = self._later.get(old)
-        if new is None or old.parent is None or old.function is old or old.function.parent is None:
+        is_inside_a_def = old.function.is_function and old.function is not old
+        if old not in self._later or not is_inside_a_def:
             return False
-        for piece in new.function.walk():
-            if piece.fingerprint == old.fingerprint and piece not in self._earlier:
-                for step in (-1, 1):
-                    neighbour, other = _sibling(old, step), _sibling(piece, step)
-                    if neighbour and other and neighbour.fingerprint == other.fingerprint:
-                        return True
+        for copy, step in itertools.product(self._new_copies(old), (-1, 1)):
+            neighbour, other = _sibling(old, step), _sibling(copy, step)
+            if neighbour and other and neighbour.fingerprint == other.fingerprint:
+                return True
         return False
+
+    def _new_copies(self, old: Piece) -> list[Piece]:
+        """Equal code in the def of a piece's counterpart, which is paired with nothing."""
+        unpaired = self.newcomers(self._later[old].function.walk())
+        return [piece for piece in unpaired if piece.fingerprint == old.fingerprint]
 
     def _keeps_a_neighbour(self, old: Piece, new: Piece) -> bool:
         assert old.parent and new.parent
         if len(old.parent.children) == len(new.parent.children) == 1:
             return self._later.get(old.parent) is new.parent
-        for index in (old.index - 1, old.index + 1):
-            if 0 <= index < len(old.parent.children):
-                neighbour = self._later.get(old.parent.children[index])
-                if neighbour and neighbour.parent is new.parent and neighbour.index - new.index == index - old.index:
-                    return True
+        for step in (-1, 1):
+            neighbour, new_neighbour = _sibling(old, step), _sibling(new, step)
+            if neighbour and new_neighbour and self._later.get(neighbour) is new_neighbour:
+                return True
         return False
 
     def _add(self, pairs: Sequence[Pair]) -> None:
@@ -83,7 +90,8 @@ class Pairing:
     def follow_moves(self) -> None:
         """Pair code that has left its place: for a new block, another def or another of the modules."""
         for _ in range(_ROUNDS_OF_MOVES):  # What is paired in one round shows which defs belong together.
-            if not self._accept_clear_moves(sorted(self._possible_moves(), key=lambda move: -move.weight)):
+            heaviest_first = sorted(self._possible_moves(), key=lambda move: -move.weight)
+            if not self._accept_clear_moves(heaviest_first):
                 return
 
     def _accept_clear_moves(self, moves: list[_Move]) -> bool:
@@ -132,22 +140,23 @@ class Pairing:
         successor = self._later.get(old_function)
         if successor is None or not old_function.name or not home.name:
             return True
-        return any(word[1:].rpartition(".")[2] == home.name for word in successor.vocabulary - {f"${successor.name}"})
+        used = _words_besides_name(successor)
+        return any(word[1:].rpartition(".")[2] == home.name for word in used)
 
     def _move_to(self, home: Piece, block: Piece, lost: list[Piece]) -> _Move | None:
-        arrived = [child for child in home.children if child not in self._earlier]
-        pairs = []
-        for old, new in _pairs_below(lost, arrived):
-            if old not in self._later and new not in self._earlier:
-                pairs.append((old, new))
-        weight = sum(len(old.words) for old, new in pairs if old.shape == new.shape)
         stays_in_its_def = self._later.get(block.function) is home.function
         if not stays_in_its_def and not self._still_reaches(block.function, home.function):
             return None
+        pairs = []
+        for old, new in _pairs_below(lost, self.newcomers(home.children)):
+            if old not in self._later and new not in self._earlier:
+                pairs.append((old, new))
+        weight = sum(len(old.words) for old, new in pairs if old.shape == new.shape)
         keeps_its_name = any(old.name and old.name == new.name and old.parent is block for old, new in pairs)
-        is_most_of_both = 2 * weight >= max(sum(piece.weight for piece in lost), _weight_of_code(home.scope))
+        is_most_of_both = 2 * weight >= max(_weight_of(lost), _weight_of(home.scope.children))
         if stays_in_its_def or is_most_of_both or weight >= _LARGE_MOVE or (keeps_its_name and block.parent is None):
-            partners = {**dict(pairs), **{new: old for old, new in pairs}}
+            partners = dict(pairs)
+            partners.update((new, old) for old, new in pairs)
             return _Move(pairs, partners, weight)
         return None
 
@@ -167,8 +176,8 @@ def _sibling(piece: Piece, step: int) -> Piece | None:
     return siblings[piece.index + step] if 0 <= piece.index + step < len(siblings) else None
 
 
-def _weight_of_code(scope: Piece) -> int:
-    return sum(child.weight for child in scope.children)
+def _weight_of(pieces: Sequence[Piece]) -> int:
+    return sum(piece.weight for piece in pieces)
 
 
 def _can_lead_a_move(piece: Piece) -> bool:
@@ -223,7 +232,11 @@ def _is_renamed(old: Piece, new: Piece) -> bool:
     name_was_taken = any(piece.name == new.name for piece in old.parent.children)
     if name_lives_on or name_was_taken:
         return False
-    return overlap(old.vocabulary - {f"${old.name}"}, new.vocabulary - {f"${new.name}"}) >= _RENAMED_DEF
+    return overlap(_words_besides_name(old), _words_besides_name(new)) >= _RENAMED_DEF
+
+
+def _words_besides_name(definition: Piece) -> frozenset[str]:
+    return definition.vocabulary - {f"{NAME}{definition.name}"}
 
 
 def _first_line(piece: Piece) -> Piece:

@@ -87,12 +87,9 @@ def gap_for(place: Stretch, added: Sequence[Piece], pairing: Pairing) -> TargetG
 
 def _home(place: Stretch, earlier: list[Piece], later: list[Piece], pairing: Pairing) -> Piece | None:
     """The block of the target that holds the statements on both sides of a place."""
-
-    def blocks_of(pieces: Sequence[Piece]) -> list[Piece | None]:
-        return [found.parent for found in map(pairing.counterpart, pieces) if found]
-
     same_block = pairing.counterpart(place.block)
-    before, after = blocks_of(earlier), blocks_of(later)
+    before = [piece.parent for piece in pairing.counterparts(earlier)]
+    after = [piece.parent for piece in pairing.counterparts(later)]
     if before and after and before[0] is after[0]:
         return before[0]
     homes = {*before, *after}
@@ -144,7 +141,9 @@ def _slot_among_others(gap: TargetGap, added: Stretch) -> int | None:
         return None
     if all(piece.kind in IMPORTS for piece in added.pieces) and own.pieces[-1].kind not in (*IMPORTS, "Docstring"):
         return own.start
-    return own.start if sides[0] == "previous" or sides[1] == "next" else own.stop
+    if added.clings_to == "previous" or own.clings_to == "next":
+        return own.start
+    return own.stop
 
 
 def are_declarations(pieces: Sequence[Piece]) -> bool:
@@ -157,7 +156,7 @@ def _commute(one: Sequence[Piece], other: Sequence[Piece]) -> bool:
     if are_declarations([*one, *other]):
         return True
     for writer, reader in ((one, other), (other, one)):
-        running = [piece for piece in reader if not piece.kind.endswith("FunctionDef")]
+        running = [piece for piece in reader if not piece.is_function]
         if names.bound_by(writer) & (names.mentioned_by(running) | names.bound_by(reader)):
             return False
     if all(map(_only_binds, one)) and all(map(_only_binds, other)):

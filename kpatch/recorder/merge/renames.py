@@ -10,10 +10,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from kpatch.recorder.merge import names
+from kpatch.recorder.merge.conflicts import Conflict, Reason
 from kpatch.recorder.merge.imports import imported_by
-from kpatch.recorder.merge.outline import IMPORTS, Piece, read_outline
+from kpatch.recorder.merge.outline import Piece, read_outline
 from kpatch.recorder.merge.pairing import Pairing
 from kpatch.recorder.merge.words import NAME, dotted_name
+
+_LocalsOf = Callable[[Piece], set[str]]
+_LABELLED_FIELD = re.compile(r"\{[^{}]*[^{}=!<>]=\s*[}!:]")
 
 
 @dataclass(frozen=True)
@@ -43,36 +47,44 @@ class Renames:
 def find_renames(module: Piece, to_target: Pairing) -> Renames:
     """A name counts as renamed if it has vanished, and most of its uses have become one other name."""
     locals_of = functools.cache(names.locals_of)
-
-    def owner(piece: Piece, variable: str) -> Piece:
-        """The scope that binds a variable; the module if none does."""
-        *holders, its_module = piece.lineage()
-        functions = (scope for scope in holders if scope.kind.endswith("FunctionDef"))
-        return next((scope for scope in functions if variable in locals_of(scope)), its_module)
-
     votes: Counter[_Guess] = Counter()
-    at_assignments: set[_Guess] = set()
+    seen_at_assignments: set[_Guess] = set()
     for old in module.walk():
         new = to_target.counterpart(old)
         if new is None or old.words == new.words or old.shape != new.shape:
             continue
-        for old_word, new_word in zip(old.words, new.words):
-            if old_word != new_word and (difference := _difference(old_word[1:], new_word[1:])):
-                before, after = difference
-                guess = _Guess(owner(old, _root(before)), owner(new, _root(after)), before, after)
-                votes[guess] += 1
-                if not old.children and before in names.bound_by([old]) - names.bound_by([new]):
-                    at_assignments.add(guess)
-    found = [guess for guess, count in votes.items() if _is_rename(guess, count, locals_of)]
-    rivals = Counter((guess.old_scope, guess.old) for guess in found)
-    renames = Renames([], [])
+        for guess in _guesses(old, new, locals_of):
+            votes[guess] += 1
+            if not old.children and guess.old in names.bound_by([old]) - names.bound_by([new]):
+                seen_at_assignments.add(guess)
+
+    likely = [guess for guess, count in votes.items() if _is_rename(guess, count, locals_of)]
+    new_names = Counter((guess.old_scope, guess.old) for guess in likely)
+    renames = Renames(certain=[], partial=[])
     for guess, count in votes.items():
         rename = Rename(_path(guess.old_scope), guess.old, guess.new)
-        if guess in found and rivals[guess.old_scope, guess.old] == 1:
+        if guess in likely and new_names[guess.old_scope, guess.old] == 1:
             renames.certain.append(rename)
-        elif guess in at_assignments and count > 1 and _uses(guess.new_scope, guess.old):
+        elif guess in seen_at_assignments and count > 1 and _uses(guess.new_scope, guess.old):
             renames.partial.append(rename)
     return renames
+
+
+def _guesses(old: Piece, new: Piece, locals_of: _LocalsOf) -> Iterator[_Guess]:
+    """From two lines that differ only in their variables."""
+    for old_word, new_word in zip(old.words, new.words):
+        if old_word != new_word and (difference := _difference(old_word[1:], new_word[1:])):
+            before, after = difference
+            yield _Guess(_owner(old, before, locals_of), _owner(new, after, locals_of), before, after)
+
+
+def _owner(line: Piece, dotted: str, locals_of: _LocalsOf) -> Piece:
+    """The def that binds a variable; the module if none does."""
+    *holders, module = line.lineage()
+    for holder in holders:
+        if holder.is_function and _root(dotted) in locals_of(holder):
+            return holder
+    return module
 
 
 def _root(dotted: str) -> str:
@@ -98,7 +110,10 @@ def _difference(old: str, new: str) -> tuple[str, str] | None:
 
 def _uses(scope: Piece, dotted: str) -> int:
     words = _words_with(scope, dotted)
-    return sum(word in words for piece in _lines_with(scope, words) for word in piece.words)
+    uses = 0
+    for line in _lines_with(scope, words):
+        uses += sum(map(line.words.count, words))
+    return uses
 
 
 def _words_with(scope: Piece, dotted: str) -> set[str]:
@@ -117,11 +132,15 @@ def _lines_with(piece: Piece, words: set[str]) -> Iterator[Piece]:
 
 def _origins(scope: Piece, variable: str) -> set[str]:
     """What a variable is imported as."""
-    imported = [each for piece in scope.walk() if piece.kind in IMPORTS for each in imported_by(piece)]
-    return {each.origin for each in imported if each.variable == variable}
+    origins = set()
+    for piece in scope.walk():
+        for imported in imported_by(piece):
+            if imported.variable == variable:
+                origins.add(imported.origin)
+    return origins
 
 
-def _is_rename(guess: _Guess, votes: int, locals_of: Callable[[Piece], set[str]]) -> bool:
+def _is_rename(guess: _Guess, votes: int, locals_of: _LocalsOf) -> bool:
     if _uses(guess.new_scope, guess.old) or 2 * votes < _uses(guess.old_scope, guess.old):
         return False
     old_origins = _origins(guess.old_scope, _root(guess.old))
@@ -142,20 +161,47 @@ def collides(rename: Rename, patched: Piece) -> bool:
     return any(_uses(scope, rename.old) and _uses(scope, rename.new) for scope in _scopes(patched, rename.scope))
 
 
-def new_uses(rename: Rename, patched: Piece, to_patched: Pairing) -> Iterator[Piece]:
-    """The lines in which the patch makes a new use of a renamed name."""
-    for scope in _scopes(patched, rename.scope):
-        words = _words_with(scope, rename.old)
-        for line in _lines_with(scope, words):
-            origin = to_patched.origin(line)
-            if origin is None or words.isdisjoint(origin.words):
-                yield line
+def uses_in_doubt(partial: Sequence[Rename], patched: Piece, to_patched: Pairing) -> list[Conflict]:
+    """The lines in which the patch makes a new use of a name that is renamed in part."""
+    lines = []
+    for rename in partial:
+        for scope in _scopes(patched, rename.scope):
+            words = _words_with(scope, rename.old)
+            for line in _lines_with(scope, words):
+                origin = to_patched.origin(line)
+                if origin is None or words.isdisjoint(origin.words):
+                    lines.append(line)
+    return [Conflict(Reason.RENAMED_IN_PART, line, [], [line], []) for line in dict.fromkeys(lines)]
 
 
 def _scopes(module: Piece, path: tuple[str, ...]) -> list[Piece]:
     if not path:
         return [module]
     return [piece for piece in module.walk() if piece.name == path[-1] and _path(piece) == path]
+
+
+def with_fixed_labels(patched: Piece, old: Piece) -> Piece:
+    """`f"{rows=}"` prints the variable's name. The patch's own are spelt out, so that a rename keeps their text."""
+    source = patched.source
+    text = source.text
+    strings = []
+    if _LABELLED_FIELD.search(text):
+        strings = _outermost_fstrings(source.tree)
+    for string in sorted(strings, key=source.span, reverse=True):
+        code = source.code(string)
+        if _LABELLED_FIELD.search(code) and code not in old.source.text:
+            start, end = source.span(string)
+            text = text[:start] + ast.unparse(string) + text[end:]
+    return patched if text == source.text else read_outline(text, source.name)
+
+
+def _outermost_fstrings(node: ast.AST) -> list[ast.JoinedStr]:
+    if isinstance(node, ast.JoinedStr):
+        return [node]
+    found = []
+    for child in ast.iter_child_nodes(node):
+        found += _outermost_fstrings(child)
+    return found
 
 
 def renamed(module: Piece, renames: Sequence[Rename]) -> Piece:
