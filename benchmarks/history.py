@@ -1,15 +1,17 @@
-"""Records each change to a Python file in aiter's history, and carries it elsewhere beside git and GNU `patch`.
+"""Records changes to Python files in aiter's history, and carries them elsewhere beside git and GNU `patch`.
 
     KPATCH_AITER_REPO=/path/to/aiter python benchmarks/history.py [BASE TIP] [--base-only] [--log FILE]
 
-The changes are those on the first-parent line from the merge base of BASE and TIP up to TIP, to files that BASE has.
+A change is what one commit does to one file. The commits are those on the first-parent line from the merge base of BASE
+and TIP up to TIP, and the files are those that BASE has in another version than the commit's parent.
 With --log each result is appended to a file, and a second run goes on where the first has stopped.
 """
 
 import argparse
 import ast
 import collections
-import gc
+import contextlib
+import io
 import json
 import re
 import subprocess
@@ -19,27 +21,24 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import history_oracle as oracle
 from measure import header, required, row
 
+from kpatch.cli.main import main as kpatch_main
 from kpatch.errors import KpatchError
-from kpatch.recipe import reader, writer
-from kpatch.recipe.model import Patch, Recipe
+from kpatch.recipe import reader
 from kpatch.recorder.carrying import applied_to, resolver_for
 from kpatch.recorder.layout import module_name
-from kpatch.recorder.modules import record_module, replay
-from kpatch.recorder.rebase import rebase
-from kpatch.rewrite import soundness
-from kpatch.rewrite.source import read_source
+from kpatch.recorder.modules import replay
 from kpatch.sources.git import Repository, Revision
 
 PLACES = {
     "parent": "its parent",
     "formatted": "its parent after `ruff format --line-length 120`",
-    "base": "the base, where the file differs",
     "itself": "the commit itself, as `not-needed`",
+    "base": "the base",
 }
-COLUMNS = ("changes", "git apply", "patch", "git cherry-pick", "recipe", "rebased", "wrong")
-IMPORTS = (ast.Import, ast.ImportFrom)
+COLUMNS = ("git apply", "patch", "git cherry-pick", "recipe", "rebased", oracle.WRONG)
 
 
 class Change(NamedTuple):
@@ -58,20 +57,59 @@ def run(*command, given=b"", folder=None):
     return subprocess.run(command, input=given, cwd=folder, capture_output=True, check=False)
 
 
+def python_files(repository, commit, kind):
+    """Those of aiter's that a commit adds (A) or modifies (M)."""
+    options = ("--name-only", "--no-renames", f"--diff-filter={kind}")
+    return repository.run("diff", *options, f"{commit}^", commit, "--", "aiter/*.py").splitlines()
+
+
 def changes_in(repository, base, tip):
     fork = repository.run("merge-base", base, tip).strip()
     present = set(repository.run("ls-tree", "-r", "--name-only", base, "aiter").splitlines())
     for commit in repository.run("rev-list", "--first-parent", "--reverse", f"{fork}..{tip}").split():
-        paths = repository.run("diff", "--name-only", "--no-renames", "--diff-filter=M", f"{commit}^", commit)
-        for path in paths.splitlines():
-            if path.endswith(".py") and path in present:
+        for path in python_files(repository, commit, "M"):
+            if path in present:
                 versions = [repository.content(f"{revision}:{path}") for revision in (f"{commit}^", commit, base)]
                 change = Change(commit, path, *versions)
-                if change.before != change.after:  # Not just its mode
+                if change.before not in (change.after, change.at_base):
                     yield change
 
 
-# The peers
+def files_needed(repository, change):
+    """The change's file, and those in which the same commit adds what it imports. Without them it works nowhere."""
+    commit = change.commit
+    modified = python_files(repository, commit, "M")
+    before = {path: repository.content(f"{commit}^:{path}") for path in modified}
+    before.update(dict.fromkeys(python_files(repository, commit, "A")))
+    needed = [change.path]
+    for path in needed:
+        new_imports = imports_of(repository.content(f"{commit}:{path}"), path) - imports_of(before[path] or b"", path)
+        for other in before:
+            if other not in needed and any(supplies(other, before[other], dotted) for dotted in new_imports):
+                needed.append(other)
+    return needed
+
+
+def imports_of(content, path):
+    """The full dotted names."""
+    found = set()
+    for node in ast.walk(ast.parse(content)):
+        if isinstance(node, ast.Import):
+            found.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = path.split("/")[: -node.level] if node.level else []
+            module = ".".join(filter(None, [*package, node.module]))
+            found.update(f"{module}.{alias.name}" for alias in node.names)
+    return found
+
+
+def supplies(path, content_before, dotted):
+    """Whether an import needs a file that is new, or a name that the file did not have."""
+    module = module_name(path)
+    if content_before is None:
+        return f"{dotted}.".startswith(f"{module}.")
+    owner, _, name = dotted.rpartition(".")
+    return owner == module and name.encode() not in re.findall(rb"\w+", content_before)
 
 
 def applies_with(command, diff, path, content):
@@ -95,179 +133,118 @@ def cherry_picked(change, content):
             git("add", ".")
             git("commit", "--allow-empty", "-m", "version")
 
-        git("init")
+        git("init", "--template=")
         commit(change.before)
         commit(change.after)
         git("tag", "change")
         git("checkout", "HEAD^")
         commit(content)
-        return file.read_bytes() if git("cherry-pick", "--no-commit", "change").returncode == 0 else None
-
-
-# The oracle, which shares no code with kpatch
-
-
-def syntax(content, ignore_docstring_spacing=False, ignore_imports=False):
-    tree = ast.parse(content)
-    if ignore_imports:
-        tree.body = [node for node in tree.body if not isinstance(node, IMPORTS)]
-    for node in ast.walk(tree) if ignore_docstring_spacing else ():
-        if isinstance(node, ast.Expr) and isinstance(getattr(node.value, "value", None), str):
-            node.value.value = " ".join(node.value.value.split())
-    return ast.dump(tree)
-
-
-def functions(statements, prefix=""):
-    found = collections.defaultdict(str)
-    for node in statements:
-        if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef)):
-            found[prefix + node.name] += ast.dump(node)
-        else:
-            inner_prefix = f"{prefix}{node.name}." if isinstance(node, ast.ClassDef) else prefix
-            inner = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.expr)]
-            for name, code in functions(inner, inner_prefix).items():
-                found[name] += code
-    return found
-
-
-def changed_functions(before, after):
-    old, new = functions(ast.parse(before).body), functions(ast.parse(after).body)
-    return {name for name in [*old, *new] if old.get(name) != new.get(name)}
-
-
-def undefined_names(content):
-    command = (sys.executable, "-m", "ruff", "check", "--isolated", "--select", "F821", "--output-format", "json", "-")
-    return {finding["message"] for finding in json.loads(run(*command, given=content).stdout)}
-
-
-def is_right_at_base(change, result, picked):
-    if picked is None:
-        return changed_functions(change.at_base, result) <= changed_functions(change.before, change.after)
-    if syntax(result) == syntax(picked):
-        return True
-    git_lost_an_import = undefined_names(picked) - undefined_names(change.at_base)
-    return bool(git_lost_an_import) and syntax(result, ignore_imports=True) == syntax(picked, ignore_imports=True)
-
-
-# kpatch
-
-
-def replayed(patches, path, content):
-    """The result, which has passed the same checks as in `apply`; None if it is refused or not needed."""
-    try:
-        text = replay(patches, path, content) if patches else content.decode()
-        if text is not None:
-            soundness.check(read_source(content.decode(), path), text, path)
-    except KpatchError:
-        return None
-    return text
+        if git("cherry-pick", "--no-commit", "change").returncode != 0:
+            return None
+        return file.read_bytes()
 
 
 class Trial:
     """One change, at each place."""
 
-    def __init__(self, change, repository, base):
-        self.change, self.repository, self.base = change, repository, base
+    def __init__(self, change, repository, folder):
+        self.change = change
+        self.repository = repository
+        self.recipe = Path(folder, "recorded.toml")
         self.diff = repository.run("diff", f"{change.commit}^", change.commit, "--", change.path).encode()
-        self.counts = collections.Counter()
+        self.counts = collections.Counter(changes=1)
         self.remarks = []
-        self.text = self.patches = None
+        self.files = files_needed(repository, change)
+        source = ("--source", repository.path, "--commit", change.commit)
+        self.is_recorded = self.kpatch("record", *source, "-o", self.recipe, "--only", *self.files)
+        self.counts["layout only"] = self.is_recorded and not self.recipe.exists()
 
-    def record(self):
-        change = self.change
+    def kpatch(self, command, *arguments):
+        """Whether the command succeeds. It runs in this process, so its time is without Python's start."""
+        output = io.StringIO()
         began = time.process_time()
-        try:
-            patches = record_module(module_name(change.path), change.path, change.before, change.after)
-        except KpatchError as error:
-            self.remarks.append(str(error))
-            return
-        parent = self.repository.commit(f"{change.commit}^")
-        self.text = writer.dumps(Recipe(revision=parent, patches=tuple(patches))) if patches else ""
-        self.patches = reader.parse(self.text.encode(), "recorded.toml").patches if patches else ()
-        self.counts.update({"recorded": 1, "recording seconds": time.process_time() - began})
-        self.counts.update({"recipe bytes": len(self.text), "diff bytes": len(self.diff), "layout only": not patches})
+        with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+            status = kpatch_main([command, *map(str, arguments)])
+        self.counts[f"{command} seconds"] += time.process_time() - began
+        if status != 0:
+            self.remarks.append(f"{command}: {' '.join(output.getvalue().split())[:400]}")
+        return status == 0
+
+    def own_patch(self):
+        """The recipe's patch of the change's file; None if only layout has changed."""
+        if self.recipe.exists():
+            for patch in reader.load(str(self.recipe)).patches:
+                if patch.module == module_name(self.change.path):
+                    return patch
+        return None
 
     def try_peers(self, place, content):
         picked = cherry_picked(self.change, content)
-        self.counts[f"{place}/changes"] += 1
         self.counts[f"{place}/git apply"] += applies_with(["git", "apply"], self.diff, self.change.path, content)
         self.counts[f"{place}/patch"] += applies_with(["patch", "-p1", "--force"], self.diff, self.change.path, content)
         self.counts[f"{place}/git cherry-pick"] += picked is not None
         return picked
 
-    def judge(self, place, is_right, *columns):
-        for column in columns if is_right else ["wrong"]:
-            self.counts[f"{place}/{column}"] += 1
-        if not is_right:
-            self.remarks.append(f"WRONG at {place}")
-
-    def at_parent(self):
+    def on_own_commit(self):
         change = self.change
         formatter = (sys.executable, "-m", "ruff", "format", "--isolated", "--line-length", "120", "-")
-        for place, content in (("parent", change.before), ("formatted", run(*formatter, given=change.before).stdout)):
+        parents = {"parent": change.before, "formatted": run(*formatter, given=change.before).stdout}
+        for place, content in parents.items():
             self.try_peers(place, content)
-            result = None if self.patches is None else replayed(self.patches, change.path, content)
-            if result is None:
-                self.remarks.append(f"does not apply to {place}")
-            else:
-                is_formatted = place == "formatted"
-                self.judge(place, syntax(result, is_formatted) == syntax(change.after, is_formatted), "recipe")
-        self.counts["itself/changes"] += 1
-        if self.patches is not None:
-            self.counts["itself/recipe"] += not self.patches or replay(self.patches, change.path, change.after) is None
+        if not self.is_recorded:
+            return
+        patch = self.own_patch()
+        wanted = oracle.syntax(change.after, ignore_docstring_spacing=True)
+        for place, content in parents.items():
+            try:
+                result = replay([patch], change.path, content) if patch else content
+            except KpatchError as error:
+                self.remarks.append(f"does not apply to {place}: {error}")
+                continue
+            is_right = oracle.syntax(result or content, ignore_docstring_spacing=True) == wanted
+            self.counts[f"{place}/{'recipe' if is_right else oracle.WRONG}"] += 1
+        self.counts["itself/recipe"] += patch is None or replay([patch], change.path, change.after) is None
 
-    def new_modules(self):
-        """The modules that the same commit adds and that the change imports, as `record --commit` would hold them."""
-        commit = self.change.commit
-        added = self.repository.run("diff", "--name-only", "--no-renames", "--diff-filter=A", f"{commit}^", commit)
-        imports = [node for node in ast.walk(ast.parse(self.change.after)) if isinstance(node, IMPORTS)]
-        words = set(re.findall(r"\w+", " ".join(map(ast.unparse, imports))))
-        for path in added.splitlines():
-            module = module_name(path)
-            if module and module.startswith("aiter.") and module.rpartition(".")[2] in words:
-                code = self.repository.content(f"{commit}:{path}").decode()
-                patch = Patch(module, create=code, package=path.endswith("__init__.py"))
-                yield writer.section(writer.as_table(patch), ("patch",))
-
-    def at_base(self):
+    def on_base(self, base):
         change = self.change
         picked = self.try_peers("base", change.at_base)
-        if self.patches is None:
+        if not self.is_recorded:
             return
-        if not self.patches:
-            self.judge("base", is_right_at_base(change, change.at_base, picked), "recipe", "rebased")
-            return
-        text = self.text + "".join(self.new_modules())
-        began = time.process_time()
-        with tempfile.NamedTemporaryFile(suffix=".toml") as file:
-            Path(file.name).write_text(text)
-            try:
-                rebased = rebase(file.name, self.repository, None, self.base)
-            except KpatchError as error:
-                self.remarks.append(f"refused at base: {' '.join(str(error).split())[:300]}")
+        result = change.at_base
+        fits_as_it_is = True
+        if self.recipe.exists():
+            as_recorded = self.recipe.read_bytes()
+            if not self.kpatch("rebase", self.recipe, "--repo", self.repository.path, "--to", base):
                 return
-            finally:
-                self.counts["rebasing seconds"] += time.process_time() - began
-        patch = reader.parse(rebased.content, "rebased.toml").patches[0]
-        applied = applied_to(resolver_for(Revision(self.repository, self.repository.commit(self.base))), patch, "")
-        self.counts["missing imports"] += bool(rebased.missing_imports)
-        self.counts["absorbed"] += applied is None
-        is_right = applied is None or applied.path == change.path
-        is_right = is_right and is_right_at_base(change, applied.text if applied else change.at_base, picked)
-        needed_no_rebase = rebased.content == text.encode()
-        self.judge("base", is_right, *(["recipe", "rebased"] if needed_no_rebase else ["rebased"]))
+            fits_as_it_is = self.recipe.read_bytes() == as_recorded
+        tree = Revision(self.repository, self.repository.commit(base))
+        patch = self.own_patch()
+        if applied := patch and applied_to(resolver_for(tree), patch, ""):
+            if applied.path != change.path:
+                self.remarks.append(f"it has followed the code to {applied.path}")
+            else:
+                result = applied.text.encode()
+        verdict, reason = oracle.judge(change.before, change.after, change.at_base, result, picked)
+        self.counts[f"base/{verdict}"] += 1
+        if reason:
+            self.remarks.append(f"{verdict}: {reason}")
+        if verdict != oracle.WRONG:
+            self.counts.update({"base/rebased": 1, "base/recipe": fits_as_it_is, "with others": len(self.files) > 1})
 
 
 def report(total):
-    header("applied to", *COLUMNS)
+    header(f"{total['changes']} changes, applied to", *COLUMNS)
     for place, label in PLACES.items():
-        if total[f"{place}/changes"]:
-            row(label, *(total.get(f"{place}/{column}", "") for column in COLUMNS[:-1]), total[f"{place}/wrong"])
-    print(f"\n{total['layout only']} change only comments or layout; the base has {total['absorbed']} already")
-    print(f"{total['missing imports']} of the rebased import what the base lacks, so the command refuses them")
-    print(f"recording takes {total['recording seconds'] / total['recorded']:.2f} s of CPU a change")
-    print(f"rebasing takes {total['rebasing seconds'] / max(total['base/changes'], 1):.2f} s")
-    print(f"the recipes are {total['recipe bytes'] / total['diff bytes']:.0%} of the size of the diffs")
+        if f"{place}/recipe" in total:
+            cells = [total.get(f"{place}/{column}", "") for column in COLUMNS[:-1]]
+            row(label, *cells, total[f"{place}/{oracle.WRONG}"])
+    print()
+    for verdict in (oracle.SAME_AS_GIT, oracle.SAME_EDIT, oracle.UNCONFIRMED):
+        print(f"{verdict}: {total[f'base/{verdict}']}")
+    print(f"{total['with others']} of the rebased recipes hold more files than one")
+    print(f"{total['layout only']} change only comments or layout")
+    for command in ("record", "rebase"):
+        print(f"{command} takes {total[f'{command} seconds'] / total['changes']:.2f} s of CPU a change")
 
 
 def main():
@@ -277,21 +254,19 @@ def main():
     parser.add_argument("--base-only", action="store_true", help="measure only the row for the base")
     parser.add_argument("--log", type=Path, help="keep the results in this file, and skip those that it has")
     options = parser.parse_args()
-    gc.set_threshold(50_000)  # As the command line does
     results = {}
     if options.log and options.log.exists():
-        results = {entry["change"]: entry for entry in map(json.loads, options.log.read_text().splitlines())}
+        for entry in map(json.loads, options.log.read_text().splitlines()):
+            results[entry["change"]] = entry
     with Repository(required("KPATCH_AITER_REPO", "a git clone of aiter, with its tags")) as repository:
         for change in changes_in(repository, options.base, options.tip):
-            differs_at_base = change.at_base != change.before
-            if change.name in results or (options.base_only and not differs_at_base):
+            if change.name in results:
                 continue
-            trial = Trial(change, repository, options.base)
-            trial.record()
-            if not options.base_only:
-                trial.at_parent()
-            if differs_at_base:
-                trial.at_base()
+            with tempfile.TemporaryDirectory() as folder:
+                trial = Trial(change, repository, folder)
+                if not options.base_only:
+                    trial.on_own_commit()
+                trial.on_base(options.base)
             results[change.name] = {"change": change.name, "counts": trial.counts, "remarks": trial.remarks}
             for remark in trial.remarks:
                 print(f"{change.name}: {remark}", flush=True)
