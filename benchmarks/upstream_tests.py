@@ -4,29 +4,37 @@
 
 CHECKOUT is aiter or FlyDSL, and the flydsl and triton that it needs must be importable. A file's cases are ordered by
 the product of the whole numbers among their parameters, and run in that order until two were not skipped by upstream.
-Cases without such numbers come last. Results stay in DIR, and a second run goes on where the first stopped.
+Cases without such numbers come last. A script's cases are the calls that its `main` makes to its `test_` and `run_`
+functions. A case also fails if it only logs a mismatch, or returns False. Results stay in DIR, and a second run goes
+on where the first stopped.
 """
 
 from __future__ import annotations
 
 import argparse
 import collections
+import contextlib
 import faulthandler
+import functools
 import importlib
+import inspect
 import json
 import math
 import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 
-from kpatch.errors import UnsupportedError
 from kpatch.libraries import launches
+from kpatch.process.after_import import when_imported
+from kpatch.verifier.observations import unsupported_cause
 
 AITER_FILES = (
     "op_tests/triton_tests/**/test_*.py",
@@ -38,8 +46,6 @@ FLYDSL_FILES = ("tests/kernels/test_*.py",)
 PASSED, FAILED, UNSUPPORTED, TOO_SLOW = OUTCOMES = ("passed", "failed", "unsupported", "too slow")
 NOT_FOR_GFX950 = ("test_flydsl_mla_reduce.py",)
 """Upstream runs it as a script, which stops at once on this card."""
-SCRIPT = "upstream runs this file as a script, which gives its functions their arguments"
-MEMORY_BYTES = 8 << 30
 IS_EMULATED = "KPATCH_BENCHMARK_IS_EMULATED"
 
 
@@ -89,22 +95,38 @@ def numbers_in(value: object) -> list[int]:
     return []
 
 
-def size_of(item: pytest.Item) -> float:
-    numbers = numbers_in(item.callspec.params) if hasattr(item, "callspec") else []
+def size_of(item: pytest.Function) -> float:
+    numbers = numbers_in(item.callspec.params if hasattr(item, "callspec") else getattr(item, "arguments", ()))
     return math.prod(numbers) if numbers else math.inf
 
 
 def needs_a_script(item: pytest.Function) -> bool:
-    """aiter's `benchmark` decorator hides a function's parameters from pytest."""
-    return item.function.__module__ == "aiter.test_common" and not hasattr(item, "callspec")
+    """It has parameters that pytest cannot fill, or that aiter's `benchmark` decorator hides."""
+    if hasattr(item, "callspec"):
+        return False
+    is_hidden = item.function.__module__ == "aiter.test_common"
+    return is_hidden or any(name not in item._fixtureinfo.name2fixturedefs for name in item._fixtureinfo.argnames)
 
 
-def chain_of(error: BaseException | None) -> list[BaseException]:
-    chain = []
-    while error is not None:
-        chain.append(error)
-        error = error.__cause__ or error.__context__
-    return chain
+def script_cases(file: pytest.Module) -> list[pytest.Function]:
+    """Runs `main` with the functions that it would test replaced by ones that only note their arguments."""
+    module, cases = file.obj, []
+
+    def note(name: str, function: Callable[..., object], *args: object, **kwargs: object) -> dict:
+        case = pytest.Function.from_parent(
+            file, name=f"{name}[{len(cases)}]", callobj=lambda: function(*args, **kwargs)
+        )
+        case.arguments = [args, kwargs]
+        cases.append(case)
+        return {}
+
+    stand_ins = {}
+    for name, function in vars(module).items():
+        if name.startswith(("test_", "run_")) and name != "run_perftest":
+            stand_ins[name] = functools.partial(note, name, function)
+    with mock.patch.dict(vars(module), stand_ins), contextlib.suppress(SystemExit):
+        module.main()
+    return cases
 
 
 class SmallestCases:
@@ -113,6 +135,36 @@ class SmallestCases:
     def __init__(self, journal: Journal, options: argparse.Namespace) -> None:
         self.journal, self.options = journal, options
         self.current = Result("", PASSED)
+        self.file: pytest.Module | None = None
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.Module):
+            self.file = collector
+
+    def pytest_sessionstart(self) -> None:
+        when_imported("aiter.test_common", self.watch_comparisons)
+
+    def watch_comparisons(self) -> None:
+        """Where too many values differ, aiter's comparison only logs that it has failed."""
+        common = sys.modules["aiter.test_common"]
+        compare = common.checkAllclose
+
+        def compare_and_note(*args: object, **kwargs: object) -> float:
+            call = inspect.signature(compare).bind(*args, **kwargs)
+            call.apply_defaults()
+            share = compare(*args, **kwargs)
+            if share > call.arguments["tol_err_ratio"]:
+                self.current.outcome, self.current.cause = FAILED, f"checkAllclose: {share:.1%} of the values differ"
+            return share
+
+        common.checkAllclose = compare_and_note
+
+    def pytest_pyfunc_call(self, pyfuncitem: pytest.Function) -> bool:
+        arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
+        returned = pyfuncitem.obj(**arguments)
+        verdict = returned[0] if isinstance(returned, tuple) else returned
+        assert verdict is not False, "the test returned False"
+        return True
 
     def before(self, launch: launches.Launch) -> launches.Portion:
         return launches.Portion()
@@ -135,12 +187,14 @@ class SmallestCases:
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         done = {*self.journal.skipped, *(result.case for result in self.journal.results)}
-        for item in sorted(session.items, key=size_of):
+        items = [item for item in session.items if not needs_a_script(item)]
+        is_script = not items or len(items) < len(session.items)
+        if is_script and self.file.nodeid not in done and hasattr(self.file.obj, "main"):
+            items += script_cases(self.file)
+        for item in sorted(items, key=size_of):
             if len(self.journal.results) >= self.options.cases:
                 break
-            if needs_a_script(item):
-                self.journal.skipped[item.nodeid] = SCRIPT
-            elif item.nodeid not in done:
+            if item.nodeid not in done:
                 self.run_case(item)
         return True
 
@@ -161,16 +215,14 @@ class SmallestCases:
         report = yield
         if report.skipped:
             self.journal.skipped[item.nodeid] = str(call.excinfo.value)[:100]
-        elif call.excinfo and call.excinfo.errisinstance(pytest.FixtureLookupError):
-            self.journal.skipped[item.nodeid] = SCRIPT
         elif call.excinfo:
             self.note_error(call.excinfo.value)
         return report
 
     def note_error(self, error: BaseException) -> None:
-        refusals = [each for each in chain_of(error) if isinstance(each, UnsupportedError)]
-        self.current.outcome = UNSUPPORTED if refusals else FAILED
-        cause = refusals[0] if refusals else error
+        refusal = unsupported_cause(error)
+        self.current.outcome = UNSUPPORTED if refusal else FAILED
+        cause = refusal or error
         self.current.cause = f"{type(cause).__name__}: {' '.join(str(cause).split())[:300]}"
 
 
@@ -181,6 +233,7 @@ def run_file(file: Path, journal: Journal, options: argparse.Namespace) -> None:
         os.dup2(log.fileno(), sys.stderr.fileno())
     # The log then shows where a case that is too slow was at the end.
     faulthandler.register(signal.SIGPROF, file=os.dup(sys.stderr.fileno()), all_threads=False, chain=True)
+    sys.argv = [str(file)]  # Some tests parse it.
     plugin = SmallestCases(journal, options)
     arguments = [str(file), f"--rootdir={options.checkout}", "-q", "--tb=short", "-p", "no:cacheprovider"]
     with launches.watched_by(plugin):
@@ -190,13 +243,13 @@ def run_file(file: Path, journal: Journal, options: argparse.Namespace) -> None:
     sys.stdout.flush()
 
 
-def wait_within_memory(child: psutil.Process) -> int:
+def wait_within_memory(child: psutil.Process, gibibytes: int) -> int:
     """Its exit status. A limit on address space would not do, since the emulator maps far more than it touches."""
     while True:
         try:
             return child.wait(timeout=0.2)
         except psutil.TimeoutExpired:
-            if child.memory_info().rss > MEMORY_BYTES:
+            if child.memory_info().rss > gibibytes << 30:
                 child.kill()
 
 
@@ -209,14 +262,14 @@ def complete(file: Path, journal: Journal, options: argparse.Namespace) -> Journ
                 run_file(file, journal, options)
             finally:
                 os._exit(0)
-        status = wait_within_memory(psutil.Process(child))
+        status = wait_within_memory(psutil.Process(child), options.memory)
         journal = Journal.load(journal.path)
         if not journal.is_complete:
             case = journal.running or str(file.relative_to(options.checkout))
             if status == -signal.SIGPROF:
                 journal.results.append(Result(case, TOO_SLOW, f"over {options.seconds} CPU seconds", options.seconds))
             elif status == -signal.SIGKILL:
-                journal.results.append(Result(case, TOO_SLOW, f"over {MEMORY_BYTES >> 30} GiB of memory"))
+                journal.results.append(Result(case, TOO_SLOW, f"over {options.memory} GiB of memory"))
             else:
                 journal.results.append(Result(case, FAILED, f"the process ended with status {status}"))
             journal.is_complete = not journal.running or len(journal.results) >= options.cases
@@ -253,6 +306,7 @@ def print_report(journals: dict[str, Journal]) -> None:
     results = [result for journal in journals.values() for result in journal.results]
     counts = collections.Counter(result.outcome for result in results)
     cells = {"files": len(journals), "cases": len(results), **{each: counts[each] for each in OUTCOMES}}
+    cells["files without a case"] = sum(not journal.results for journal in journals.values())
     cells["passed with no launch"] = sum(result.outcome == PASSED and not result.launches for result in results)
     cells["with findings"] = sum(bool(result.findings) for result in results)
     print(f"| {' | '.join(cells)} |\n|{'---|' * len(cells)}\n| {' | '.join(map(str, cells.values()))} |\n")
@@ -264,7 +318,9 @@ def print_report(journals: dict[str, Journal]) -> None:
             print(f"finding: {result.case}\n    {finding}")
     for name, journal in journals.items():
         if not journal.results:
-            print(f"no case: {name}\n    {next(iter(journal.skipped.values()), 'it has no test function')}")
+            print(f"no case: {name}")
+    reasons = {reason for journal in journals.values() for reason in journal.skipped.values()}
+    print("Upstream's reasons to skip:", *sorted(reasons), sep="\n    ")
 
 
 def main() -> None:
@@ -275,6 +331,7 @@ def main() -> None:
     parser.add_argument("--again", nargs="+", default=[], choices=OUTCOMES, help="run cases with these outcomes again")
     parser.add_argument("--cases", type=int, default=2, help="the cases to run from each file")
     parser.add_argument("--seconds", type=int, default=120, help="the CPU seconds that one case may take")
+    parser.add_argument("--memory", type=int, default=12, help="the GiB that one case may take")
     options = parser.parse_args()
 
     if IS_EMULATED not in os.environ:

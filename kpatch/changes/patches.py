@@ -7,7 +7,7 @@ import re
 from kpatch import cache
 from kpatch.changes.interface import Companion, Context
 from kpatch.errors import RecipeError, suggestion
-from kpatch.libraries import compiled
+from kpatch.libraries import compilers
 from kpatch.process.companions import load_companion
 from kpatch.recipe import catalog
 from kpatch.recipe.model import Patch, Recipe
@@ -36,7 +36,7 @@ def resolve(recipe: Recipe, context: Context) -> list[SourcePatch]:
             patch = patch._replace(wrapper=_wrapper(section.wrap, patch, context))
         if patch.creates:
             return patch
-        return compiled.reviewed(patch, context.resolver, context.sources)
+        return compilers.reviewed(patch, context.resolver, context.sources)
 
     return context.resolve_each(recipe.patches, "patch", resolve_one)
 

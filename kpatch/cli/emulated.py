@@ -25,11 +25,14 @@ def run_emulated(command: list[str], variables: dict[str, str], arch: str) -> in
             signal.signal(number, lambda number, frame: _forward(process, number))
         status = process.wait()
         findings = collect_findings(folder)
-    for finding in findings:
+    faults = unproven = 0
+    for finding in findings or ():
         log(str(finding))
-    unproven = sum(finding.kind == UNPROVEN for finding in findings)
-    faults = len(findings) - unproven
-    log(_summary(faults, unproven))
+        if finding.kind == UNPROVEN:
+            unproven += 1
+        else:
+            faults += 1
+    log("no kernel was launched, so nothing was checked" if findings is None else _summary(faults, unproven))
     if status < 0:
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -87,11 +88,17 @@ class WrittenMemory:
         return [range(start, stop) for start, stop in zip(offsets[::2], offsets[1::2])]
 
     def swap_with_backup(self) -> None:
-        """Undoes what was written; a second call redoes it."""
         view = self.memory.view()
         for offsets in self.written():
             part = slice(offsets.start, offsets.stop)
             view[part], self._shadow.backup[part] = self._shadow.backup[part], view[part].copy()
+
+
+class Stretch(NamedTuple):
+    """Tensors that overlap, taken together."""
+
+    memory: Tensor
+    slots: set[int]
 
 
 class BufferTable:
@@ -110,14 +117,18 @@ class BufferTable:
         self.regions.append(region)
         self.records["region"][list(slots)] = region.record.ctypes.data
 
-    def stretches(self) -> list[tuple[Tensor, set[int]]]:
-        """The tensors, with those that overlap taken together, and their slots."""
-        found: list[tuple[Tensor, set[int]]] = []
+    def undo_or_redo(self) -> None:
+        """Undoes what a launch has written; a second call redoes it."""
+        for region in self.regions:
+            region.swap_with_backup()
+
+    def stretches(self) -> list[Stretch]:
+        found: list[Stretch] = []
         for slot, tensor in sorted(self.tensors.items(), key=lambda item: item[1].address):
-            if found and tensor.address < found[-1][0].address + found[-1][0].size:
+            if found and tensor.address < found[-1].memory.address + found[-1].memory.size:
                 last, slots = found.pop()
                 size = max(last.size, tensor.address + tensor.size - last.address)
-                found.append((last._replace(size=size), slots | {slot}))
+                found.append(Stretch(last._replace(size=size), slots | {slot}))
             elif tensor.size:
-                found.append((tensor, {slot}))
+                found.append(Stretch(tensor, {slot}))
         return found

@@ -40,7 +40,6 @@ class Device:
         self.checks_races = checks_races
         self.threads = threads or _setting("KPATCH_THREADS", len(os.sched_getaffinity(0)))
         self.step_limit = _setting("KPATCH_STEP_LIMIT", DEFAULT_STEP_LIMIT)
-        self.progress: Callable[[str, int, int], object] = lambda kernel, done, total: None
         self.findings: list[Finding] = []
         self.on_findings: Callable[[], object] = lambda: None
         self._lock = threading.RLock()
@@ -54,28 +53,29 @@ class Device:
         job = dataclasses.replace(job, wait_states=wait_states, sample=_sample(job, portion))
         block_runs = np.zeros_like(program.block_runs)
         found: list[Finding] = []
+        workers: list[Worker] = []
         with self._lock:
             table = self._table(launch, job)
             if job.workgroups_to_run:
-                workers = self._run(job, table)
+                workers = scheduler.run(job, table, self.threads)
                 block_runs = np.sum([worker.block_runs for worker in workers], axis=0)
                 program.block_runs += block_runs
                 found = collect(job, workers, table, self._harmless_kinds(launch, job, table, workers))
             if found:
                 self.findings = collapse([*self.findings, *found])
                 self.on_findings()
-            written = _written(table)
-        blocks_run = tuple(np.flatnonzero(block_runs).tolist())
-        lines, lines_run = program.lines_in(range(len(block_runs))), program.lines_in(blocks_run)
-        return Outcome(job.workgroups_to_run, job.workgroups, lines, lines_run, written, tuple(found))
+        whole = program.coverage_of(range(len(block_runs)))
+        run = program.coverage_of(tuple(np.flatnonzero(block_runs).tolist()))
+        count = _workgroups_run(job, workers)
+        return Outcome(count, job.workgroups, whole.lines, run.lines, tuple(found), whole.arms, run.arms)
 
     def _table(self, launch: KernelLaunch, job: Job, is_second_run: bool = False) -> BufferTable:
         table = BufferTable(launch.tensors_by_slot(), state.GLOBAL_SLOT_SHIFT, launch.foreign_tensors)
         written, is_read_too = [], False
-        for memory, slots in table.stretches():
-            tensors = {table.tensors[slot] for slot in slots}
+        for stretch in table.stretches():
+            tensors = {table.tensors[slot] for slot in stretch.slots}
             if job.workgroups_to_run and tensors & launch.written_tensors:
-                written.append((memory, slots))
+                written.append(stretch)
                 is_read_too |= bool(tensors & launch.read_tensors)
         keeps_backup = self.checks_races and (job.program.code.uses_lds or is_read_too)
         for memory, slots in written:
@@ -88,9 +88,6 @@ class Device:
                 shadow = Shadow(memory.size, is_dense)
             table.attach(WrittenMemory(memory, shadow, keeps_backup), slots)
         return table
-
-    def _run(self, job: Job, table: BufferTable) -> list[Worker]:
-        return scheduler.run(job, table, self.threads, functools.partial(self.progress, job.program.name))
 
     def _harmless_kinds(self, launch: KernelLaunch, job: Job, table: BufferTable, workers: list[Worker]) -> set[int]:
         """Some reads are often made for nothing. They are harmless if the kernel ends alike when they see otherwise."""
@@ -108,14 +105,13 @@ class Device:
 
     def _ends_alike(self, launch: KernelLaunch, job: Job, first: BufferTable) -> bool:
         """Runs a launch again from the start, and leaves memory as the first run left it."""
-        results = _contents(first)
-        for region in first.regions:
-            region.swap_with_backup()
+        results = _written_pages(first)
+        first.undo_or_redo()
         second = self._table(launch, job, is_second_run=True)
-        self._run(job, second)
-        is_alike = _written(second) == _written(first) and all(map(np.array_equal, results, _contents(second)))
-        for region in (*second.regions, *first.regions):
-            region.swap_with_backup()
+        scheduler.run(job, second, self.threads)
+        is_alike = _written_pages(second) == results
+        second.undo_or_redo()
+        first.undo_or_redo()
         return is_alike
 
 
@@ -127,22 +123,16 @@ def _sample(job: Job, portion: Portion) -> Array | None:
     return np.linspace(0, job.workgroups - 1, wanted).round().astype(np.int64)
 
 
-def _contents(table: BufferTable) -> list[Array]:
-    contents = []
+def _workgroups_run(job: Job, workers: list[Worker]) -> int:
+    """After an abort, only those that came before it."""
+    return min((worker.position for worker in workers if worker.has_aborted), default=job.workgroups_to_run)
+
+
+def _written_pages(table: BufferTable) -> list[tuple[int, bytes]]:
+    """The address and the content of each stretch that was written."""
+    pages = []
     for region in table.regions:
         view = region.memory.view()
-        contents += [view[offsets.start : offsets.stop].copy() for offsets in region.written()]
-    return contents
-
-
-def _written(table: BufferTable) -> dict[int, tuple[range, ...]]:
-    """By the address of each tensor, and counted from there."""
-    written: dict[int, tuple[range, ...]] = {}
-    for region in table.regions:
-        pages = region.written()
-        for tensor in sorted(table.tensors.values(), key=lambda each: each.size):
-            shift = tensor.address - region.memory.address
-            if 0 <= shift < region.memory.size:
-                clipped = (range(max(each.start - shift, 0), min(each.stop - shift, tensor.size)) for each in pages)
-                written[tensor.address] = tuple(filter(None, clipped))
-    return written
+        for offsets in region.written():
+            pages.append((region.memory.address + offsets.start, view[offsets.start : offsets.stop].tobytes()))
+    return pages

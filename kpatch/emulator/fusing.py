@@ -26,15 +26,26 @@ def fused(block: list[Instruction], constants: dict[int, int], uses: Counter[int
 
 
 def _as_one(run: list[Instruction], constants: dict[int, int], uses: Counter[int]) -> Instruction:
-    own_uses = Counter(register for each in run for register in each.inputs)
-    results = [register for each in run for register in each.outputs]
-    from_outside = [register for register in own_uses if register not in results]
-    inputs = [register for register in from_outside if register not in constants]
-    literals = [register for register in from_outside if register in constants]
+    own_uses: Counter[int] = Counter()
+    results: list[int] = []
+    for instruction in run:
+        own_uses.update(instruction.inputs)
+        results += instruction.outputs
+
+    inputs, literals = [], []
+    for register in own_uses:
+        if register in constants:
+            literals.append(register)
+        elif register not in results:
+            inputs.append(register)
     outputs = [register for register in results if uses[register] > own_uses[register]]
-    indices = {register: index for index, register in enumerate(inputs + literals + results)}
-    terms = tuple(
-        Term(each.formula, tuple(indices[register] for register in each.inputs)) for each in run if each.formula
-    )
-    values, kept = tuple(constants[each] for each in literals), tuple(indices[each] for each in outputs)
-    return Instruction(routine(lanes.fused, len(inputs), values, terms, kept), outputs, inputs)
+
+    # The routine knows its values by position, so that it also serves the same run on other registers.
+    position_of = {register: position for position, register in enumerate(inputs + literals + results)}.__getitem__
+    terms = []
+    for instruction in run:
+        assert instruction.formula
+        terms.append(Term(instruction.formula, tuple(map(position_of, instruction.inputs))))
+    values = tuple(constants[register] for register in literals)
+    kept = tuple(map(position_of, outputs))
+    return Instruction(routine(lanes.fused, len(inputs), values, tuple(terms), kept), outputs, inputs)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -38,6 +38,17 @@ def describe(lines: Sequence[Line]) -> str:
     return str(own[0])
 
 
+class Arm(NamedTuple):
+    """A side of a branch that the compiler has turned into a `select`. Its statements may have lost their own lines."""
+
+    line: Line
+    """That of the `if`."""
+    is_true_side: bool
+    """Of the select, whose condition may be the opposite of the source's."""
+    has_work: bool
+    """Whether something is computed just for this side."""
+
+
 @dataclass(frozen=True)
 class Portion:
     workgroups: int | None = None
@@ -50,11 +61,12 @@ EVERYTHING = Portion()
 @dataclass(frozen=True)
 class Outcome:
     workgroups_run: int
+    """Fewer than all for a sample, and after a trap."""
     workgroups: int
     lines: frozenset[Line]
     """The Python lines that the kernel has instructions from, with the lines that called those."""
     lines_run: frozenset[Line]
-    """Those of which an instruction was run by an active lane."""
-    written: Mapping[int, tuple[range, ...]]
-    """By the address of each allocation, the offsets of the pages that the kernel wrote to."""
+    """Those of which an instruction was run by an active lane, and its result not just dropped by a `select`."""
     findings: tuple[Finding, ...]
+    arms: frozenset[Arm] = frozenset()
+    arms_run: frozenset[Arm] = frozenset()

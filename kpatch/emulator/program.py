@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,12 +17,17 @@ from kpatch.emulator.modes import Modes
 from kpatch.emulator.native import loader
 from kpatch.emulator.native.loader import Routine
 from kpatch.emulator.native.state import LANES, REGISTER_BYTES
-from kpatch.emulator.outcome import Line
+from kpatch.emulator.outcome import Arm, Line
 from kpatch.emulator.translate.code import Given, Instruction
 from kpatch.emulator.translate.function import translate
 
 _RUNS_BEFORE_FUSING = 2000
 """Compiling a block takes as long as running it some ten thousand times, but is done once and then cached."""
+
+
+class Coverage(NamedTuple):
+    lines: frozenset[Line]
+    arms: frozenset[Arm]
 
 
 class Program:
@@ -36,12 +42,12 @@ class Program:
         self._blocks = registers.with_branches(self.code)
         self._slots = registers.allocate(self.code, self._blocks)
         self.register_count = max(self._slots.values()) + 1
-        self.block_runs = np.zeros(len(self._blocks), np.int64)
-        """Over all launches so far."""
+        self.block_runs = np.zeros(len(self._blocks) + len(self.code.sides), np.int64)
+        """Over all launches so far. The sides of selects are counted after the blocks."""
         self.block_addresses = np.zeros(len(self._blocks), np.int64)
         self._rows: list[Array] = []
         self._fused: set[int] = set()
-        self.lines_in = functools.lru_cache(maxsize=16)(self._lines_in)
+        self.coverage_of = functools.lru_cache(maxsize=16)(self._coverage_of)
         for number, block in enumerate(self._blocks):
             self._install(number, block)
 
@@ -59,7 +65,8 @@ class Program:
 
     def speed_up(self, expected_runs: Array) -> None:
         """Fuses the blocks that run often. That changes no result."""
-        for number in np.flatnonzero(self.block_runs + expected_runs >= _RUNS_BEFORE_FUSING).tolist():
+        runs = (self.block_runs + expected_runs)[: len(self._blocks)]
+        for number in np.flatnonzero(runs >= _RUNS_BEFORE_FUSING).tolist():
             if number not in self._fused:
                 self._fused.add(number)
                 self._install(number, fusing.fused(self._blocks[number], self._constants, self._uses))
@@ -106,6 +113,18 @@ class Program:
                     found[derived].add(preset.index)
         return set(map(frozenset, found.values()))
 
-    def _lines_in(self, blocks: Iterable[int]) -> frozenset[Line]:
-        locations = {location for number in blocks for location in self.code.blocks[number].locations}
-        return frozenset(line for location in locations for line in self.lines_of(location))
+    def _coverage_of(self, numbers: Iterable[int]) -> Coverage:
+        """The numbers are places in `block_runs`."""
+        lines: set[Line] = set()
+        arms: set[Arm] = set()
+        for number in numbers:
+            if number < len(self._blocks):
+                locations = self.code.blocks[number].locations
+            else:
+                side, reach = self.code.sides[number - len(self._blocks)]
+                locations = reach.locations
+                for location in reach.selects:
+                    arms.update(Arm(line, bool(side.wanted), reach.has_work) for line in self.lines_of(location)[:1])
+            for location in locations:
+                lines.update(self.lines_of(location))
+        return Coverage(frozenset(lines), frozenset(arms))

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from kpatch.emulator.buffers import BufferTable
 from kpatch.emulator.native import state
@@ -20,20 +21,17 @@ _SECONDS_WORTH_A_THREAD = 0.002
 _SECONDS_WORTH_FUSING = 0.01
 _RESIDENT_WORKGROUPS = 4096
 
-Progress = Callable[[int, int], object]
-"""Is told how many workgroups are done, and of how many."""
 
-
-def run(job: Job, tensors: BufferTable, threads: int, progress: Progress) -> list[Worker]:
+def run(job: Job, tensors: BufferTable, threads: int) -> list[Worker]:
     """Returns the workers, for what they have seen."""
     if job.program.code.polls:
         return _run_interleaved(job, tensors)
-    return _Batches(job, tensors, progress).run(threads)
+    return _Batches(job, tensors).run(threads)
 
 
 class _Batches:
-    def __init__(self, job: Job, tensors: BufferTable, progress: Progress) -> None:
-        self._job, self._tensors, self._progress = job, tensors, progress
+    def __init__(self, job: Job, tensors: BufferTable) -> None:
+        self._job, self._tensors = job, tensors
         self._count = job.workgroups_to_run
         self._changed = threading.Condition()
         self._assigned = self._committed = 0
@@ -41,28 +39,23 @@ class _Batches:
         self._workers = [Worker(job, tensors)]
 
     def run(self, threads: int) -> list[Worker]:
-        helpers: list[threading.Thread] = []
+        helpers: list[Future[None]] = []
+        pool = ThreadPoolExecutor(threads)
         started = time.perf_counter()
 
         def between_batches() -> None:
-            self._progress(self._committed, self._count)
             seconds = time.perf_counter() - started
             if seconds > _SECONDS_WORTH_FUSING:
                 self._job.program.speed_up(self._workers[0].block_runs * (self._count / self._committed))
             is_worth_more = seconds > _SECONDS_WORTH_A_THREAD / 2 and self._assigned + 1 < self._count
             while is_worth_more and len(self._workers) < threads:
                 self._workers.append(Worker(self._job, self._tensors))
-                helpers.append(threading.Thread(target=self._work, args=(self._workers[-1], lambda: None)))
-                helpers[-1].start()
+                helpers.append(pool.submit(self._work, self._workers[-1], lambda: None))
 
-        try:
+        with pool:
             self._work(self._workers[0], between_batches)
-        except BaseException:
-            self._stop()
-            raise
-        finally:
-            for helper in helpers:
-                helper.join()
+        for helper in helpers:
+            helper.result()
         return self._workers
 
     def _stop(self) -> None:
@@ -71,6 +64,13 @@ class _Batches:
             self._changed.notify_all()
 
     def _work(self, worker: Worker, between_batches: Callable[[], None]) -> None:
+        try:
+            self._run_batches(worker, between_batches)
+        except BaseException:
+            self._stop()  # Otherwise the other threads would wait for this one's batch.
+            raise
+
+    def _run_batches(self, worker: Worker, between_batches: Callable[[], None]) -> None:
         size = 1
         while not self._is_stopped:
             with self._changed:

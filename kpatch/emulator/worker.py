@@ -63,7 +63,8 @@ class Worker:
         self._kept: list[object] = [job, tensors]
         self._record = np.zeros(1, state.WorkerState.layout())
         self._address = self._record.ctypes.data
-        self.block_runs = np.zeros(len(program.block_addresses), np.int64)
+        self.block_runs = np.zeros_like(program.block_runs)
+        self.has_aborted = False
         self.findings = np.zeros((len(program.code.sites), state.FINDING_KINDS), state.FindingRecord.layout())
         self.waves = self._make_waves(job)
         self.allocations = self._make_lds(job)
@@ -178,7 +179,14 @@ class Worker:
         self._set(position=first, end=end, has_turn=0)
 
     def run(self) -> int:
-        return self._run(self._address, 0)
+        status = self._run(self._address, 0)
+        self.has_aborted = status == state.ABORTED
+        return status
+
+    @property
+    def position(self) -> int:
+        """Of the workgroup that it is running, among those that are to run."""
+        return int(self._record["position"][0])
 
     def take_turn(self) -> None:
         loader.function_of(routine(memory.take_turn))(self._address, 0)
@@ -190,7 +198,13 @@ class Worker:
 
     def launch_operands(self) -> list[int]:
         """Lane 0 of the registers of the launch instruction that has just run."""
-        end = int(self.waves[0, 0].view(np.int64)[state.Wave.names.index("pc")])
-        (count,) = Tensor("", end - 8, 8).view().view(np.int64).tolist()
-        offsets = Tensor("", end - 8 * (count + 1), 8 * count).view().view(np.int64)
-        return self.waves[0, offsets // REGISTER_BYTES, 0].tolist()
+        wave = self.waves[0]
+        row_end = int(wave[0].view(np.int64)[state.Wave.names.index("pc")])
+        # The row ends with the offset of each register, and then their count.
+        (count,) = _words_before(row_end, 1).tolist()
+        offsets = _words_before(row_end - 8, count)
+        return wave[offsets // REGISTER_BYTES, 0].tolist()
+
+
+def _words_before(end: int, count: int) -> Array:
+    return Tensor("", end - 8 * count, 8 * count).view().view(np.int64)

@@ -13,6 +13,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kpatch import cache
@@ -20,6 +21,7 @@ from kpatch.emulator.cards import CARDS
 from kpatch.emulator.findings import UNPROVEN, Finding, collapse
 from kpatch.errors import KpatchError, UnsupportedError, UsageError, log, suggestion
 from kpatch.libraries.aiter import merging, without_rocm
+from kpatch.libraries.registry import LIBRARIES, KernelLibrary
 from kpatch.libraries.runner import Runner
 from kpatch.libraries.variables import temporarily
 from kpatch.process import after_import
@@ -27,8 +29,6 @@ from kpatch.process.environment import EMULATE
 
 if TYPE_CHECKING:
     from kpatch.emulator.device import Device
-
-FLYDSL = "flydsl.compiler.jit_function"
 
 
 class SanitizerError(KpatchError):
@@ -108,19 +108,12 @@ def _when_imported(stack: contextlib.ExitStack, module: str, callback: Callable[
 
 
 def _take_over_libraries(stack: contextlib.ExitStack, runner: Runner) -> None:
-    def take_over_flydsl() -> None:
-        from kpatch.libraries.flydsl import seam
-
-        stack.enter_context(seam.installed(runner))
-
-    def take_over_triton() -> None:
-        from kpatch.libraries.triton import seam
-
-        stack.enter_context(seam.installed(runner))
+    def take_over(library: KernelLibrary) -> None:
+        stack.enter_context(library.seam().installed(runner))
 
     _when_imported(stack, "torch", lambda: stack.enter_context(runner.tensors.installed()))
-    _when_imported(stack, FLYDSL, take_over_flydsl)
-    _when_imported(stack, "triton", take_over_triton)
+    for library in LIBRARIES:
+        _when_imported(stack, library.module, functools.partial(take_over, library))
 
 
 @contextlib.contextmanager
@@ -152,6 +145,7 @@ def start_from_environment() -> None:
         cache.write_atomically(os.path.join(folder, f"{os.getpid()}.findings"), pickle.dumps(device.findings))
 
     def watch(device: Device) -> None:
+        save(device)
         device.on_findings = functools.partial(save, device)
         os.register_at_fork(after_in_child=lambda: device.findings.clear())
 
@@ -161,9 +155,12 @@ def start_from_environment() -> None:
     atexit.register(lambda: context)  # Keeps it alive, and so installed.
 
 
-def collect_findings(folder: str) -> list[Finding]:
+def collect_findings(folder: str) -> list[Finding] | None:
+    """None if no process launched a kernel."""
+    paths = sorted(Path(folder).glob("*.findings"))
+    if not paths:
+        return None
     found = []
-    for name in sorted(name for name in os.listdir(folder) if name.endswith(".findings")):
-        with open(os.path.join(folder, name), "rb") as file:
-            found += pickle.load(file)
+    for path in paths:
+        found += pickle.loads(path.read_bytes())
     return collapse(found)

@@ -1,9 +1,13 @@
-"""What the runtime needs of each kernel library: that its caches stay true to the patches."""
+"""What kpatch needs of each kernel library: that its caches stay true to the patches, and a way to its launches."""
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from kpatch.rewrite.rendered import RenderedFile
+
+if TYPE_CHECKING:
+    from kpatch.libraries.runner import Runner
 
 Commit = Callable[[], object]
 
@@ -26,6 +30,11 @@ class Late(NamedTuple):
     """Whether the recipes that come or go list the caches that hold their results."""
 
 
-class KernelLibrary(Protocol):
+class Caches(Protocol):
     def prepare(self, patched: Patched, late: Late | None) -> Commit:
         """Called once the library is imported, and for each change after that. Raises TooLateError."""
+
+
+class Seam(Protocol):
+    def installed(self, runner: "Runner") -> AbstractContextManager[None]:
+        """In this block the library hands each launch to the runner."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Protocol
+from unittest import mock
 
 from kpatch.emulator.machine_code import MachineCode
 from kpatch.emulator.outcome import Outcome, Portion
@@ -16,10 +18,6 @@ class Code(Protocol):
 
     @property
     def name(self) -> str: ...
-
-    @property
-    def library(self) -> str:
-        """`flydsl` or `triton`."""
 
     def machine_code(self) -> MachineCode:
         """What the real code generator makes of it. Raises CompileError if that rejects the kernel."""
@@ -38,15 +36,22 @@ class Memory:
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """What an autotuner could choose from. Each configuration is in words."""
+
+    chosen: str
+    offered: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Launch:
     code: Code
     grid: tuple[int, ...]
     """Empty where it is unknown: on a GPU, FlyDSL's launcher computes it in native code."""
     block: tuple[int, ...]
     dynamic_lds: int
-    scalars: tuple[int, ...]
-    """The bits of the arguments that are no pointers."""
-    memory: tuple[Memory, ...]
+    memory: tuple[Memory, ...] = ()
+    tuning: Tuning | None = None
 
 
 class Watcher(Protocol):
@@ -71,3 +76,24 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
 
 def watchers() -> Sequence[Watcher]:
     return tuple(_watchers)
+
+
+_tuner = SimpleNamespace(preferred="", is_measured=False)
+
+
+def preferring(configuration: str) -> contextlib.AbstractContextManager[object]:
+    """In this block an autotuner that offers this configuration takes it, and not its first."""
+    return mock.patch.object(_tuner, "preferred", configuration)
+
+
+def measured_tuning() -> contextlib.AbstractContextManager[object]:
+    """In this block an autotuner times its configurations, as it does without kpatch."""
+    return mock.patch.object(_tuner, "is_measured", True)
+
+
+def preferred_configuration() -> str:
+    return _tuner.preferred
+
+
+def tuning_is_measured() -> bool:
+    return _tuner.is_measured

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from kpatch.emulator.outcome import EVERYTHING, Outcome
 from kpatch.errors import UnsupportedError
-from kpatch.libraries.launches import Code, Launch, Memory, watchers
+from kpatch.libraries.launches import Code, Launch, Memory, Tuning, watchers
 
 if TYPE_CHECKING:
     from kpatch.emulator.device import Device
@@ -39,14 +39,14 @@ class Runner:
             raise UnsupportedError(f"{kernel} was given a pointer, {name}, that is in no live torch tensor")
         return pointer or 0
 
-    def emulate(self, code: Code, launch: KernelLaunch) -> None:
+    def emulate(self, code: Code, launch: KernelLaunch, tuning: Tuning | None = None) -> None:
         assert self._device
         launch = dataclasses.replace(launch, other_tensors=self.tensors.live_tensors)
         if not watchers():
             self._device().run(launch)
             return
         memory = self._memory([*launch.seen.slots, *launch.foreign_tensors], launch.written_tensors)
-        shown = Launch(code, launch.grid, launch.block, launch.dynamic_lds, _scalars(launch.arguments), memory)
+        shown = Launch(code, launch.grid, launch.block, launch.dynamic_lds, memory, tuning)
         portions = [watcher.before(shown) for watcher in watchers()]
         limited = [each for each in portions if each.workgroups is not None]
         portion = min(limited, key=lambda each: each.workgroups or 0, default=EVERYTHING)
@@ -56,7 +56,7 @@ class Runner:
         """`run` makes all the launches at once."""
         tensors = list(dict.fromkeys(each.tensor for each in arguments if not isinstance(each, int)))
         memory = self._memory(tensors, tensors) if watchers() else ()
-        launches = [dataclasses.replace(each, scalars=_scalars(arguments), memory=memory) for each in launches]
+        launches = [dataclasses.replace(each, memory=memory) for each in launches]
         for launch in launches:
             for watcher in watchers():
                 watcher.before(launch)
@@ -69,10 +69,6 @@ class Runner:
             Memory(each.name, each.address, each.size, each in written, self.tensors.flat_view(each))
             for each in tensors
         )
-
-
-def _scalars(arguments: Sequence[Argument]) -> tuple[int, ...]:
-    return tuple(each for each in arguments if isinstance(each, int))
 
 
 def _tell_watchers(launch: Launch, outcome: Outcome | None) -> None:

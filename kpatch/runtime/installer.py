@@ -20,7 +20,7 @@ from kpatch import cache
 from kpatch.changes.interface import Active, Change
 from kpatch.errors import ConflictError, KpatchError, TooLateError, log
 from kpatch.libraries.interface import Commit, Late, Patched
-from kpatch.libraries.registry import LIBRARIES
+from kpatch.libraries.registry import LIBRARIES, KernelLibrary
 from kpatch.plan.bundle import Bundle
 from kpatch.process import environment
 from kpatch.process.after_import import when_imported
@@ -71,8 +71,8 @@ class Installer:
         self.served: dict[str, RenderedFile] = {}
         """Every rendering that has been handed out, by its file name."""
         self._address = self.roster.board.address
-        for module in LIBRARIES:
-            when_imported(module, functools.partial(self._library_imported, module))
+        for library in LIBRARIES:
+            when_imported(library.module, functools.partial(self._library_imported, library))
         os.register_at_fork(after_in_child=self._after_fork)
         atexit.register(self._at_exit)
 
@@ -183,12 +183,12 @@ class Installer:
                 )
 
     def _prepare_libraries(self, late: Late | None) -> list[Commit]:
-        loaded = [load for module, load in LIBRARIES.items() if module in sys.modules]
-        return [load().prepare(self._patched(), late) for load in loaded]
+        loaded = [library for library in LIBRARIES if library.module in sys.modules]
+        return [library.caches().prepare(self._patched(), late) for library in loaded]
 
-    def _library_imported(self, module: str) -> None:
+    def _library_imported(self, library: KernelLibrary) -> None:
         if self._serving.bundle.parts:
-            LIBRARIES[module]().prepare(self._patched(), None)()
+            library.caches().prepare(self._patched(), None)()
 
     def _patched(self) -> Patched:
         files = self._serving.files

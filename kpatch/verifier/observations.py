@@ -38,7 +38,7 @@ def failure_of(error: BaseException) -> Failure:
     name = type(error).__name__
     if isinstance(error, UsageError):
         return Failure(Cause.USAGE, str(error), name)
-    if unsupported := _unsupported_cause(error):
+    if unsupported := unsupported_cause(error):
         return Failure(Cause.UNSUPPORTED, str(unsupported), name)
     text = str(error)[:1000]
     if isinstance(error, KpatchError):
@@ -46,7 +46,7 @@ def failure_of(error: BaseException) -> Failure:
     return Failure(Cause.RAISED, f"{name}: {text}{_place_of(error)}", name)
 
 
-def _unsupported_cause(error: BaseException) -> BaseException | None:
+def unsupported_cause(error: BaseException) -> BaseException | None:
     """Libraries wrap what the emulator raises in errors of their own."""
     seen: list[BaseException] = []
     link: BaseException | None = error

@@ -6,7 +6,6 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -67,8 +66,6 @@ class Observer:
 
     def after(self, launch: Launch, outcome: Outcome | None) -> None:
         code = launch.code.machine_code()
-        if outcome is not None:
-            outcome = replace(outcome, written={})  # Addresses mean nothing in another process.
         shape = Shape(code.digest, launch.grid, launch.block, launch.dynamic_lds)
         kernel = KernelRun(launch.code.name, code, shape, outcome)
         if kernel not in self.tracer.activity.kernels:

@@ -3,6 +3,7 @@
 import math
 
 import ml_dtypes
+import mpmath
 import numpy as np
 import pytest
 from harness import DTYPES, amdgcn, assert_same_floats, call, per_lane, proves, proves_each
@@ -217,3 +218,15 @@ def test_the_mode_that_flushes_subnormals():
             "%r = fmul float %a, 0.25", "float", np.float32, values, settings={"float_denorm_mode_32": mode}
         )
         assert_same_floats(found, expected)
+
+
+@proves(*amdgcn("trig.preop"))
+def test_the_segments_of_two_over_pi():
+    exponents, segments = np.linspace(0, 1023, 64).astype(int).tolist(), np.arange(64, dtype=np.int32) % 3
+    inputs = ("double", np.ldexp(1.5, exponents)), ("i32", segments)
+    found = call("llvm.amdgcn.trig.preop.f64", "double", np.float64, *inputs)
+    with mpmath.workprec(1400):
+        for value, exponent, segment in zip(found, exponents, segments.tolist()):
+            end = max(exponent - 54, 0) + 53 * (segment + 1)
+            bits = int(mpmath.ldexp(2 / mpmath.pi, end)) % 2**53
+            assert value == math.ldexp(bits, -end + (128 if exponent >= 945 else 0))

@@ -169,3 +169,13 @@ def test_a_compiled_function_runs_as_it_is_written():
         return x + torch.ones(1, device="cuda")
 
     assert shifted(torch.zeros(1, device="cuda")).is_cuda
+
+
+def test_autocast_streams_and_files_work_as_on_a_gpu(tmp_path):
+    x = torch.ones(4, 4, device="cuda")
+    with torch.autocast("cuda", dtype=torch.bfloat16):
+        assert (x @ x).dtype == torch.bfloat16
+    x.record_stream(torch.cuda.Stream())
+    torch.save([x, x.cpu()], tmp_path / "both.pt")
+    for location, expected in ((None, [True, False]), ("cuda", [True, True]), ("cpu", [False, False])):
+        assert [each.is_cuda for each in torch.load(tmp_path / "both.pt", map_location=location)] == expected

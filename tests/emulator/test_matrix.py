@@ -63,6 +63,42 @@ def test_gfx942_has_its_own_fp8():
     check_product("llvm.amdgcn.mfma.f32.16x16x32.fp8.bf8", elements, "gfx942")
 
 
+@proves_each(amdgcn("mfma.f32.16x16x8.xf32", "mfma.f32.32x32x4.xf32"))
+def test_tf32_keeps_ten_bits_of_a_mantissa(name):
+    size = 16 if "16x16" in name else 32
+    a, b = RANDOM.standard_normal((2, size, 128 // size), np.float32)
+    kind = f"<{size * size // 64} x float>"
+    inputs = [("<2 x float>", by_lanes(each)) for each in (a, b)]
+    found = call(name, kind, np.float32, *inputs, extra=f"{kind} zeroinitializer, i32 0, i32 0, i32 0", arch="gfx942")
+    left, right = (np.ldexp(np.trunc(np.frexp(each)[0] * 2048.0) / 2048, np.frexp(each)[1]) for each in (a, b))
+    np.testing.assert_allclose(found, result_by_lanes(left @ right.T), rtol=0, atol=1e-5)
+
+
+@proves(*amdgcn("mfma.f64.16x16x4f64"))
+def test_mfma_of_doubles():
+    (a, b), start = RANDOM.standard_normal((2, 16, 4)), RANDOM.standard_normal((16, 16))
+
+    def in_lanes(matrix):
+        return matrix.reshape(4, 64).T
+
+    inputs = ("double", by_lanes(a)), ("double", by_lanes(b)), ("<4 x double>", in_lanes(start))
+    found = call("llvm.amdgcn.mfma.f64.16x16x4f64", "<4 x double>", np.float64, *inputs, extra="i32 0, i32 0, i32 0")
+    np.testing.assert_allclose(found, in_lanes(a @ b.T + start), rtol=0, atol=1e-14)
+
+
+@proves_each(amdgcn("mfma.f32.4x4x1f32", "mfma.f32.4x4x4f16", "mfma.f32.4x4x4bf16.1k", "mfma.i32.4x4x4i8"))
+@pytest.mark.parametrize(("cbsz", "abid"), [(0, 0), (2, 1), (4, 13)])
+def test_mfma_of_sixteen_blocks(name, cbsz, abid):
+    depth, element = re.search(r"4x4x(\d)(\w+)", name).groups()
+    a, b = RANDOM.integers(-9, 9, (2, 16, 4, int(depth)))  # By block, row or column, and k
+    kind, dtype = ("<4 x i32>", np.int32) if element == "i8" else ("<4 x float>", np.float32)
+    start = RANDOM.integers(-9, 9, (64, 4)).astype(dtype)
+    inputs = [as_input(each.reshape(64, -1).astype(ELEMENTS[element])) for each in (a, b)]
+    found = call(name, kind, dtype, *inputs, (kind, start), extra=f"i32 {cbsz}, i32 {abid}, i32 0")
+    shared = np.repeat(a[abid :: 2**cbsz], 2**cbsz, axis=0)
+    np.testing.assert_array_equal(found, np.einsum("bik,bjk->bji", shared, b).reshape(64, 4) + start)
+
+
 def scaled_operand(size, number):
     """Its registers, its scales in byte 2, and the values that they stand for."""
     (dtype, bits), depth = SCALED[number], 2048 // size
@@ -182,3 +218,11 @@ def test_comparisons_in_inline_assembly(name):
         extra=["i32 7"],
     )
     assert found.tolist() == np.where(COMPARISONS[compare.split("_")[2]](values, 7), -1, values).tolist()
+
+
+@proves_each([f"v_{name}_f32" for name in ("add", "sub", "mul", "max", "min")])
+def test_two_floats_in_inline_assembly(name):
+    a, b = RANDOM.standard_normal((2, 64), np.float32)
+    found = assembly(f"{name} $0, $1, $2", "=v,v,v", "float", np.float32, ("float", a), ("float", b))
+    expected = {"add": a + b, "sub": a - b, "mul": a * b, "max": np.maximum(a, b), "min": np.minimum(a, b)}
+    np.testing.assert_array_equal(found, expected[name[2:5]])

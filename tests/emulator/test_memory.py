@@ -307,14 +307,24 @@ def test_a_trap_is_a_finding():
     assert [(each.kind, each.accesses[0].lane) for each in run(body, block=72)] == [("trap", 7)]
 
 
-def test_a_sample_has_the_first_and_the_last_workgroup_and_names_its_pages():
+def test_a_sample_has_the_first_and_the_last_workgroup():
     out = np.zeros((101, 2048), np.int32)
     body = f"""%group = call i32 @llvm.amdgcn.workgroup.id.x()
         %place = getelementptr [2048 x i32], {GLOBAL} %p0, i32 %group, i32 %thread
         store i32 1, {GLOBAL} %place"""
     outcome = Device().run(launch_of(kernel_of(body, 1), [out], grid=101), Portion(3))
     assert (outcome.workgroups_run, outcome.workgroups, np.flatnonzero(out[:, 0]).tolist()) == (3, 101, [0, 50, 100])
-    assert outcome.written == {out.ctypes.data: tuple(range(row * 8192, row * 8192 + 4096) for row in (0, 50, 100))}
+
+
+def test_a_trap_ends_the_launch_and_the_outcome_says_where():
+    body = """%group = call i32 @llvm.amdgcn.workgroup.id.x()
+        %is_late = icmp ugt i32 %group, 4
+        br i1 %is_late, label %abort, label %end
+        abort:
+        unreachable
+        end:"""
+    outcome = Device().run(launch_of(kernel_of(body, 0), [], grid=9))
+    assert (outcome.workgroups_run, outcome.workgroups) == (5, 9)
 
 
 def test_the_stamps_of_one_launch_mean_nothing_to_the_next():

@@ -2,6 +2,7 @@
 
 import linecache
 import os
+import runpy
 import subprocess
 import sys
 
@@ -24,6 +25,14 @@ def emulation():
     with kpatch.emulate() as emulation:
         torch.manual_seed(0)
         yield emulation
+
+
+class Watcher:
+    def before(self, launch):
+        return EVERYTHING
+
+    def after(self, launch, outcome):
+        self.launch, self.outcome = launch, outcome
 
 
 @triton.jit
@@ -55,11 +64,12 @@ def test_a_pipelined_product(emulation, dtype):
     assert emulation.unproven == []
 
 
-def test_gfx942():
-    product.device_caches.clear()
+def test_a_kernel_is_compiled_again_for_another_card():
+    for arch in ("gfx950", "gfx942"):
+        with kpatch.emulate(arch):
+            assert arch in check_product(torch.float16).asm["amdgcn"]
     with kpatch.emulate("gfx942"):
-        assert "gfx942" in check_product(torch.float8_e4m3fnuz).asm["amdgcn"]
-    product.device_caches.clear()
+        check_product(torch.float8_e4m3fnuz)
 
 
 def test_a_scaled_product(emulation):
@@ -128,6 +138,11 @@ def test_the_autotuner_takes_the_first_configuration_that_works(emulation):
     increment[lambda meta: (triton.cdiv(100, meta["SIZE"]),)](x, count=100)
     assert (increment.best_config.kwargs, x.unique().tolist()) == ({"SIZE": 64}, [2])
 
+    with launches.watched_by(watcher := Watcher()), launches.preferring(str(increment.configs[2])):
+        increment[(1,)](x, count=100)
+    assert (increment.best_config.kwargs, x.unique().tolist()) == ({"SIZE": 128}, [4])
+    assert watcher.launch.tuning == launches.Tuning(str(increment.configs[2]), tuple(map(str, increment.configs)))
+
 
 def test_a_finding_names_the_argument_and_the_python_line():
     @triton.jit
@@ -178,13 +193,6 @@ def test_a_watcher_sees_the_code_the_memory_and_the_lines_that_ran(emulation):
             tl.store(target + 1, 7.0)
         tl.store(target, tl.load(source))
 
-    class Watcher:
-        def before(self, launch):
-            return EVERYTHING
-
-        def after(self, launch, outcome):
-            self.launch, self.outcome = launch, outcome
-
     watcher, tensors = Watcher(), torch.ones(2, 4, device="cuda").unbind()
     with launches.watched_by(watcher):
         kernel[(1,)](*tensors, 3)
@@ -196,6 +204,134 @@ def test_a_watcher_sees_the_code_the_memory_and_the_lines_that_ran(emulation):
         "tl.store(target + 1, 7.0)"
     ]
     assert watcher.launch.code.machine_code().counts["VGPRs"] > 0
+
+
+def test_a_branch_that_became_a_select_has_run_only_if_it_was_taken(emulation):
+    @triton.jit
+    def kernel(x, count):
+        values = tl.load(x + tl.arange(0, 1024))
+        if count > 1000:
+            values = values * values + 999
+        tl.store(x + tl.arange(0, 1024), values)
+
+    for count in (100, 2000):
+        with launches.watched_by(watcher := Watcher()):
+            kernel[(1,)](torch.ones(1024, device="cuda"), count)
+        taken = [arm.has_work for arm in watcher.outcome.arms_run if "if count" in linecache.getline(*arm.line)]
+        assert taken == [count > 1000]
+
+
+def test_a_line_whose_result_no_lane_selects_has_not_run(emulation):
+    @triton.jit
+    def kernel(x):
+        values = tl.load(x + tl.arange(0, 64))
+        other = values * values + 999
+        tl.store(x + tl.arange(0, 64), tl.where(values > 1, other, values))
+
+    for value in (1.0, 2.0):
+        with launches.watched_by(watcher := Watcher()):
+            kernel[(1,)](torch.full((64,), value, device="cuda"))
+        assert any("999" in linecache.getline(*each) for each in watcher.outcome.lines_run) == (value > 1)
+
+
+def test_an_assertion_traps_only_if_it_fails_and_printing_is_refused_by_name():
+    @triton.jit(debug=True)
+    def kernel(x, PRINTS: tl.constexpr):
+        values = tl.load(x + tl.arange(0, 64))
+        tl.device_assert(values < 2, "too large")
+        if PRINTS:
+            tl.device_print("values", values)
+
+    with kpatch.emulate(check=False) as emulation:
+        kernel[(1,)](torch.ones(64, device="cuda"), False)
+        assert emulation.findings == emulation.unproven == []
+        kernel[(1,)](torch.full((64,), 2.0, device="cuda"), False)
+        with pytest.raises(kpatch.UnsupportedError, match="device_print"):
+            kernel[(1,)](torch.ones(64, device="cuda"), True)
+    (finding,) = emulation.findings
+    assert finding.kind == "trap" and "too large" in linecache.getline(*finding.accesses[0].lines[0])
+
+
+def test_zeroing_an_output_that_others_add_to_is_a_race():
+    @triton.jit
+    def kernel(out):
+        if tl.program_id(0) == 0:
+            tl.store(out + tl.arange(0, 256), 0.0)
+        tl.atomic_add(out + tl.arange(0, 256), 1.0)
+
+    with kpatch.emulate(check=False) as emulation:
+        kernel[(3,)](torch.ones(256, device="cuda"))
+    assert [each.kind for each in emulation.findings] == ["race"]
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "instruction"),
+    [
+        (torch.float32, torch.uint8, "i32"),
+        (torch.float32, torch.uint16, "u32"),
+        (torch.float16, torch.uint8, "i16"),
+        (torch.float16, torch.int16, "i16"),
+    ],
+    ids=str,
+)
+def test_a_float_out_of_range_converts_as_the_chosen_instruction_does(emulation, source, target, instruction):
+    @triton.jit
+    def convert(x, out):
+        tl.store(out + tl.arange(0, 4), tl.load(x + tl.arange(0, 4)))
+
+    numbers, out = [-3, -200, 300, 40000], torch.empty(4, dtype=target, device="cuda")
+    compiled = convert[(1,)](torch.tensor(numbers, dtype=source, device="cuda"), out)
+    assert f"v_cvt_{instruction}_f" in compiled.asm["amdgcn"]
+    limits = torch.iinfo({"i32": torch.int32, "u32": torch.uint32, "i16": torch.int16}[instruction])
+    assert out.tolist() == torch.tensor(numbers).clamp(limits.min, limits.max).to(target).tolist()
+
+
+@pytest.mark.parametrize(("dtype", "rows"), [(torch.float16, 4), (torch.bfloat16, 8), (torch.float64, 16)], ids=str)
+def test_products_with_few_rows_and_of_doubles(emulation, dtype, rows):
+    @triton.jit
+    def kernel(a, b, out, ROWS: tl.constexpr):
+        places = tl.arange(0, ROWS)[:, None] * 64 + tl.arange(0, 64)
+        square = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+        left, right = tl.load(a + places), tl.load(b + square)
+        tl.store(out + places, tl.dot(left, right))
+        tl.store(out + ROWS * 64 + places, tl.dot(right, left.T).T)
+
+    a, b = (torch.randint(-4, 5, (count, 64), device="cuda").to(dtype) for count in (rows, 64))
+    out = torch.empty(2, rows, 64, dtype=torch.float64, device="cuda")
+    kernel[(1,)](a, b, out, rows)
+    assert torch.equal(out, torch.stack([a.double() @ b.double(), a.double() @ b.double().T]))
+
+
+def test_device_maths_of_doubles(emulation):
+    @triton.jit
+    def kernel(x, out):
+        values = tl.load(x + tl.arange(0, 64))
+        tl.store(out + tl.arange(0, 64), tl.sin(values) + tl.log(values) + tl.sqrt(1 / values))
+
+    x = torch.logspace(-1, 308, 64, dtype=torch.float64, device="cuda")
+    kernel[(1,)](x, out := torch.empty_like(x))
+    torch.testing.assert_close(out, x.sin() + x.log() + (1 / x).sqrt(), rtol=1e-14, atol=0)
+
+
+def test_lines_name_their_own_file_even_if_triton_has_cached_a_copy(emulation, tmp_path):
+    for name in ("first.py", "second.py"):
+        path = tmp_path / name
+        path.write_text("import triton, triton.language as tl\n@triton.jit\ndef fill(x):\n    tl.store(x, 1)\n")
+        with launches.watched_by(watcher := Watcher()):
+            runpy.run_path(str(path))["fill"][(1,)](torch.zeros(1, device="cuda"))
+        assert {line.file for line in watcher.outcome.lines} == {str(path)}
+
+
+def test_a_view_is_its_own_bound_even_if_its_base_is_known():
+    @triton.jit
+    def fill(target):
+        tl.store(target + tl.arange(0, 128), 1.0)
+
+    with kpatch.emulate(check=False) as emulation:
+        base = torch.zeros(128, device="cuda")
+        assert base.data_ptr() % 16 == 0
+        fill[(1,)](base[:100])
+    assert [(each.kind, each.offset) for each in emulation.findings] == [("out-of-bounds", 400)]
 
 
 def test_the_triton_that_aiter_pins():

@@ -24,7 +24,10 @@ class _Implementations:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         tensors = placement.tensors_in((*args, *kwargs.values()))
         wanted = "CUDA" if any(placement.is_on_gpu(each) for each in tensors) else "CPU"
-        function = self.by_key.get(wanted) or next(iter(self.by_key.values()))
+        if wanted == "CUDA" and wanted not in self.by_key:
+            raise NotImplementedError("this custom op has no implementation for tensors on the GPU")
+        # Host tensors will do for a GPU's op, as they do for a kernel.
+        function = self.by_key.get(wanted) or self.by_key["CUDA"]
         return function(*args, **kwargs)
 
 

@@ -45,7 +45,7 @@ def _allocate(function: Any, *args: Any, **kwargs: Any) -> Any:
     dtype = kwargs.get("dtype")
     if dtype is None and args and isinstance(args[0], torch.Tensor):
         dtype = args[0].dtype
-    if dtype not in _NARROW:
+    if dtype not in _NARROW or str(dtype).startswith("torch.float8_"):
         return function(*args, **kwargs)
     return function(*args, **{**kwargs, "dtype": torch.uint8}).view(dtype)
 

@@ -83,8 +83,6 @@ class _Placement(TorchFunctionMode):
             return _GETTERS[function]
         if function in _ONLY_NAME_A_DEVICE:
             return function(*args, **kwargs)
-        if function is torch.Tensor.record_stream:
-            return None
         if function is torch.Tensor.pin_memory:
             return args[0].clone()
         if function in (torch.Tensor.cuda, torch.Tensor.cpu):
@@ -163,6 +161,22 @@ def tracking(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args, **kwargs)
 
     return call
+
+
+def kept_in_files() -> contextlib.AbstractContextManager[object]:
+    """`torch.save` notes that a tensor is on the GPU, and `torch.load` can put one there."""
+
+    def location_of(storage: Any) -> str | None:
+        return str(GPU) if hasattr(getattr(storage, "_untyped_storage", storage), _MARK) else None
+
+    def restore(storage: Any, location: str) -> Any:
+        if not _names_gpu(location):
+            return None
+        setattr(storage, _MARK, True)
+        return storage
+
+    registry = [(0, location_of, restore), *torch.serialization._package_registry]
+    return mock.patch.object(torch.serialization, "_package_registry", registry)
 
 
 @contextlib.contextmanager

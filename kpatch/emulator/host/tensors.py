@@ -23,6 +23,13 @@ class _Span(NamedTuple):
     storage: Any
     """A weak reference."""
     launch: int
+    """How many launches there had been when its address was taken."""
+
+
+def _extent(tensor: Any) -> int:
+    """The bytes from its first element to the end of its last."""
+    last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride()))
+    return max(last + 1, 0) * tensor.element_size()
 
 
 class Registry:
@@ -51,14 +58,19 @@ class Registry:
     def _note(self, address: int, tensor: Any) -> None:
         if not address:
             return
-        last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride()))
-        size = (last + 1) * tensor.element_size()
-        span = _Span(size, tensor.dtype, StorageWeakRef(tensor.untyped_storage()), self._launch)
+        span = _Span(_extent(tensor), tensor.dtype, StorageWeakRef(tensor.untyped_storage()), self._launch)
         with self._lock:
             known = self._spans.get(address)
             # Two views with one address cannot be told apart in a launch, so the longer one counts.
             if not (known and known.launch == span.launch and known.size > span.size and not known.storage.expired()):
                 self._spans[address] = span
+
+    def start_of(self, tensor: Any, name: str) -> Pointer | None:
+        """For an argument that comes as a tensor, whatever other views share its address. None for anything else."""
+        if not isinstance(tensor, torch.Tensor) or not tensor.data_ptr():
+            return None
+        with torch._C.DisableTorchFunction():
+            return Pointer(Tensor(name, tensor.data_ptr(), _extent(tensor)))
 
     def resolve(self, address: int, name: str) -> Pointer | None:
         """The live tensor that starts at an address or, after arithmetic on the host, the largest that holds it."""

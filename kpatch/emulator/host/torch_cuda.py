@@ -29,6 +29,9 @@ def disguise_cpu(arch: str) -> Iterator[None]:
         stack.enter_context(mock.patch.multiple(torch.cuda, **_cuda_members(arch)))
         stack.enter_context(mock.patch.object(torch, "Generator", _Generator))
         stack.enter_context(mock.patch.object(torch, "compile", _uncompiled))
+        stack.enter_context(mock.patch.object(torch.Tensor, "record_stream", _always(None)))
+        stack.enter_context(_autocast_on_cpu())
+        stack.enter_context(placement.kept_in_files())
         stack.enter_context(custom_ops.installed())
         stack.enter_context(placement.installed())
         yield
@@ -114,6 +117,17 @@ def _uncompiled(model: Any = None, **options: Any) -> Any:
     if model is None:
         return _uncompiled
     return model
+
+
+def _autocast_on_cpu() -> contextlib.AbstractContextManager[object]:
+    initialise = torch.autocast.__init__
+
+    def on_cpu(autocast: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
+        if device_type == "cuda":
+            device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
+        initialise(autocast, device_type, dtype, *args, **kwargs)
+
+    return mock.patch.object(torch.autocast, "__init__", on_cpu)
 
 
 def _refuse_graph(*args: Any, **kwargs: Any) -> NoReturn:

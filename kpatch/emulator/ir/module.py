@@ -23,6 +23,7 @@ _VARIABLE = re.compile(rf"^(@{_NAME}) = (.*)", re.MULTILINE)
 _NAMED_TYPE = re.compile(rf"^(%{_NAME}) = type (.*)", re.MULTILINE)
 _LABEL = re.compile(rf"({_NAME}):")
 _SWITCH_CASES = re.compile(r"\[\n[^]]*\]")
+_COMMENT = re.compile(r" /\*.*?\*/ ")
 _MAX_CALL_DEPTH = 32
 
 
@@ -40,6 +41,7 @@ class Module:
             raise UnsupportedError(f"the emulator cannot run {name}: recursion is not implemented")
         function = self._parse(name)
         simplify.expand_switches(function)
+        simplify.trap_at_once(function)
         simplify.inline_calls(function, self._definitions, lambda callee: self.function(callee, depth + 1))
         return function
 
@@ -54,7 +56,7 @@ class Module:
                 function.parameters.append(parser.parameter(tokens))
                 tokens.accept(",")
             for line in _SWITCH_CASES.sub(lambda cases: cases[0].replace("\n", " "), body).splitlines():
-                self._parse_line(line.strip(), parser, function)
+                self._parse_line(_COMMENT.sub(" ", line).strip(), parser, function)
         except UnsupportedError as error:
             location = re.search(r"!dbg !(\d+)", line)
             where = describe(self.lines_of(int(location[1]))) if location else line.strip()

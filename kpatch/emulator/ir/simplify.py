@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable
 
 from kpatch.emulator.ir.model import Block, Function, Op, Value
 from kpatch.emulator.ir.types import scalar_type
@@ -29,6 +30,41 @@ def expand_switches(function: Function) -> None:
         for target in set(switch.blocks):
             _replace_predecessor(target, block, [link for link in chain if target in link.terminator.blocks])
         _insert_after(function, block, chain[1:])
+
+
+def trap_at_once(function: Function) -> None:
+    """A block from which every way leads to a trap becomes that trap.
+
+    What this skips is the printing of a failed assertion, through the host, which the emulator cannot run.
+    """
+    traps = {block: op for block in function.blocks for op in block.ops if _is_trap(op)}
+    if not traps:
+        return
+    predecessors = defaultdict(list)
+    for block in function.blocks:
+        for successor in block.terminator.blocks:
+            predecessors[successor].append(block)
+
+    def leading_to(ends: Iterable[Block]) -> set[Block]:
+        """Without passing a trap."""
+        found = set(ends)
+        pending = list(found)
+        while pending:
+            earlier = set(predecessors[pending.pop()]) - found - traps.keys()
+            found |= earlier
+            pending += earlier
+        return found
+
+    returning = [block for block in function.blocks if block.terminator.name == "ret" and block not in traps]
+    may_return = leading_to(returning)
+    doomed = {trap: leading_to([block]) - may_return for block, trap in traps.items()}
+    for trap, blocks in doomed.items():
+        for block in blocks:
+            block.ops = [Op("llvm.trap", location=trap.location), Op("unreachable", location=trap.location)]
+
+
+def _is_trap(op: Op) -> bool:
+    return op.name == "llvm.trap" or op.assembly == "s_trap 2"
 
 
 def inline_calls(function: Function, defined: Container[str], copy_of: Callable[[str], Function]) -> None:

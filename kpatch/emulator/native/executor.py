@@ -161,6 +161,15 @@ def move_where(row: Value, wave_address: Value, count: int) -> None:
     step.proceed()
 
 
+def count_where(row: Value, wave_address: Value) -> None:
+    """Counts, among the runs of blocks, that a condition had the wanted value in some active lane."""
+    step = Step(row, wave_address)
+    condition, wanted, counter = step.register(), step.immediate(), step.worker.block_runs + 8 * step.immediate()
+    lanes = as_mask(condition.get() == wanted) & step.wave.active
+    store(counter, load(counter) + choose(lanes != 0, 1, 0))
+    step.proceed()
+
+
 def barrier(row: Value, wave_address: Value) -> None:
     """Has an effect only where its condition holds, which is the same in all lanes."""
     step = Step(row, wave_address)

@@ -278,6 +278,32 @@ def in_turns(name: str, a: Value) -> Value:
     return intrinsic(name, a.to(F64) * math.tau)
 
 
+def segment_of_two_over_pi(a: Value, segment: Value) -> Value:
+    """v_trig_preop_f64: 53 bits of 2/pi, counted from the first that matters for the sine of `a`."""
+    exponent = (a.view(U64) >> 52) & 0x7FF
+    skipped = (segment.to(U64) & 31) * 53 + larger(exponent, 1077) - 1077
+    words = _two_over_pi_in_words()
+    high = low = like(0, exponent.type)
+    for index, word in enumerate(words):
+        high = choose(skipped >> 6 == index, word, high)
+        low = choose((skipped >> 6) + 1 == index, word, low)
+    bits = intrinsic("fshl", high, low, skipped) >> 11
+    scale = choose(exponent >= 1968, 128, like(0, exponent.type)) - 53 - skipped
+    return scale_by_power(bits.to(F64), scale.to(S32))
+
+
+def _two_over_pi_in_words() -> list[int]:
+    """The 1201 bits that the hardware has, highest first. Pi comes from Euler's series for the arctangent of 1."""
+    one = 1 << 1280
+    half_pi, term, index = 0, one, 0
+    while term:
+        half_pi += term
+        index += 1
+        term = term * index // (2 * index + 1)
+    bits = ((one << 1201) // half_pi) << 15
+    return [(bits >> shift) % (1 << 64) for shift in range(1152, -1, -64)]
+
+
 def fraction(below_one: float, a: Value) -> Value:
     part = a - intrinsic("floor", a)
     return choose(part > below_one, below_one, part)

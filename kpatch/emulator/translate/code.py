@@ -11,6 +11,7 @@ from kpatch.emulator.ir.model import Op
 from kpatch.emulator.native.lanes import Formula
 from kpatch.emulator.native.loader import Routine
 from kpatch.emulator.native.locating import LDS
+from kpatch.emulator.translate.speculation import Reach, Side
 
 
 @dataclass(slots=True)
@@ -88,6 +89,8 @@ class FunctionCode:
     """Block 0 is the prologue: what is the same in every workgroup."""
     loops: list[Loop] = field(default_factory=list)
     """Inner ones first."""
+    sides: list[tuple[Side, Reach]] = field(default_factory=list)
+    """The sides of selects that are counted, like blocks, when a lane takes them."""
     presets: dict[Preset, int] = field(default_factory=dict)
     register_widths: list[int] = field(default_factory=list)
     """The bits above these are zero."""

@@ -10,7 +10,7 @@ from kpatch.emulator.native import executor, rules
 from kpatch.emulator.native.loader import routine
 from kpatch.emulator.native.state import TRAP
 from kpatch.emulator.outcome import describe
-from kpatch.emulator.translate import flow, operations
+from kpatch.emulator.translate import flow, operations, speculation
 from kpatch.emulator.translate.builder import Builder
 from kpatch.emulator.translate.code import BlockCode, Edge, FunctionCode, Given, Loop
 from kpatch.emulator.translate.elements import Element, Elements, as_type, constant, joined, split
@@ -35,19 +35,34 @@ class _Translation:
         b, code = self._b, self._b.code
         code.loops = [Loop(self._numbers[first], self._numbers[last]) for first, last in self._layout.loops]
         self._define_parameters()
+        crossing: set[Value] = set()  # The values that are used outside the block that computes them
         for block in self._layout.blocks:
-            for op in (*block.phis, *block.ops):
+            own = {op.result for op in block.ops}
+            for op in block.ops:
                 b.used_values.update(op.operands)
+                crossing.update(operand for operand in op.operands if operand not in own)
             for phi in block.phis:
+                b.used_values.update(phi.operands)
+                crossing.update(phi.operands)
                 assert phi.result
                 self._values[phi.result] = self._fresh(phi.type)
         for block, number in self._numbers.items():
             code.blocks.append(BlockCode(locations={op.location for op in block.ops if op.name != "ret"}))
             b.forget_block()
             b.is_in_loop = any(loop.holds(number) for loop in code.loops)
-            for op in block.ops:
+            for op in block.ops[:-1]:
                 self._translate(block, op)
+            self._count_sides(block, crossing)
+            self._translate(block, block.terminator)
         return code
+
+    def _count_sides(self, block: Block, crossing: set[Value]) -> None:
+        code = self._b.code
+        for side, reach in speculation.sides_in(block, crossing).items():
+            counter = self._exit + len(code.sides)
+            code.sides.append((side, reach))
+            code.blocks[-1].locations -= reach.locations
+            self._b.emit(routine(executor.count_where), 0, self._elements(side.condition), side.wanted, counter)
 
     def _define_parameters(self) -> None:
         dword_count = 0

@@ -50,6 +50,8 @@ def amdgcn(*names: str) -> list[str]:
 @functools.cache
 def base_name(name: str) -> str:
     """As LLVM does, takes the longest known name after which only types follow."""
+    if name == "llvm.amdgcn.s.sendmsg":
+        raise UnsupportedError("printing from a kernel, as with `tl.device_print`, is not implemented")
     while name not in HANDLERS:
         name, _, suffix = name.rpartition(".")
         if not _OVERLOAD.fullmatch(suffix):

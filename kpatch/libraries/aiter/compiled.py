@@ -42,8 +42,12 @@ def define_enums(module: Any, package: str) -> None:
 def _members(body: str) -> dict[str, int]:
     members = {}
     value = -1
-    for name, given in re.findall(r"(\w+)\s*(?:=\s*(-?\d+))?\s*(?:,|$)", body):
-        value = int(given) if given else value + 1
+    for member in filter(str.strip, body.split(",")):
+        match = re.fullmatch(r"\s*(\w+)\s*(?:=\s*(-?[1-9]\d*|0|0x[\da-fA-F]+)\s*)?", member)
+        if not match:
+            raise UnsupportedError(f"kpatch cannot read `{member.strip()}` in the header of aiter's enums")
+        name, given = match.groups()
+        value = int(given, 0) if given else value + 1
         members[name] = value
     return members
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from kpatch import cache
 from kpatch.libraries.aiter import compiled
+from kpatch.libraries.variables import temporarily
 from kpatch.process.after_import import spec_from_others
 
 _CORE = "aiter.jit.core"
@@ -42,7 +43,10 @@ def installed(arch: str, compute_units: int) -> Iterator[None]:
     finder = _Finder(arch, compute_units)
     sys.meta_path = [finder, *sys.meta_path]
     try:
-        yield
+        with finder.variables:
+            if any(name in sys.modules for name in compiled.ENUM_MODULES):  # An earlier block imported it.
+                finder.pretend_rocm()
+            yield
     finally:
         if "aiter" not in sys.modules:  # Otherwise the rest of it must be imported in the same way.
             sys.meta_path = [each for each in sys.meta_path if each is not finder]
@@ -51,12 +55,16 @@ def installed(arch: str, compute_units: int) -> Iterator[None]:
 class _Finder:
     def __init__(self, arch: str, compute_units: int) -> None:
         self._arch, self._compute_units = arch, compute_units
+        self.variables = contextlib.ExitStack()
+
+    def pretend_rocm(self) -> None:
+        self.variables.enter_context(temporarily(**_pretended_rocm(self._arch, self._compute_units)))
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name in compiled.ENUM_MODULES:
             return ModuleSpec(name, _EnumLoader(), origin="emulated")
         if name == "aiter.jit":
-            _pretend_rocm(self._arch, self._compute_units)
+            self.pretend_rocm()
         if name in _NEED_CORE:
             importlib.import_module(_CORE)  # It puts the helpers that these import by top-level names on sys.path.
         if name not in _ADJUSTMENTS and name not in _deferred_packages:
@@ -100,8 +108,8 @@ class _AdjustingLoader(Loader):
         return getattr(package, name)
 
 
-def _pretend_rocm(arch: str, compute_units: int) -> None:
-    """The tools that aiter asks about the machine, and build folders outside its package and the user's home."""
+def _pretended_rocm(arch: str, compute_units: int) -> dict[str, str]:
+    """Variables that name the tools which aiter asks about the machine, and build folders outside its package."""
     folder = cache.private_folder(f"rocm-{arch}")
     tools = {
         "hipconfig": "echo 7.1.0-emulated",
@@ -111,9 +119,9 @@ def _pretend_rocm(arch: str, compute_units: int) -> None:
     os.makedirs(tool_folder, exist_ok=True)
     for name, command in tools.items():
         cache.write_atomically(os.path.join(tool_folder, name), f"#!/bin/sh\n{command}\n".encode(), 0o700)
-    os.environ.update(
-        PATH=os.pathsep.join([tool_folder, os.environ.get("PATH", os.defpath)]),
-        ROCM_HOME=folder,
-        AITER_JIT_DIR=os.path.join(folder, "jit"),
-        AITER_ROOT_DIR=os.path.join(folder, "templates"),
-    )
+    return {
+        "PATH": os.pathsep.join([tool_folder, os.environ.get("PATH", os.defpath)]),
+        "ROCM_HOME": folder,
+        "AITER_JIT_DIR": os.path.join(folder, "jit"),
+        "AITER_ROOT_DIR": os.path.join(folder, "templates"),
+    }

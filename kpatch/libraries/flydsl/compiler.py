@@ -61,8 +61,6 @@ class Lowered:
 
 
 class FlyDslCode:
-    library = "flydsl"
-
     def __init__(self, name: str, lowered: Lowered) -> None:
         self.name, self._lowered = name, lowered
         self.machine_code = functools.cache(self._read_machine_code)

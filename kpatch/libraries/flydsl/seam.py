@@ -137,7 +137,7 @@ class _Compiled:
         if not _runners:
             run(packed)
             return
-        launches = [Launch(code, (), (), 0, (), ()) for code in self._lowered.codes.values()]
+        launches = [Launch(code, (), (), 0) for code in self._lowered.codes.values()]
         _runners[-1].run_on_gpu(launches, self._arguments(_runners[-1], packed), lambda: run(packed))
 
     def _arguments(self, runner: Runner, packed: Any) -> list[Argument]:

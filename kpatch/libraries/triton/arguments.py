@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kpatch.libraries.runner import Runner
 
@@ -15,44 +15,53 @@ if TYPE_CHECKING:
 _FLOAT_LAYOUTS = {"fp16": "<e", "fp32": "<f", "f32": "<f", "fp64": "<d"}
 
 
+class _Leaf(NamedTuple):
+    name: str
+    kind: str
+    """Triton's name for its type, such as `*fp16` or `i32`."""
+    value: Any
+
+
 def flattened(runner: Runner, compiled: Any, values: Sequence[Any]) -> list[Argument]:
-    leaves: list[tuple[str, str, Any]] = []
+    scalars = []
     for (name, kind), value in zip(compiled.src.signature.items(), values, strict=True):
-        leaves += _leaves(str(name), kind, value)
-    # All addresses come first, so that of two views with one address the longer is known.
-    numbers = [value.data_ptr() if hasattr(value, "data_ptr") else value for _, _, value in leaves]
-    scalars: list[Argument] = []
-    for (name, kind, _), number in zip(leaves, numbers):
-        if kind.startswith("*"):
-            scalars.append(runner.pointer(number or 0, name, compiled.name))
-        elif kind in _FLOAT_LAYOUTS or kind == "bf16":
-            scalars.append(_float_bits(number, kind))
-        elif kind in ("i64", "u64") and (pointer := runner.tensors.resolve(int(number), name)):
-            scalars.append(pointer)  # An address may come as an integer.
-        else:
-            scalars.append(int(number))
+        scalars += [_scalar(runner, leaf, compiled.name) for leaf in _leaves(str(name), kind, value)]
     return scalars
 
 
-def _leaves(name: str, kind: Any, value: Any) -> Iterator[tuple[str, str, Any]]:
+def _scalar(runner: Runner, leaf: _Leaf, kernel: str) -> Argument:
+    name, kind, value = leaf
+    if kind.startswith("*"):
+        if pointer := runner.tensors.start_of(value, name):
+            return pointer
+        address = value.data_ptr() if hasattr(value, "data_ptr") else value
+        return runner.pointer(address or 0, name, kernel)
+    if kind in _FLOAT_LAYOUTS or kind == "bf16":
+        return _float_bits(value, kind)
+    if kind in ("i64", "u64"):  # An address may come as an integer.
+        return runner.tensors.resolve(int(value), name) or int(value)
+    return int(value)
+
+
+def _leaves(name: str, kind: Any, value: Any) -> Iterator[_Leaf]:
     if isinstance(kind, tuple):
         for index, member in enumerate(kind):
             yield from _leaves(f"{name}[{index}]", member, value[index])
     elif kind.startswith("tensordesc"):
         yield from _descriptor_leaves(name, value)
     elif kind != "constexpr":
-        yield name, kind, value
+        yield _Leaf(name, kind, value)
 
 
-def _descriptor_leaves(name: str, descriptor: Any) -> Iterator[tuple[str, str, Any]]:
+def _descriptor_leaves(name: str, descriptor: Any) -> Iterator[_Leaf]:
     """On cards without hardware for descriptors, Triton passes their fields, and the sizes twice."""
     sizes = [*descriptor.shape, *descriptor.strides]
     switches = [descriptor.padding == "nan"]
     if hasattr(descriptor, "round_f32_to_tf32"):
         switches.append(descriptor.round_f32_to_tf32)
-    yield name, "*", descriptor.base
+    yield _Leaf(name, "*", descriptor.base)
     for number in (*sizes, *switches, *sizes):
-        yield name, "int", number
+        yield _Leaf(name, "int", number)
 
 
 def _float_bits(number: float, kind: str) -> int:

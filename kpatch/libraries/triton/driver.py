@@ -6,9 +6,10 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 from unittest import mock
+from weakref import WeakValueDictionary
 
 from triton.backends.compiler import GPUTarget
-from triton.runtime import driver
+from triton.runtime import JITFunction, driver
 
 from kpatch.emulator.cards import CARDS
 from kpatch.errors import UnsupportedError
@@ -85,6 +86,22 @@ class _Driver:
 
 @contextlib.contextmanager
 def emulated(arch: str) -> Iterator[None]:
-    stand_in = _Driver(arch)
-    with mock.patch.multiple(driver, _active=stand_in, _default=stand_in):
-        yield
+    """A kernel keeps its compiled forms by device number alone, so it forgets them when the card changes."""
+    stand_in, stock_run = _Driver(arch), JITFunction.run
+    launched: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+    def run(kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        if driver.active is stand_in and id(kernel) not in launched:
+            launched[id(kernel)] = kernel
+            kernel.device_caches.clear()
+        return stock_run(kernel, *args, **kwargs)
+
+    try:
+        with (
+            mock.patch.multiple(driver, _active=stand_in, _default=stand_in),
+            mock.patch.object(JITFunction, "run", run),
+        ):
+            yield
+    finally:
+        for kernel in launched.values():
+            kernel.device_caches.clear()

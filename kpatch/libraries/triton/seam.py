@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 from unittest import mock
 
-from triton.compiler.compiler import CompiledKernel
+from triton.compiler.compiler import ASTSource, CompiledKernel
 
+from kpatch import cache
 from kpatch.emulator.machine_code import MachineCode
 from kpatch.libraries.launches import Launch
 from kpatch.libraries.runner import Runner
@@ -24,8 +25,6 @@ _LEADING_ARGUMENTS = 9
 
 
 class TritonCode:
-    library = "triton"
-
     def __init__(self, compiled: Any) -> None:
         self.name: str = compiled.name
         self._assembly, self._metadata = compiled.asm, compiled.metadata
@@ -49,7 +48,7 @@ class TritonCode:
 
 @contextlib.contextmanager
 def installed(runner: Runner) -> Iterator[None]:
-    stock = CompiledKernel.run
+    stock, stock_hash = CompiledKernel.run, ASTSource.hash
 
     def launcher_of(compiled: Any) -> Callable[..., None]:
         stock_launcher = stock.fget(compiled)  # It raises if the kernel does not fit the card.
@@ -60,7 +59,12 @@ def installed(runner: Runner) -> Iterator[None]:
             compiled.n_regs, compiled.n_spills = counts["VGPRs"], counts["spills"]
         return functools.partial(_launch, runner, compiled, stock_launcher)
 
+    def hash_with_file(source: Any) -> str:
+        """Triton's key leaves out the file, so a kernel from its cache could name the lines of another checkout."""
+        return cache.digest((stock_hash(source), source.fn.fn.__code__.co_filename))
+
     with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(ASTSource, "hash", hash_with_file))
         stack.enter_context(mock.patch.object(CompiledKernel, "run", property(launcher_of)))
         stack.enter_context(autotuning.repeatable())
         if runner.is_emulated:
@@ -74,8 +78,9 @@ def _launch(runner: Runner, compiled: Any, stock_launcher: Callable[..., None], 
     block = (metadata.num_warps * metadata.target.warp_size, 1, 1)
     scalars = arguments.flattened(runner, compiled, given[_LEADING_ARGUMENTS:])
     runner.tensors.next_launch()
+    tuning = autotuning.current.get()
     if not runner.is_emulated:
-        launch = Launch(code, grid, block, metadata.shared, (), ())
+        launch = Launch(code, grid, block, metadata.shared, tuning=tuning)
         runner.run_on_gpu([launch], scalars, lambda: stock_launcher(*given))
         return
 
@@ -88,4 +93,4 @@ def _launch(runner: Runner, compiled: Any, stock_launcher: Callable[..., None], 
     if size := getattr(metadata, "global_scratch_size", 0):
         scratch = torch.zeros(size * math.prod(grid), dtype=torch.uint8)
     scalars += [0 if scratch is None else runner.pointer(scratch.data_ptr(), "scratch memory", code.name), 0]
-    runner.emulate(code, KernelLaunch(code.kernel, grid, block, metadata.shared, scalars))
+    runner.emulate(code, KernelLaunch(code.kernel, grid, block, metadata.shared, scalars), tuning)

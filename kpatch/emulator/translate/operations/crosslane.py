@@ -29,7 +29,7 @@ Source = Callable[[int], int]
 """The lane that a lane reads, or NO_LANE."""
 
 
-def _shuffle(b: Builder, value: Element, source: Source, fallback: Element | None = None) -> Element:
+def shuffled(b: Builder, value: Element, source: Source, fallback: Element | None = None) -> Element:
     """A lane whose source is missing or inactive gets the fallback, or 0."""
     what = routine(lanes.shuffle, tuple(map(source, range(LANES))))
     pairs = zip(split(value, 32), split(fallback or constant(0, width_of(value)), 32))
@@ -95,11 +95,11 @@ def permute(b: Builder, op: Op, address: Elements, value: Elements) -> Element:
 def swizzle(b: Builder, op: Op, value: Elements, offset: Elements) -> Element:
     pattern = immediate(offset, "a pattern")
     if pattern >> 8 == 0x80:
-        return _shuffle(b, value[0], _dpp_source(pattern & 0xFF))
+        return shuffled(b, value[0], _dpp_source(pattern & 0xFF))
     if pattern >= 0x8000:
         raise UnsupportedError(f"the pattern {pattern:#x} is not implemented")
     keep, add, flip = ((pattern >> shift) & 31 for shift in (0, 5, 10))
-    return _shuffle(b, value[0], lambda lane: (lane & 32) | (((lane & keep) | add) ^ flip))
+    return shuffled(b, value[0], lambda lane: (lane & 32) | (((lane & keep) | add) ^ flip))
 
 
 def _dpp_source(control: int) -> Source:
@@ -145,7 +145,7 @@ def dpp(
     """A lane without a source keeps the old value, or gets 0 with bound_ctrl. A masked-off lane keeps it."""
     row_mask, bank_mask = immediate(rows, "a row mask", range(16)), immediate(banks, "a bank mask", range(16))
     fallback = None if immediate(bound, "bound_ctrl") else joined(old)
-    moved = _shuffle(b, joined(value), _dpp_source(immediate(control, "a control")), fallback)
+    moved = shuffled(b, joined(value), _dpp_source(immediate(control, "a control")), fallback)
     if row_mask == bank_mask == 15:
         return moved
     is_enabled = b.by_lane(lambda lane: (row_mask >> (lane // 16)) & (bank_mask >> (lane // 4 % 4)) & 1)
@@ -160,6 +160,6 @@ def swap_halves(b: Builder, op: Op, first: Elements, second: Elements, fetch: El
         inactive = integer(b, "xor", lane_mask(b, constant(1, 1)), constant(-1, 64))
         b.refuse_if(op, integer(b, "or", *split(inactive, 32)), "fi or bound_ctrl in a wave with inactive lanes")
     return [
-        _shuffle(b, second[0], lambda lane: lane ^ half if lane & half else NO_LANE, first[0]),
-        _shuffle(b, first[0], lambda lane: NO_LANE if lane & half else lane ^ half, second[0]),
+        shuffled(b, second[0], lambda lane: lane ^ half if lane & half else NO_LANE, first[0]),
+        shuffled(b, first[0], lambda lane: NO_LANE if lane & half else lane ^ half, second[0]),
     ]

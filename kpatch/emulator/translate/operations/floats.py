@@ -257,7 +257,16 @@ def to_integer(b: Builder, op: Op, values: Elements) -> Elements:
     width, source = bits_of(op.type.scalar), op.operands[0].type.scalar
     if width > 64:
         raise UnsupportedError(f"a conversion to {width} bits is not implemented")
-    # Out of range the result is undefined. The hardware saturates at 32 bits, and cuts a narrower one from that.
-    bits = width if op.name.endswith(".sat") else max(width, 32)
-    rule = LaneRule(rules.to_integer, ("fptosi" in op.name, bits))
+    bits, is_signed = width, "fptosi" in op.name
+    if not op.name.endswith(".sat"):
+        # Out of range LLVM leaves the result undefined, but aiter's quantisers count on what the code generator does.
+        # It takes the narrowest instruction, which saturates, and cuts the result. Below 16 bits that is a signed one.
+        bits = max(width, 16 if source == "f16" and width <= 16 else 32)
+        is_signed |= width < 16
+    rule = LaneRule(rules.to_integer, (is_signed, bits))
     return [resized(b.compute(rule, f"i{bits} {source}", value), width) for value in values]
+
+
+@handles(*amdgcn("trig.preop"), flags=FAST_MATH)
+def two_over_pi(b: Builder, op: Op, value: Elements, segment: Elements) -> Element:
+    return b.compute(rules.segment_of_two_over_pi, "f64 f64 i32", value[0], segment[0])

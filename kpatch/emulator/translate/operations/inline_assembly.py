@@ -31,6 +31,13 @@ _CONSTRAINT = re.compile(r"=?&?([vsar]|\{[vsa][\d\[\]:]+\})|[ni]|\d+")
 _LDS_BYTES = {"b32": 4, "b64": 8, "b96": 12, "b128": 16}
 _GLOBAL_BYTES = {"dword": 4, "dwordx2": 8, "dwordx3": 12, "dwordx4": 16}
 _PREDICATES = {"eq": "eq", "ne": "ne", "lt": "slt", "le": "sle", "gt": "sgt", "ge": "sge"}
+_BINARY = {
+    "v_add_f32": "fadd",
+    "v_sub_f32": "fsub",
+    "v_mul_f32": "fmul",
+    "v_max_f32": "llvm.maxnum",
+    "v_min_f32": "llvm.minnum",
+}
 _SDWA_BYTES = ["DWORD", "BYTE_0", "BYTE_1", "BYTE_2", "BYTE_3"]
 
 
@@ -143,7 +150,6 @@ def _branch(a: Assembly, s: Statement) -> None:
 @_reads("buffer_inv", "buffer_wbl2")
 def _flush_cache(a: Assembly, s: Statement) -> None:
     _take_cache_policy(s)
-    a.b.code.synchronises = True
 
 
 @_reads("s_mov_b32", "v_mov_b32")
@@ -159,6 +165,12 @@ def _unary(a: Assembly, s: Statement) -> None:
         a.values[target] = floats.hardware_math(a.b, "rcp", "f32", value)
     else:
         a.values[target] = floats.floating(a.b, floats.RULES["llvm.roundeven"], "f32", value)
+
+
+@_reads(*_BINARY)
+def _binary(a: Assembly, s: Statement) -> None:
+    target, rule = s.word(), floats.RULES[_BINARY[s.mnemonic]]
+    a.values[target] = floats.floating(a.b, rule, "f32", _dword(s), _dword(s))
 
 
 @_reads("v_cvt_pk_bf16_f32")

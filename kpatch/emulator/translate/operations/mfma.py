@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from typing import NamedTuple
 
 from kpatch.emulator.ir.model import Op
@@ -14,6 +16,8 @@ from kpatch.emulator.native.state import LANES
 from kpatch.emulator.translate.builder import Builder
 from kpatch.emulator.translate.elements import Element, Elements, constant, immediate, joined, resized, split, width_of
 from kpatch.emulator.translate.operations.conversions import small_float
+from kpatch.emulator.translate.operations.crosslane import shuffled
+from kpatch.emulator.translate.operations.floats import RULES
 from kpatch.emulator.translate.operations.integers import integer
 from kpatch.emulator.translate.table import FAST_MATH, amdgcn, handles
 
@@ -76,13 +80,74 @@ def product(b: Builder, shape: Shape, left: Element, right: Element, start: Elem
     return joined(integer(b, "add", b.compute(to_integer, "i32 f32", total), old) for total, old in pairs)
 
 
+def _require_no_broadcast(cbsz: Elements, abid: Elements, blgp: Elements) -> None:
+    for mode, name in ((cbsz, "a cbsz"), (abid, "an abid"), (blgp, "a blgp")):
+        immediate(mode, name, allowed=[0])
+
+
 @handles(*SHAPES, flags=FAST_MATH)
 def plain(
     b: Builder, op: Op, left: Elements, right: Elements, start: Elements, cbsz: Elements, abid: Elements, blgp: Elements
 ) -> Element:
-    for mode, name in ((cbsz, "a cbsz"), (abid, "an abid"), (blgp, "a blgp")):
-        immediate(mode, name, allowed=[0])
+    _require_no_broadcast(cbsz, abid, blgp)
     return product(b, SHAPES[op.name], joined(left), joined(right), joined(start))
+
+
+@handles(*amdgcn("mfma.f32.16x16x8.xf32", "mfma.f32.32x32x4.xf32"), flags=FAST_MATH)
+def reduced_precision(
+    b: Builder, op: Op, left: Elements, right: Elements, start: Elements, cbsz: Elements, abid: Elements, blgp: Elements
+) -> Element:
+    """gfx942's tf32, which drops all but ten bits of each mantissa."""
+    _require_no_broadcast(cbsz, abid, blgp)
+    shape = Shape(16, 8, "f32", "f32") if "16x16" in op.name else Shape(32, 4, "f32", "f32")
+    first, second = (joined(integer(b, "and", each, constant(0xFFFFE000)) for each in side) for side in (left, right))
+    return product(b, shape, first, second, joined(start))
+
+
+@handles(*amdgcn("mfma.f64.16x16x4f64"), flags=FAST_MATH)
+def doubles(
+    b: Builder, op: Op, left: Elements, right: Elements, start: Elements, cbsz: Elements, abid: Elements, blgp: Elements
+) -> Elements:
+    """Unlike in the others, a lane's results are four rows apart."""
+    _require_no_broadcast(cbsz, abid, blgp)
+
+    def term(k: int, index: int) -> tuple[Element, Element]:
+        in_row = shuffled(b, left[0], lambda lane: 16 * k + 4 * index + lane // 16)
+        return in_row, shuffled(b, right[0], lambda lane: 16 * k + lane % 16)
+
+    sums = list(start)
+    for k, index in itertools.product(range(4), range(4)):
+        sums[index] = b.compute(RULES["llvm.fma"], "f64 f64 f64 f64", *term(k, index), sums[index])
+    return sums
+
+
+_BLOCKWISE = {"f32.4x4x1f32": "f32", "f32.4x4x4f16": "f16", "f32.4x4x4bf16.1k": "bf16", "i32.4x4x4i8": "s8"}
+
+
+@handles(*amdgcn(*(f"mfma.{name}" for name in _BLOCKWISE)), flags=FAST_MATH)
+def sixteen_blocks(
+    b: Builder, op: Op, left: Elements, right: Elements, start: Elements, cbsz: Elements, abid: Elements, blgp: Elements
+) -> Elements:
+    """Every four lanes make a product of their own, with a row of A, a column of B and a column of the result each.
+
+    With cbsz, each group of 2**cbsz blocks takes A from the block that abid names.
+    """
+    kind = _BLOCKWISE[op.name.partition("mfma.")[2]]
+    group = 4 << immediate(cbsz, "a cbsz", range(5))
+    first_lane = 4 * immediate(abid, "an abid", range(group // 4))
+    immediate(blgp, "a blgp", allowed=[0])
+
+    def row_of_a(row: int) -> Elements:
+        return split(shuffled(b, joined(left), lambda lane: lane // group * group + first_lane + row), bits_in(kind))
+
+    sums = list(start)
+    for row in range(4):
+        for first, second in zip(row_of_a(row), split(joined(right), bits_in(kind))):
+            if kind == "s8":
+                sums[row] = integer(b, "add", b.compute(operator.mul, "i32 s8 s8", first, second), sums[row])
+            else:
+                sums[row] = b.compute(RULES["llvm.fma"], f"f32 {kind} {kind} f32", first, second, sums[row])
+    return sums
 
 
 class Scaled(NamedTuple):

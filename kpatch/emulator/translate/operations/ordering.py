@@ -54,9 +54,7 @@ def bare_barrier(b: Builder, op: Op) -> None:
 
 @handles("fence", flags=ORDERINGS)
 def fence(b: Builder, op: Op) -> None:
-    """The waits that the compiler makes of it are in the assembly."""
-    if not set(op.flags).intersection(_NARROW_SCOPES):
-        b.code.synchronises = True
+    """The waits that the compiler makes of it are in the assembly. Without a load that watches, it orders no one."""
 
 
 @handles(*amdgcn("s.waitcnt"))
