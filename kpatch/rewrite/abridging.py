@@ -1,69 +1,80 @@
-"""Parses an edited module without the defs that the edits cannot affect, which in a kernel file are most of it."""
+"""Parses an edited module without the statements that the edits cannot affect, which in a kernel file are most."""
 
 from __future__ import annotations
 
 import ast
+import bisect
+import keyword
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from kpatch.rewrite import difference
-from kpatch.rewrite.difference import Function
-from kpatch.rewrite.source import Source, shared_length, split_lines
+from kpatch.rewrite.source import Source, preamble_length, shared_length, split_lines
 
-_WORD = re.compile(r"\w+")
+_NAME = re.compile(r"[^\W\d]\w*")
 
 
 class Abridged(NamedTuple):
     source: Source
-    """It has the whole new text. In its tree, the body of each unaffected def is `()`."""
-    words: set[str]
-    """Every name whose meaning or use may have changed."""
+    """It has the whole new text. In its tree, each statement that is left out is `()`."""
+    names: set[str]
+    """Every name whose meaning or use may have changed. No statement that mentions one is left out."""
 
 
 def abridged(old: Source, text: str) -> Abridged:
     """`text` is the old source after some edits. Raises SyntaxError."""
     old_lines, new_lines = split_lines(old.text), split_lines(text)
     same_above = shared_length(old_lines, new_lines)
-    while same_above and old_lines[same_above - 1].lstrip()[:1] in ("", "#"):  # The def above them may be growing.
-        same_above -= 1
     same_below = shared_length(old_lines[same_above:][::-1], new_lines[same_above:][::-1])
-    changed = range(same_above + 1, len(old_lines) - same_below + 1)
-    removed = "".join(old_lines[same_above : changed.stop - 1])
-    added = "".join(new_lines[same_above : len(new_lines) - same_below])
-    rebound = {*_bound_on(old.tree, changed), *re.findall(r"\b(?:def|del)\s+(\w+)", added), "global", "nonlocal"}
-    mention = re.compile(rf"\b(?:{'|'.join(sorted(rebound - {'*'}))})\b")
+    while same_above and old_lines[same_above - 1].lstrip()[:1] in ("", "#"):  # The block above them may be growing.
+        same_above -= 1
+    changed = _widened(range(max(same_above, 1), len(old_lines) - same_below + 1), old.tree)
+    removed = old_lines[changed.start - 1 : changed.stop - 1]
+    added = new_lines[changed.start - 1 : changed.stop - 1 + len(new_lines) - len(old_lines)]
+    names = set(_NAME.findall("".join([*removed, *added]))).difference(keyword.kwlist)
+    needed = [*changed]
+    for number, line in enumerate(old_lines, 1):
+        if not names.isdisjoint(_NAME.findall(line)):
+            needed.append(number)
+    needed += [statement.lineno for statement in old.tree.body[: preamble_length(old.tree)]]
     skipped = []
-    for function in _unaffected(old.tree, old, changed, mention):
-        shift = len(text) - len(old.text) if function.lineno >= changed.stop else 0
-        skipped.append(range(old.span(function.body[0])[0] + shift, old.span(function)[1] + shift))
-    return Abridged(Source(text, old.name, skipped), rebound.union(_WORD.findall(f"{removed} {added}")))
+    for statement in _unneeded(old.tree, old, sorted(needed)):
+        start, end = old.span(statement)
+        shift = len(text) - len(old.text) if statement.lineno >= changed.stop else 0
+        skipped.append(range(start + shift, end + shift))
+    return Abridged(Source(text, old.name, skipped), names)
 
 
-def _touches(node: ast.AST, lines: range) -> bool:
-    """The range is empty for an insertion, which may extend the statement above it."""
-    if not isinstance(node, (ast.stmt, ast.expr)):
-        return True
-    first = difference.first_line_of(node) if isinstance(node, Function) else node.lineno
-    return first < lines.stop and (node.end_lineno or first) >= lines.start - 1
-
-
-def _bound_on(tree: ast.AST, lines: range) -> Iterator[str]:
-    """The names that are bound on some lines, and those of the defs and classes around them."""
-    nodes = [tree]
-    for node in nodes:
-        is_simple_statement = isinstance(node, ast.stmt) and not difference.blocks_of(node)
-        nodes += [child for child in ast.iter_child_nodes(node) if is_simple_statement or _touches(child, lines)]
-    for node in nodes:
-        is_elsewhere = isinstance(node, ast.arg) and node.lineno not in lines
-        if not is_elsewhere:
-            yield from difference.bindings_among([node])
-
-
-def _unaffected(node: ast.AST, source: Source, lines: range, mention: re.Pattern[str]) -> Iterator[Function]:
+def _widened(lines: range, node: ast.AST) -> range:
+    """To whole statements. A block belongs to the change only if its header does."""
     for child in difference.blocks_of(node):
-        is_apart = isinstance(child, Function) and not _touches(child, lines)
-        if isinstance(child, Function) and is_apart and not mention.search(source.text, *source.span(child)):
-            yield child
+        if not isinstance(child, ast.stmt):
+            lines = _widened(lines, child)
+            continue
+        own = _lines_of(child)
+        if own.stop <= lines.start or lines.stop <= own.start:
+            continue
+        body = getattr(child, "body", None)
+        if body and _lines_of(body[0]).start <= lines.start:
+            lines = _widened(lines, child)
         else:
-            yield from _unaffected(child, source, lines, mention)
+            lines = range(min(lines.start, own.start), max(lines.stop, own.stop))
+    return lines
+
+
+def _lines_of(statement: ast.stmt) -> range:
+    decorators = getattr(statement, "decorator_list", None)
+    first = decorators[0].lineno if decorators else statement.lineno
+    return range(first, (statement.end_lineno or first) + 1)
+
+
+def _unneeded(node: ast.AST, source: Source, needed: list[int]) -> Iterator[ast.stmt]:
+    """The largest statements that have none of some lines, which are in order."""
+    for child in difference.blocks_of(node):
+        if isinstance(child, ast.stmt) and not source.text.startswith("elif", source.span(child)[0]):
+            own = _lines_of(child)
+            if bisect.bisect_left(needed, own.start) == bisect.bisect_left(needed, own.stop):
+                yield child
+                continue
+        yield from _unneeded(child, source, needed)

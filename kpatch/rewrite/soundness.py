@@ -6,6 +6,7 @@ Only what is new counts: upstream has undefined names of its own.
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import inspect
 import re
@@ -18,7 +19,7 @@ from pyflakes import checker, messages
 
 from kpatch.errors import DriftError, closest
 from kpatch.rewrite import difference
-from kpatch.rewrite.abridging import Abridged, abridged
+from kpatch.rewrite.abridging import abridged
 from kpatch.rewrite.difference import SCOPES, Function
 from kpatch.rewrite.source import Source, deep_recursion, one_line
 
@@ -38,49 +39,54 @@ class Problem(NamedTuple):
 
 def check(old: Source, text: str, where: str, unchecked: Collection[str] = ()) -> Source:
     """The new text, abridged. Raises DriftError for its first new problem."""
-    new = _read(old, text, where)
-    for problem in _new_problems(old, new, unchecked):
-        raise DriftError(f"{where}: after the change, {_described(problem, new.source)}")
-    return new.source
+    new, problems = _examined(old, text, where, unchecked)
+    if problems:
+        raise DriftError(f"{where}: after the change, {_described(problems[0], new)}")
+    return new
 
 
 def new_problems(old: Source, text: str, where: str, unchecked: Collection[str] = ()) -> list[Problem]:
-    return _new_problems(old, _read(old, text, where), unchecked)
+    _, problems = _examined(old, text, where, unchecked)
+    return problems
 
 
 def not_python(error: SyntaxError, where: str) -> DriftError:
     return DriftError(f"{where}: the result is not valid Python: {error.msg}\n  at  {(error.text or '').strip()}")
 
 
-def _read(old: Source, text: str, where: str) -> Abridged:
+def _examined(old: Source, text: str, where: str, unchecked: Collection[str]) -> tuple[Source, list[Problem]]:
+    """Most edits are sound, which the abridged text is enough to show. Only the whole can show a fault."""
+    with contextlib.suppress(SyntaxError):
+        new, names = abridged(old, text)
+        if not any(problem.name in names for problem in _suspects(old, new, names, unchecked)):
+            return new, []
     try:
-        new = abridged(old, text)
-        with warnings.catch_warnings():  # The compiler finds what the parser lets pass, like a stray `break`.
-            warnings.simplefilter("ignore")
-            compile(new.source.parsed_text, "<patched>", "exec", dont_inherit=True)
+        new = Source(text, old.name)
+        suspects = _suspects(old, new, None, unchecked)
     except SyntaxError as error:
         raise not_python(error, where) from None
-    return new
+    return new, [problem for problem in suspects if problem.complaint not in _complaints_about(old.text)]
 
 
-def _new_problems(old: Source, new: Abridged, unchecked: Collection[str]) -> list[Problem]:
+def _suspects(old: Source, new: Source, names: Collection[str] | None, unchecked: Collection[str]) -> list[Problem]:
+    """In the order of the text. Raises SyntaxError."""
+    with warnings.catch_warnings():  # The compiler finds what the parser lets pass, like a stray `break`.
+        warnings.simplefilter("ignore")
+        compile(new.parsed_text, "<patched>", "exec", dont_inherit=True)
     was_bound = difference.top_level_of(old)
-    suspects = [problem for problem in _undefined_names(new.source) if problem.name in new.words]
+    problems = list(_undefined_names(new, names))
     if "*" in was_bound:  # Any other name may come from a star import.
-        suspects = [each for each in suspects if each.name in was_bound or each.is_local]
-    suspects += _misfits(new.source.tree, difference.top_level_of(new.source))
-    found = []
-    for problem in sorted(suspects, key=lambda problem: problem.line):
-        if problem.name not in unchecked and problem.complaint not in _complaints_about(old.text):
-            found.append(problem)
-    return found
+        problems = [problem for problem in problems if problem.name in was_bound or problem.is_local]
+    problems += _misfits(new.tree, difference.top_level_of(new))
+    problems.sort(key=lambda problem: problem.line)
+    return [problem for problem in problems if problem.name not in unchecked]
 
 
 @functools.lru_cache(maxsize=4)
 def _complaints_about(text: str) -> set[str]:
     """Without their places, since a fault may have moved."""
     source = Source(text)  # pyflakes writes on a tree, and so gets one of its own.
-    problems = [*_undefined_names(source), *_misfits(source.tree, difference.top_level_of(source))]
+    problems = [*_undefined_names(source, None), *_misfits(source.tree, difference.top_level_of(source))]
     return {problem.complaint for problem in problems}
 
 
@@ -92,13 +98,16 @@ class _NameChecker(checker.Checker):
             self.handleNode(annotation, node)
 
 
-def _undefined_names(source: Source) -> Iterator[Problem]:
+def _undefined_names(source: Source, names: Collection[str] | None) -> Iterator[Problem]:
+    """Among some names, or among all."""
     with deep_recursion():
         reported = _NameChecker(source.tree, builtins=_IMPLICIT).messages
     for message in reported:
         if not isinstance(message, _UNDEFINED):
             continue
         name, line = message.message_args[0], message.lineno
+        if names is not None and name not in names:
+            continue
         functions = [each for each in _scopes_around(line, source) if isinstance(each, Function)]
         if not functions or name not in difference.bound_names(functions[-1].body):
             yield Problem(name, f"{name!r} is not defined", line)

@@ -9,7 +9,7 @@ import symtable
 import warnings
 from collections.abc import Iterator, Sequence
 
-from kpatch.rewrite.difference import Function, bound_names, own_nodes, statements_below
+from kpatch.rewrite.difference import Function, bindings_among, own_nodes, statements_below
 from kpatch.rewrite.lines import Line, text_of
 from kpatch.rewrite.source import Source, is_docstring
 
@@ -121,14 +121,16 @@ class Version:
 def can_share_a_scope(versions: Sequence[Version]) -> bool:
     """Whether the bodies of some versions of a def would mean the same as branches of one body."""
     is_generator = set()
+    names = []
     for version in versions:
-        kinds = set(map(type, own_nodes(version.node)))
+        nodes = list(own_nodes(version.node))
+        names.append(set(bindings_among(nodes)))
+        kinds = set(map(type, nodes))
         if ast.Global in kinds:  # It may not follow a use of its name.
             return False
         is_generator.add(ast.Yield in kinds or ast.YieldFrom in kinds)
     if len(is_generator) > 1:
         return False
-    names = [set(bound_names(version.node.body)) for version in versions]
     in_some = set.union(*names) - set.intersection(*names)
     return not in_some or all(in_some.isdisjoint(_globals_read_in(version)) for version in versions)
 
