@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 
 from kpatch.recipe import catalog
+from kpatch.rewrite import traced
 from kpatch.rewrite.difference import Function, parameters_of
 from kpatch.rewrite.lines import Line, new_lines
 from kpatch.rewrite.patch import SourcePatch
@@ -46,8 +47,9 @@ class Scaffolding:
         self._source = source
         self._support = support
         self._definitions: list[list[Line]] = []
-        self._taken = {f"{PREFIX}{name}" for name in (*_OWN_NAMES, *_HOMES)}
+        self._taken = {f"{PREFIX}{name}" for name in (*_OWN_NAMES, *_HOMES)} | {*traced.HELPERS}
         self._imports: dict[str, str] = {}
+        self._helpers: set[str] = set()
         self.guards: list[GuardFunction] = []
 
     @property
@@ -61,6 +63,7 @@ class Scaffolding:
             blocks.append(self._lines("\n".join(imports)))
         if self.guards:
             blocks.append(self._lines(_GUARD_DECORATOR))
+        blocks += [self._lines(code) for name, code in traced.HELPERS.items() if name in self._helpers]
         lines = []
         for block in [*blocks, *self._definitions]:
             lines += [*block, *self._lines("\n")]
@@ -95,7 +98,13 @@ class Scaffolding:
         names = tuple(parameter.arg for parameter in parameters)
         self.guards.append(GuardFunction(name, patch.key, names, test, is_counted))
         header = f"def {name}({', '.join(map(_annotated, parameters))}):"
-        self._definitions.append(self._lines(f"@_kpatch_guard\n{header}\n    return {test}"))
+        decorators = "@_kpatch_guard"
+        if careful_test := traced.careful(test):
+            twin = self._new_name(f"{name_of(patch)}_traced")
+            self._definitions.append(self._lines(f"def {twin}({', '.join(names)}):\n    return {careful_test}"))
+            decorators += f"\n@_kpatch_traced_as({twin})"
+            self._helpers.update(re.findall(r"\w+", f"{decorators} {careful_test}"))
+        self._definitions.append(self._lines(f"{decorators}\n{header}\n    return {test}"))
         return f"{name}({', '.join(names)})"
 
     def wrapping(self, patch: SourcePatch, function: Function) -> str:

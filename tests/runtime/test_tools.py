@@ -23,6 +23,9 @@ OPS = """
     def by_rows(x):
         return x * 2
 
+    def raising(x, case, limit=None):
+        return x * 2
+
     def wrapped(x, n=1):
         return x * 2
 
@@ -48,6 +51,13 @@ RECIPE = """
     module = "lib.m"
     function = "by_rows"
     when = "x.shape[0] < 8 and arch() != 'none'"
+    edit = [{ find = "2", replace = "3" }]
+
+    [[patch]]
+    module = "lib.m"
+    function = "raising"
+    when = '''x.shape[3] == 1 if case == 0 else x.size(-2) == 1 if case == 1 else x.shape[0] < limit if case == 2
+        else 8 // (x.shape[0] - 4) == 0 if case == 3 else min(limit, 3) == 3 if case == 4 else x.stride(0) == 1'''
     edit = [{ find = "2", replace = "3" }]
 
     [[patch]]
@@ -91,12 +101,17 @@ WITH_TORCH = """
     def sized(x):
         return m.by_rows(x), m.launch(x)
 
+    def raising(x):
+        return [m.raising(x, case) for case in range(6)]
+
     x, results = torch.ones(4), {}
     compiled = torch.compile(model, fullgraph=True, backend=backend)
     results["compiled"] = [first(compiled(x)) for _ in range(3)][-1], len(graphs)
     results["counts"] = kpatch.status()[0][3:5]
     compiled = torch.compile(sized, fullgraph=True, dynamic=True, backend=backend)
     results["dynamic"] = [first(compiled(torch.ones(rows))) for rows in (3, 4, 9, 10, 5)], len(graphs)
+    compiled = torch.compile(raising, fullgraph=True, dynamic=True, backend="eager")
+    results["raising"] = [first(compiled(torch.ones(rows))) for rows in (4, 20)]
     ahead = torch.compile(lambda x: (m.scale(x), m.scale(x, 2)), fullgraph=True, backend="eager")
     results["ahead"] = first(ahead.aot_compile(((x,), {}))(x))
     scripted = torch.jit.script(m.scale)
@@ -118,6 +133,7 @@ def test_torch(project, when):
         "compiled": [[3, 2, 3, 2], 1],
         "counts": [1, 1],
         "dynamic": [[[3, 3], [3, 3], [2, 2], [2, 2], [3, 3]], 3],
+        "raising": [[2, 2, 2, 2, 2, 3], [2, 2, 2, 3, 2, 3]],
         "ahead": [3, 2],
         "scripted": [3, 2],
         "registered": [3, 2],
