@@ -209,14 +209,14 @@ def test_a_watcher_sees_the_code_the_memory_and_the_lines_that_ran(emulation):
 def test_a_branch_that_became_a_select_has_run_only_if_it_was_taken(emulation):
     @triton.jit
     def kernel(x, count):
-        values = tl.load(x + tl.arange(0, 1024))
+        values = tl.load(x + tl.arange(0, 256))
         if count > 1000:
-            values = values * values + 999
-        tl.store(x + tl.arange(0, 1024), values)
+            values += 999
+        tl.store(x + tl.arange(0, 256), values)
 
     for count in (100, 2000):
         with launches.watched_by(watcher := Watcher()):
-            kernel[(1,)](torch.ones(1024, device="cuda"), count)
+            kernel[(1,)](torch.ones(256, device="cuda"), count)
         taken = [arm.has_work for arm in watcher.outcome.arms_run if "if count" in linecache.getline(*arm.line)]
         assert taken == [count > 1000]
 
