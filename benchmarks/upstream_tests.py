@@ -2,11 +2,11 @@
 
     python benchmarks/upstream_tests.py CHECKOUT --results DIR [--only WORD...] [--again OUTCOME...]
 
-CHECKOUT is aiter or FlyDSL, and the flydsl and triton that it needs must be importable. A file's cases are ordered by
-the product of the whole numbers among their parameters, and run in that order until two were not skipped by upstream.
-Cases without such numbers come last. A script's cases are the calls that its `main` makes to its `test_` and `run_`
-functions. A case also fails if it only logs a mismatch, or returns False. Results stay in DIR, and a second run goes
-on where the first stopped.
+CHECKOUT is aiter or FlyDSL, and the flydsl, triton and tabulate that it needs must be importable. A file's cases are
+ordered by the product of the whole numbers among their parameters, and run in that order until two were not skipped by
+upstream. Cases without such numbers come last. A script's cases are the calls that its `main` makes to its `test_` and
+`run_` functions. A case also fails if it only logs a mismatch, or returns False. Results stay in DIR, and a second run
+goes on where the first stopped.
 """
 
 from __future__ import annotations
@@ -184,6 +184,10 @@ class SmallestCases:
             self.current = Result(node.nodeid, PASSED)
             self.note_error(call.excinfo.value)
             self.journal.results.append(self.current)
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo) -> None:
+        if not excinfo.errisinstance(SystemExit):  # That is how a script for another card stops.
+            self.journal.results.append(Result(self.file.nodeid, FAILED, repr(excinfo.value)))
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         done = {*self.journal.skipped, *(result.case for result in self.journal.results)}

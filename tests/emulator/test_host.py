@@ -179,3 +179,11 @@ def test_autocast_streams_and_files_work_as_on_a_gpu(tmp_path):
     torch.save([x, x.cpu()], tmp_path / "both.pt")
     for location, expected in ((None, [True, False]), ("cuda", [True, True]), ("cpu", [False, False])):
         assert [each.is_cuda for each in torch.load(tmp_path / "both.pt", map_location=location)] == expected
+
+
+def test_a_custom_op_that_is_declared_in_a_nested_emulation_runs():
+    with disguise_cpu("gfx950"):
+        library = torch.library.Library("kpatch_nested", "FRAGMENT")
+        library.define("double(Tensor x) -> Tensor")
+        library.impl("double", lambda x: x * 2, "CUDA")
+        assert torch.ops.kpatch_nested.double(torch.ones(1, device="cuda")).item() == 2

@@ -43,6 +43,7 @@ def installed() -> Iterator[None]:
     def impl(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> None:
         key = dispatch_key or library.dispatch_key
         is_ours = library.ns not in _TORCHS_OWN_NAMESPACES and fn is not torch.library.fallthrough_kernel
+        is_ours &= not isinstance(fn, _Implementations)  # An emulation inside this one has seen to it.
         if is_ours and key in _FOR_ANY_DEVICE:
             register(library, op_name, placement.tracking(fn), dispatch_key, **options)
         elif is_ours and key in ("CPU", "CUDA"):
