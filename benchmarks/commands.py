@@ -5,6 +5,7 @@
 With words, only the commands whose description has one of them are timed.
 """
 
+import contextlib
 import json
 import os
 import resource
@@ -16,6 +17,22 @@ from pathlib import Path
 from measure import header, row, timed, unpack_aiter
 
 KERNEL = "aiter/ops/flydsl/kernels/mixed_moe_gemm_2stage.py"
+GUARDED_RECIPE = """
+[[patch]]
+module = "many.m"
+function = "f{number}"
+when = {{ size = 8 }}
+edit = [{{ find = "rows * 10", replace = "rows * 20" }}]
+"""
+SERVER = """
+import os, sys, many.m
+for _ in range(int(sys.argv[1])):
+    if os.fork() == 0:
+        break
+else:
+    print("ready", flush=True)
+sys.stdin.read()
+"""
 SMALL_MODULE = "def f(size):\n    rows = size // 4\n    return rows * 10\n"
 
 
@@ -62,7 +79,30 @@ def json_recipe(path, aiter, most):
     return path
 
 
-def commands_in(folder):
+def recipe_folder(folder, count):
+    """So many recipes for one module, each for a function of its own. Returns the folder, and that of the library."""
+    library, recipes = folder / "library", folder / "recipes"
+    (library / "many").mkdir(parents=True)
+    (library / "many/__init__.py").touch()
+    (library / "many/m.py").write_text("".join(SMALL_MODULE.replace("f(", f"f{each}(") for each in range(count)))
+    recipes.mkdir()
+    for number in range(count):
+        (recipes / f"fix-{number}.toml").write_text(GUARDED_RECIPE.format(number=number))
+    return recipes, library
+
+
+@contextlib.contextmanager
+def server(recipes, library, workers):
+    """A process that has applied a folder's recipes, with its workers. Gives its id."""
+    paths = ",".join(map(str, sorted(recipes.iterdir())))
+    variables = {**os.environ, "KPATCH": paths, "PYTHONPATH": str(library)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", SERVER, str(workers)], env=variables, **pipes) as process:
+        process.stdout.readline()
+        yield process.pid
+
+
+def commands_in(folder, stack):
     aiter = Path(unpack_aiter("v0.1.14", folder / "aiter"))
     on_aiter = ["--source", aiter]
     repository = os.environ["KPATCH_AITER_REPO"]
@@ -77,6 +117,10 @@ def commands_in(folder):
     large_recipe, large_diff = with_renamed_variable(
         large, KERNEL, ("[_tid_val]", "[_tid_val + 0]"), ("_tid_val", "_row_id")
     )
+    one_recipe, small_library = recipe_folder(folder / "one", 1)
+    many_recipes, large_library = recipe_folder(folder / "many", 100)
+    small_server = stack.enter_context(server(one_recipe, small_library, workers=0))
+    large_server = stack.enter_context(server(many_recipes, large_library, workers=32))
     record = ["record", "--force", "-o", folder / "out.toml"]
     rebase = ["rebase", "--force", "-o", folder / "out.toml", "--to", "HEAD"]
     export = ["export", "-o", folder / "out.py"]
@@ -88,6 +132,9 @@ def commands_in(folder):
         "`diff iter115`": ["diff", "iter115", *on_aiter],
         "`check demo`": ["check", "demo"],
         "`check` of all recipes on aiter": ["check", *on_aiter],
+        "`check` of a folder of 1 recipe": ["check", one_recipe, "--source", small_library],
+        "`check` of a folder of 100 recipes": ["check", many_recipes, "--source", large_library],
+        "`check iter115`, 2 revisions in a row": ["check", "iter115", *history, "v0.1.14~2..v0.1.14"],
         "`check iter115`, 50 revisions in a row": ["check", "iter115", *history, "v0.1.14~50..v0.1.14"],
         "`check iter115`, 30 versions of its file": ["check", "iter115", *history, *kernel_versions],
         "`check` of one `[[json]]`": ["check", json_recipe(folder / "one.toml", aiter, 1), *on_aiter],
@@ -100,15 +147,16 @@ def commands_in(folder):
         "`rebase`, large": [*rebase, large_recipe, "--repo", large],
         "`export demo`": [*export, "demo"],
         "`export moe-picked-kernels`": [*export, "moe-picked-kernels", *on_aiter],
-        "`status`": ["status"],
+        "`status` of 1 process with 1 recipe": ["status", "--pid", small_server, "--require", "fix-0"],
+        "`status` of 33 processes with 100 recipes": ["status", "--pid", large_server, "--require", "fix-0"],
         "`run -p demo -- true`": ["run", "-p", "demo", "--", "true"],
     }
 
 
 def main():
     words = sys.argv[1:]
-    with tempfile.TemporaryDirectory() as folder:
-        commands = commands_in(Path(folder))
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        commands = commands_in(Path(folder), stack)
         header("Command", "Cold ms", "Warm ms")
         for name, arguments in commands.items():
             if words and not any(word in name for word in words):

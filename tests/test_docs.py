@@ -11,7 +11,7 @@ def blocks(page, language):
 
 
 def test_the_references_examples_are_valid_recipes():
-    pages = ("recipes.md", "recording.md", "tables.md")
+    pages = ("recipes.md", "recording.md", "tables.md", "moe.md")
     examples = [each for page in pages for each in blocks(page, "toml") if "module =" in each or "[[patch" not in each]
     assert len([reader.parse(each.encode(), "example.toml") for each in examples]) >= 5
 

@@ -9,7 +9,6 @@ import sysconfig
 import venv
 from pathlib import Path
 
-import pytest
 from support import ROOT
 
 EXPECTED = (
@@ -57,24 +56,38 @@ def copy_of_the_project(folder):
     return folder
 
 
-def environment_with(requirement, folder):
-    """It borrows the dependencies from this one. A path in a .pth file brings no editable install along."""
+def install(requirement, folder):
+    """Into a new environment, which borrows the dependencies from this one. Returns its site-packages."""
     venv.create(folder, symlinks=True)
-    pip("install", requirement, "--prefix", folder, "--ignore-installed")
+    pip("install", requirement, "--prefix", folder, "--ignore-installed", "--no-compile")
     site_packages = Path(sysconfig.get_path("purelib", vars={"base": str(folder)}))
+    # A path in a .pth file brings no editable install along.
     (site_packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    return {**os.environ, "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
+    return site_packages
 
 
-@pytest.mark.parametrize("packaged", [wheel_of, git_url_of])
-def test_the_tutorial(tmp_path, packaged):
+def files_in(site_packages):
+    """Without pip's own records, and without bytecode."""
+    files = {}
+    for path in site_packages.rglob("*"):
+        if path.is_file() and path.suffix != ".pyc" and ".dist-info" not in str(path):
+            files[path.relative_to(site_packages)] = path.read_bytes()
+    return files
+
+
+def test_the_tutorial(tmp_path):
     project = copy_of_the_project(tmp_path / "project")
-    variables = environment_with(packaged(project), tmp_path / "venv")
+    from_git = install(git_url_of(project), tmp_path / "from-git")
+    from_wheel = install(wheel_of(project), tmp_path / "venv")
     shutil.rmtree(project)
+    assert files_in(from_git) == files_in(from_wheel)  # So what holds for one holds for the other.
+
     folder = tmp_path / "empty"
     folder.mkdir()
+    variables = {**os.environ, "PATH": f"{tmp_path / 'venv/bin'}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": ""}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)
     where = run("python", "-c", "import kpatch; print(kpatch.__file__)", cwd=folder, env=variables)
-    assert where.startswith(str(tmp_path / "venv"))
+    assert where.startswith(str(from_wheel))
 
     commands = re.findall(r"(?ms)^```sh\n(.*?)^```$", (ROOT / "docs/tutorial.md").read_text())
     rest = run("bash", "-ec", "".join(commands), cwd=folder, env=variables)
