@@ -12,7 +12,17 @@ from typing import TYPE_CHECKING
 
 from kpatch.changes.interface import Change, Context, DataFile, Read
 from kpatch.changes.json_text import written_like
-from kpatch.changes.json_values import Json, KeyPath, is_same, leaves, merged, parse_json, spelt, without
+from kpatch.changes.json_values import (
+    Json,
+    KeyPath,
+    change_of_type,
+    is_same,
+    leaves,
+    merged,
+    parse_json,
+    spelt,
+    without,
+)
 from kpatch.errors import AbsentError, ConflictError, DriftError, RecipeError, suggestion
 
 if TYPE_CHECKING:
@@ -150,8 +160,8 @@ def _require_removable(stock: Json, path: KeyPath, remains: Sequence[str], where
 
 def _require_fit(stock: Json, settings: Json, path: KeyPath, where: str) -> None:
     """A key that the reader does not know would be ignored, and half of a new entry would break it."""
-    if isinstance(stock, dict) != isinstance(settings, dict) and stock is not None and settings is not None:
-        raise DriftError(f"{where}: {spelt(path)} would change between an object and a value; `remove` it as well")
+    if change := change_of_type(stock, settings):
+        raise DriftError(f"{where}: {spelt(path)} would change {change}; if that is meant, `remove` it as well")
     if not isinstance(stock, dict) or not isinstance(settings, dict):
         return
     by_folded_name = {key.lower(): key for key in stock}

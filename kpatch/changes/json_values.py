@@ -25,6 +25,19 @@ def is_same(one: Json, other: Json) -> bool:
     return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
 
 
+def change_of_type(old: Json, new: Json) -> str | None:
+    """One that is likely a mistake, since the file's reader would not expect it. Null may stand for anything."""
+    if old is None or new is None:
+        return None
+    if isinstance(old, dict) != isinstance(new, dict):
+        return "between an object and a value"
+    if type(old) in (int, float) and isinstance(new, str):
+        return f"from a number to the text {json.dumps(new)}"
+    if type(old) is int and isinstance(new, float) and new.is_integer():
+        return f"from a whole number to {new}"
+    return None
+
+
 def merged(base: Json, settings: Json) -> Json:
     """Objects merge key by key, at any depth. Any other value replaces what was there."""
     if not isinstance(base, dict) or not isinstance(settings, dict):

@@ -69,15 +69,25 @@ def load(path: str) -> Recipe:
 
 def parse(content: bytes, path: str) -> Recipe:
     where = f"recipe {catalog.name_of(path)!r}"
+    text = catalog.text_of(content, path)
     try:
-        document = tomllib.loads(catalog.text_of(content, path))
+        document = tomllib.loads(text)
     except ValueError as error:
-        raise RecipeError(f"{where} is not valid TOML: {error}\n  in {path}") from None
+        raise RecipeError(f"{where} is not valid TOML: {error}\n  in {path}{_unseen_cause(text)}") from None
     except RecursionError:
         raise RecipeError(f"{where} nests its tables or lists too deeply") from None
     recipe = _build(Recipe, document, where)
     check_rules(recipe, where)
     return recipe
+
+
+def _unseen_cause(text: str) -> str:
+    """What an editor does not show."""
+    if "\N{NO-BREAK SPACE}" in text:
+        return ", which has a no-break space, as text from a web page may; type a plain one"
+    if "\r" in text and "\n" not in text:
+        return ", whose lines end in CR alone; save it with LF or CRLF"
+    return ""
 
 
 def _build(model: Any, table: dict[str, Any], where: str) -> Any:

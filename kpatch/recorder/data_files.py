@@ -6,7 +6,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 
-from kpatch.changes.json_values import Json, KeyPath, is_same, leaves, parse_json
+from kpatch.changes.json_values import Json, KeyPath, change_of_type, is_same, leaves, parse_json
 from kpatch.errors import UsageError
 from kpatch.libraries.aiter.tuned import stock
 from kpatch.libraries.aiter.tuned.rows import rows_in_file, typed
@@ -113,7 +113,7 @@ def _removals(old: Json, new: Json, path: KeyPath) -> Iterator[KeyPath]:
     if not isinstance(old, dict) or not isinstance(new, dict):
         return
     for key, value in old.items():
-        if key not in new or isinstance(value, dict) != isinstance(new[key], dict):
+        if key not in new or change_of_type(value, new[key]):
             yield (*path, key)
         else:
             yield from _removals(value, new[key], (*path, key))

@@ -78,6 +78,8 @@ def test_a_worker_reads_a_new_file_in_a_new_folder(library):
         ("set = { M_LEQ_32 = { BLOCK = 1 } }", "lib/configs/gemm.json", 1, "lacks warps, cache"),
         ("set = { any = 1 }", "lib/configs/gemm.json", 1, "between an object and a value"),
         (f"create = true\n{RETUNE}", "lib/configs/gemm.json", 1, "already exists"),
+        ('set = { any = { BLOCK = "128" } }', "lib/configs/gemm.json", 1, 'from a number to the text "128"'),
+        ("set = { any = { BLOCK = 128.0 } }", "lib/configs/gemm.json", 1, "from a whole number to 128.0"),
         ("set = '[1]'", "lib/configs/gemm.json", 1, "between an object and a value"),
         ('remove = [["Any"]]', "lib/configs/gemm.json", 1, "did you mean 'any'"),
         ('remove = [["Typo"]]', "lib/configs/gemm.json", 1, "no key Typo to remove"),

@@ -47,6 +47,8 @@ def test_a_file_as_windows_saves_it_reads_the_same(content):
         ('function = "f"', "when = { n = 1 }", "need a `function`"),
         ('function = "f"', 'upstream = [{ find = "a", count = 0 }]', "must find something"),
         ('summary = "x"', "summary = ", "not valid TOML"),
+        ("summary =", "summary\xa0=", "no-break space"),
+        ("\n", "\r", "end in CR alone"),
         ('summary = "x"', "summary = " + "[" * 5000, "TOML|deeply"),
         ('summary = "x"', 'check = { workload = "w", expect = "equal" }', "cannot be 'equal'"),
     ],
