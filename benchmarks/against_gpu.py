@@ -52,6 +52,7 @@ KERNELS = {
     "top-k, f32": lambda: operation("topk.topk")(normal(64, 512, dtype=torch.float32), 8)[1],
     "quantising to fp8": quantise_fp8,
     "quantising to MXFP4": lambda: operation("quant.quant.dynamic_mxfp4_quant")(normal(64, 1024))[0],
+    "its scales": lambda: operation("quant.quant.dynamic_mxfp4_quant")(normal(64, 1024))[1],
     "GEMM, bf16 to f32": lambda: operation("gemm.basic.gemm_a16w16.gemm_a16w16")(
         normal(64, 1024), normal(128, 1024), dtype=torch.float32, config=dict(GEMM)
     ),
