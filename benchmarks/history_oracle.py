@@ -47,7 +47,17 @@ def is_docstring(node):
 
 def new_undefined_names(content, original):
     found = undefined_names(content)
+    if found and b"from __future__ import annotations" in content:  # Then Python evaluates no annotation.
+        found = undefined_names(without_annotations(content))
     return found and found - undefined_names(original)
+
+
+def without_annotations(content):
+    tree = ast.parse(content)
+    for node, field in itertools.product(ast.walk(tree), ("annotation", "returns")):
+        if getattr(node, field, None):
+            setattr(node, field, ast.Constant(None))
+    return ast.unparse(tree).encode()
 
 
 def undefined_names(content):

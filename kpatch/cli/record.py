@@ -15,10 +15,10 @@ from kpatch.errors import DriftError, UsageError
 from kpatch.plan.plan import plan_with_includes
 from kpatch.recipe import catalog, reader
 from kpatch.recipe.check import Check
-from kpatch.recorder import changes, diffs
-from kpatch.recorder.changes import Changes
+from kpatch.recorder import changed_files, diffs
+from kpatch.recorder.changed_files import ChangedFiles
 from kpatch.recorder.rebase import Rebased, rebase
-from kpatch.recorder.record import Request, record
+from kpatch.recorder.record import RecipeOptions, record
 from kpatch.rewrite import guards
 from kpatch.sources.folders import Checkout
 from kpatch.sources.git import Repository
@@ -45,13 +45,13 @@ def record_command(options: Namespace) -> int:
             summary = "Recorded from a diff."
         elif options.commit:
             repository = stack.enter_context(Repository(source.root))
-            found = changes.of_commit(repository, options.commit)
+            found = changed_files.of_commit(repository, options.commit)
             summary = repository.run("log", "-1", "--format=%s", repository.commit(options.commit)).strip()
         else:
-            found = changes.uncommitted(stack.enter_context(Repository(source.root)))
+            found = changed_files.uncommitted(stack.enter_context(Repository(source.root)))
             summary = "Recorded from a checkout."
-        request = Request(output, options.summary or summary, options.when, check, only, options.unchecked)
-        recording = record(_without_own_files(found, source, output, options), request)
+        wanted = RecipeOptions(output, options.summary or summary, options.when, check, only, options.unchecked)
+        recording = record(_without_own_files(found, source, output, options), wanted)
     if not (recording.text or recording.notes):
         raise UsageError(f"there is no change to record in {source.root}")
     written = []
@@ -90,7 +90,7 @@ def _history_of(source: Checkout, stack: contextlib.ExitStack) -> Repository | N
     return repository
 
 
-def _without_own_files(found: Changes, source: Checkout, output: str, options: Namespace) -> Changes:
+def _without_own_files(found: ChangedFiles, source: Checkout, output: str, options: Namespace) -> ChangedFiles:
     """The recipe and what checks it may lie in the checkout, and are no part of the change."""
     own = {os.path.abspath(output)}
     if options.workload:
@@ -128,7 +128,7 @@ def rebase_command(options: Namespace) -> int:
 def _require_includes_fit(path: str, repository: Repository, revision: str) -> None:
     if not reader.load(path).include:
         return
-    *included, own = plan_with_includes([path], changes.revision_in(repository, revision))
+    *included, own = plan_with_includes([path], changed_files.revision_in(repository, revision))
     drifted = [plan.path for plan in included if plan.state == "drifted"]
     if drifted:
         heading = f"recipe {own.name!r} includes recipes that do not fit {revision}; rebase these first:"

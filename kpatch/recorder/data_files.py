@@ -35,7 +35,7 @@ def record_table(name: str, before: bytes, after: bytes, sources: TrackedSources
     rows: list[keys.Row] = []
     for key, row in new.items():
         if row != old.get(key):
-            rows.append({column: sheet.value(row, column) for column in row})
+            rows.append(dict(sheet.values_of(row, row)))
     if not rows:
         return None
     common = _common_cells(rows)
@@ -58,7 +58,10 @@ def _rows_in(content: bytes, name: str, sheet: Sheet) -> dict[Key, Row]:
 def _common_cells(rows: list[keys.Row]) -> keys.Row:
     if len(rows) == 1:
         return {}
-    return {column: value for column, value in rows[0].items() if all(row.get(column) == value for row in rows)}
+    common = dict(rows[0])
+    for row in rows:
+        common = {column: value for column, value in common.items() if row.get(column) == value}
+    return common
 
 
 def record_json(path: str, before: bytes | None, after: bytes) -> JsonFile | None:

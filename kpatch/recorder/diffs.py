@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kpatch.errors import DriftError, UsageError
 from kpatch.recorder.carrying import merged
-from kpatch.recorder.changes import Changes, changed_names, content_in, revision_in
+from kpatch.recorder.changed_files import ChangedFiles, changed_names, content_in, revision_in
 from kpatch.recorder.layout import module_name, package_path, reason_to_leave_out
 from kpatch.recorder.modules import as_file, read_module
 from kpatch.recorder.preimage import guess_preimage
@@ -26,7 +26,7 @@ _PADDED_FILE_NAME = re.compile(r"(?m)^((?:---|\+\+\+|diff --git) \S.*?) +(?=\r?$
 Files = dict[str, bytes | None]
 
 
-def of_diff(diff: str, source: Checkout, repository: Repository | None, only: Sequence[str]) -> Changes:
+def of_diff(diff: str, source: Checkout, repository: Repository | None, only: Sequence[str]) -> ChangedFiles:
     """The diff is applied to copies, so the source is never written to. `repository` holds the source's history."""
     # A pasted diff loses its last line end and gains trailing blanks, which git would take for part of a file's name.
     diff = _PADDED_FILE_NAME.sub(r"\1", diff.removesuffix("\n") + "\n")
@@ -37,7 +37,7 @@ def of_diff(diff: str, source: Checkout, repository: Repository | None, only: Se
         if not parts:
             raise UsageError(f"the diff does not apply to {source.root}: {error}") from None
         return _Merger(source, repository, only).changes(parts)
-    return Changes(source, files, _revision_of(files, source, repository))
+    return ChangedFiles(source, files, _revision_of(files, source, repository))
 
 
 class _Merger:
@@ -51,7 +51,7 @@ class _Merger:
         self._other_bases: dict[str, bytes] = {}
         self._notes: list[str] = []
 
-    def changes(self, parts: Sequence[FileDiff]) -> Changes:
+    def changes(self, parts: Sequence[FileDiff]) -> ChangedFiles:
         _require_inside([part.name for part in parts])
         conflicts = []
         for part in parts:
@@ -62,7 +62,7 @@ class _Merger:
         if conflicts:
             raise DriftError("\n".join([f"the diff conflicts with {self._source.root}", *conflicts]))
         revision = _revision_of(self._files, self._source, self._repository)
-        return Changes(self._source, self._files, revision, self._notes, self._other_bases)
+        return ChangedFiles(self._source, self._files, revision, self._notes, self._other_bases)
 
     def _read(self, name: str) -> bytes | None:
         return self._files[name] if name in self._files else content_in(self._source, name)

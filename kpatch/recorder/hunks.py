@@ -59,9 +59,11 @@ class _Differ:
         gaps: list[Hunk] = []
 
         def add_gap(stop: int, new_stop: int) -> None:
-            if (start, new_start) != (stop, new_stop):
-                gaps.append(Hunk(old._replace(start=start, stop=stop), new._replace(start=new_start, stop=new_stop)))
-                hunks.append(gaps[-1])
+            """What lies between the last pair and the next."""
+            gap = Hunk(old._replace(start=start, stop=stop), new._replace(start=new_start, stop=new_stop))
+            if gap.old.nodes or gap.new.nodes:
+                gaps.append(gap)
+                hunks.append(gap)
 
         start = new_start = 0
         for index, new_index in align(old.nodes, new.nodes, _identity, self._likeness):

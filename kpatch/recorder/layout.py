@@ -41,12 +41,12 @@ def reason_to_leave_out(name: str, content: bytes, only: Sequence[str]) -> str |
         return None
     if only and not any(is_inside(name, path) for path in only):
         return "--only does not name it"
-    *folders, file = (part for part in name.split("/") if part != os.pardir)
+    parts = [part for part in name.split("/") if part != os.pardir]
+    *folders, file = parts
     # A package's own `test_common.py` may well be imported by the rest of it.
     is_test_file = _TEST_FILE.fullmatch(file) and _TEST_DEFINITION.search(content)
-    if is_test_file or any(folder in _TEST_FOLDERS for folder in folders):
+    if is_test_file or set(folders).intersection(_TEST_FOLDERS):
         return "it belongs to the tests"
-    top = folders[0] if folders else file
-    if top in (*_TOP_FOLDERS_BESIDE_THE_LIBRARY, "setup.py") or _NEVER_IMPORTED.fullmatch(file):
+    if parts[0] in (*_TOP_FOLDERS_BESIDE_THE_LIBRARY, "setup.py") or _NEVER_IMPORTED.fullmatch(file):
         return "the library does not use it when it runs"
     return None

@@ -17,7 +17,7 @@ from kpatch.plan.planner import make_plan
 from kpatch.recipe import catalog, reader
 from kpatch.recipe.model import Patch, Recipe
 from kpatch.recipe.rules import edits_of, numbered
-from kpatch.recorder import changes
+from kpatch.recorder import changed_files
 from kpatch.recorder.carrying import Carried, PatchedModule, applied_to, carry, resolver_for
 from kpatch.recorder.merge.imports import missing_imports
 from kpatch.recorder.modules import is_same_code
@@ -55,7 +55,7 @@ class _NoResult(enum.Enum):
 
 class _Revision:
     def __init__(self, repository: Repository, given: str) -> None:
-        self.tree = changes.revision_in(repository, given)
+        self.tree = changed_files.revision_in(repository, given)
         self.commit = self.tree.commit
         self._resolver = resolver_for(self.tree)
         tags = repository.run("tag", "--points-at", self.commit).split()
@@ -191,7 +191,7 @@ class _Rebase:
         raise UsageError(f"{where}: {misfits[0]}\n  name a revision that it applies to with --from")
 
     def _versions(self, start: _Revision) -> Versions:
-        names = functools.partial(changes.changed_names, self._repository, start.commit, self._target.commit)
+        names = functools.partial(changed_files.changed_names, self._repository, start.commit, self._target.commit)
         return Versions(start.tree, self._target.tree, names)
 
     def _add(self, index: int, patch: Patch, start: _Revision, carried: Carried) -> None:

@@ -13,7 +13,7 @@ from kpatch.recipe import writer
 from kpatch.recipe.check import Check
 from kpatch.recipe.model import JsonFile, Patch, Recipe, Table
 from kpatch.recorder import layout
-from kpatch.recorder.changes import Changes
+from kpatch.recorder.changed_files import ChangedFiles
 from kpatch.recorder.data_files import record_json, record_table, reorders_keys
 from kpatch.recorder.modules import read_module, record_module, with_guard
 from kpatch.rewrite.source import unix_lines
@@ -21,7 +21,7 @@ from kpatch.sources.tracked import TrackedSources
 
 
 @dataclass(frozen=True)
-class Request:
+class RecipeOptions:
     """What the user wants of the recipe."""
 
     output: str
@@ -40,11 +40,11 @@ class RecordedRecipe:
     notes: list[str]
 
 
-def record(changes: Changes, request: Request) -> RecordedRecipe:
+def record(changes: ChangedFiles, options: RecipeOptions) -> RecordedRecipe:
     """Nothing is written. The recipe has been replayed, and has passed all that `check` checks."""
-    recorder = _Recorder(changes, request)
+    recorder = _Recorder(changes, options)
     names = sorted(name for name in changes.files if "__pycache__" not in name.split("/"))
-    for path in request.only:
+    for path in options.only:
         if not any(layout.is_inside(name, path) for name in names):
             raise UsageError(f"--only {path}: nothing there has changed; give a path from the source's root")
     for name in names:
@@ -56,7 +56,7 @@ def record(changes: Changes, request: Request) -> RecordedRecipe:
     if recipe is None:
         return RecordedRecipe("", recorder.notes)
     text = writer.dumps(recipe)
-    plan = make_plan(os.path.abspath(request.output), text.encode(), TrackedSources(changes.base), run_code=False)
+    plan = make_plan(os.path.abspath(options.output), text.encode(), TrackedSources(changes.base), run_code=False)
     if plan.state not in ("applies", "not-needed"):
         raise UsageError(f"{plan.reason}\n  nothing was written")
     return RecordedRecipe(text, recorder.notes)
@@ -65,9 +65,9 @@ def record(changes: Changes, request: Request) -> RecordedRecipe:
 class _Recorder:
     """Each changed file ends in the recipe, in a note or in a refusal."""
 
-    def __init__(self, changes: Changes, request: Request) -> None:
+    def __init__(self, changes: ChangedFiles, options: RecipeOptions) -> None:
         self._changes = changes
-        self._request = request
+        self._options = options
         self._patches: list[Patch] = []
         self._tables: list[Table] = []
         self._json_files: list[JsonFile] = []
@@ -77,7 +77,7 @@ class _Recorder:
     def add(self, name: str) -> None:
         before, after = self._changes.before(name), self._changes.files[name]
         path = layout.package_path(name, self._changes.base)
-        reason = layout.reason_to_leave_out(name, after or before or b"", self._request.only)
+        reason = layout.reason_to_leave_out(name, after or before or b"", self._options.only)
         if reason:
             self.notes.append(f"{name} is left out: {reason}")
         elif before is None and after is None:
@@ -100,7 +100,7 @@ class _Recorder:
             text = unix_lines(read_module(after, name).text)
             self._patches.append(Patch(module, create=text, package=name.endswith("/__init__.py")))
             return
-        when = self._request.when
+        when = self._options.when
         patches = record_module(module, name, before, after, by_function=when is not None)
         if not patches:
             self.notes.append(f"{name}: only comments or layout changed")
@@ -124,18 +124,18 @@ class _Recorder:
             self.notes.append(f"{name}: only its layout changed")
 
     def recipe(self) -> Recipe | None:
-        request = self._request
+        options = self._options
         if not (self._patches or self._tables or self._json_files):
             return None
-        if request.when is not None and not any(patch.when for patch in self._patches):
+        if options.when is not None and not any(patch.when for patch in self._patches):
             raise UsageError("--when needs an edit inside a function")
-        if request.when is not None and (self._tables or self._json_files):
+        if options.when is not None and (self._tables or self._json_files):
             self.notes.append("--when does not confine the changes to tables and JSON files")
         return Recipe(
-            summary=request.summary,
+            summary=options.summary,
             revision=self._changes.revision,
-            patches=tuple(dataclasses.replace(patch, unchecked=tuple(request.unchecked)) for patch in self._patches),
+            patches=tuple(dataclasses.replace(patch, unchecked=tuple(options.unchecked)) for patch in self._patches),
             tables=tuple(self._tables),
             json_files=tuple(self._json_files),
-            check=request.check,
+            check=options.check,
         )

@@ -67,7 +67,12 @@ class Searcher:
 
 def holders_of(node: Node) -> list[Node]:
     """What holds a node inside its def, the innermost first."""
-    return list(itertools.takewhile(lambda each: each.kind not in (*DEFINITIONS, "Module"), node.ancestors()))
+    holders = []
+    for ancestor in node.ancestors():
+        if ancestor.kind in (*DEFINITIONS, "Module"):
+            break
+        holders.append(ancestor)
+    return holders
 
 
 def contexts_of(node: Node) -> Iterator[Narrowing]:

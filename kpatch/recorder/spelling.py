@@ -43,7 +43,8 @@ def _on_one_line(code: str) -> str | None:
     masked = mask(code)
     if any("\n" in code[string.start() : string.end()] for string in re.finditer('"+', masked)):
         return None
-    without_comments = "".join(real if shown == '"' else shown for real, shown in zip(code, masked))
+    # The masked text has lost its comments, and gets its strings back.
+    without_comments = re.sub('"+', lambda string: code[string.start() : string.end()], masked)
     return _LINE_BREAK.sub(_joint, without_comments).strip()
 
 

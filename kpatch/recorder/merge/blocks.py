@@ -12,7 +12,7 @@ from kpatch.recorder.merge.conflicts import Conflict, Reason
 from kpatch.recorder.merge.items import Clash, differs_only_in_annotations
 from kpatch.recorder.merge.outline import IMPORTS, Piece, vocabulary_of
 from kpatch.recorder.merge.pairing import Pairing, likeness
-from kpatch.recorder.merge.placing import Stretch, TargetGap, are_declarations, gap_for, slot_in
+from kpatch.recorder.merge.placing import BlockSlice, TargetGap, are_declarations, gap_for, slot_in
 
 _DISPENSABLE = (*IMPORTS, "Docstring", "Pass")
 """Statements whose removal needs no counterpart in the target."""
@@ -46,12 +46,12 @@ class Transfer:
         old_start = patched_start = 0
         for child in old.children:
             if kept := self._to_patched.counterpart(child):
-                self._replace(Stretch(old, old_start, child.index), Stretch(patched, patched_start, kept.index))
+                self._replace(BlockSlice(old, old_start, child.index), BlockSlice(patched, patched_start, kept.index))
                 self.carry(child, kept)
                 old_start = child.index + 1
                 patched_start = kept.index + 1
-        old_rest = Stretch(old, old_start, len(old.children))
-        patched_rest = Stretch(patched, patched_start, len(patched.children))
+        old_rest = BlockSlice(old, old_start, len(old.children))
+        patched_rest = BlockSlice(patched, patched_start, len(patched.children))
         self._replace(old_rest, patched_rest)
 
     def merged(self, target: Piece) -> Piece:
@@ -71,20 +71,20 @@ class Transfer:
         result.head, result.rows, result.above = model.head, model.rows, model.above
         return result
 
-    def _conflict(self, reason: Reason, old: Stretch, patched: Sequence[Piece], target: Sequence[Piece]) -> None:
+    def _conflict(self, reason: Reason, old: BlockSlice, patched: Sequence[Piece], target: Sequence[Piece]) -> None:
         siblings = old.block.children
         near = siblings[min(old.start, len(siblings) - 1)] if siblings else old.block
         self.conflicts.append(Conflict(reason, near, old.pieces, patched, target))
         self.unplaced.append(old.block)
 
     def _change_head(self, old: Piece, patched: Piece) -> None:
-        place = Stretch.of(old)
+        place = BlockSlice.of(old)
         target = self._to_target.counterpart(old)
         if target is None:
             if differs_only_in_annotations(old.head, patched.head):
                 self.unplaced.append(old)
             elif old.kind != "Docstring":
-                self._replace(place, Stretch.of(patched))
+                self._replace(place, BlockSlice.of(patched))
         elif target.words == patched.words:
             return
         elif old.kind not in (*IMPORTS, "Docstring") and self._to_target.is_in_doubt(old):
@@ -94,11 +94,11 @@ class Transfer:
                 self._heads[target] = heads.merge_head(old, patched, target)
             except Clash:
                 if old.kind in IMPORTS:
-                    self._replace(place, Stretch.of(patched))
+                    self._replace(place, BlockSlice.of(patched))
                 elif old.kind != "Docstring":  # The target's describes the target.
                     self._conflict(Reason.BOTH_CHANGED, place, [patched], [target])
 
-    def _replace(self, old: Stretch, added: Stretch) -> None:
+    def _replace(self, old: BlockSlice, added: BlockSlice) -> None:
         if not old.pieces and not added.pieces:
             return
         if wrappers := self._similar_wrappers(old, added):
@@ -134,7 +134,7 @@ class Transfer:
         elif not all(piece.kind == "Docstring" for piece in added.pieces):
             self._conflict(Reason.NO_PLACE, old, added.pieces, [])
 
-    def _is_absorbed(self, added: Stretch, there: Sequence[Piece]) -> bool:
+    def _is_absorbed(self, added: BlockSlice, there: Sequence[Piece]) -> bool:
         """Whether all new statements are among some of the target's, in the same order. If so, those are noted."""
         wanted = added.pieces
         found: list[Piece] = []
@@ -146,7 +146,7 @@ class Transfer:
         self.absorbed += found
         return True
 
-    def _same_run_in_target(self, old: Stretch) -> list[Piece]:
+    def _same_run_in_target(self, old: BlockSlice) -> list[Piece]:
         """The counterparts of some statements, if all have one and they still follow each other."""
         found = self._to_target.counterparts(old.pieces)
         if found and found[0].parent:
@@ -155,7 +155,7 @@ class Transfer:
                 return found
         return []
 
-    def _similar_wrappers(self, old: Stretch, added: Stretch) -> list[Piece]:
+    def _similar_wrappers(self, old: BlockSlice, added: BlockSlice) -> list[Piece]:
         """Blocks like the patch's new ones, into which the target has moved the same statements."""
         wrappers: dict[Piece, None] = {}
         for target in self._to_target.counterparts(old.pieces):
@@ -175,7 +175,7 @@ class Transfer:
         self._removed.add(target)
         return True
 
-    def _replace_lost(self, old: Stretch, added: Stretch, lost: list[Piece], gap: TargetGap | None) -> None:
+    def _replace_lost(self, old: BlockSlice, added: BlockSlice, lost: list[Piece], gap: TargetGap | None) -> None:
         """The target lacks some of what the patch removes. That is fine if it has made the same change."""
         if gap is None:
             self._conflict(Reason.GONE, old, added.pieces, [])
@@ -187,7 +187,7 @@ class Transfer:
             return
         self._conflict(Reason.GONE, old, added.pieces, own)
 
-    def _insert(self, old: Stretch, added: Stretch, gap: TargetGap) -> None:
+    def _insert(self, old: BlockSlice, added: BlockSlice, gap: TargetGap) -> None:
         home = gap.stretch.block
         if not old.pieces and self._is_absorbed(added, gap.stretch.pieces):
             return

@@ -17,7 +17,7 @@ _EXITS = ("Return", "Raise", "Break", "Continue")
 
 
 @dataclass(frozen=True)
-class Stretch:
+class BlockSlice:
     """Neighbours in one block. It may be empty, and then stands for the place between two statements."""
 
     block: Piece
@@ -25,7 +25,7 @@ class Stretch:
     stop: int
 
     @classmethod
-    def of(cls, piece: Piece) -> Stretch:
+    def of(cls, piece: Piece) -> BlockSlice:
         assert piece.parent
         return cls(piece.parent, piece.index, piece.index + 1)
 
@@ -48,7 +48,7 @@ class Stretch:
 class TargetGap:
     """The part of the target between the nearest statements around a place that both versions have."""
 
-    stretch: Stretch
+    stretch: BlockSlice
     """What the target has there."""
     lost_before: list[Piece]
     """What the old version has between the previous shared statement and the place."""
@@ -57,10 +57,10 @@ class TargetGap:
     @classmethod
     def before(cls, piece: Piece) -> TargetGap:
         assert piece.parent
-        return cls(Stretch(piece.parent, piece.index, piece.index), [], [])
+        return cls(BlockSlice(piece.parent, piece.index, piece.index), [], [])
 
 
-def gap_for(place: Stretch, added: Sequence[Piece], pairing: Pairing) -> TargetGap | None:
+def gap_for(place: BlockSlice, added: Sequence[Piece], pairing: Pairing) -> TargetGap | None:
     """None if the place's surroundings are gone, or have been torn apart."""
     siblings = place.block.children
     earlier = siblings[: place.start][::-1]
@@ -82,10 +82,10 @@ def gap_for(place: Stretch, added: Sequence[Piece], pairing: Pairing) -> TargetG
             start = stop
         elif following is None and not lost_after:
             stop = start
-    return TargetGap(Stretch(home, start, stop), lost_before, lost_after)
+    return TargetGap(BlockSlice(home, start, stop), lost_before, lost_after)
 
 
-def _home(place: Stretch, earlier: list[Piece], later: list[Piece], pairing: Pairing) -> Piece | None:
+def _home(place: BlockSlice, earlier: list[Piece], later: list[Piece], pairing: Pairing) -> Piece | None:
     """The block of the target that holds the statements on both sides of a place."""
     same_block = pairing.counterpart(place.block)
     before = [piece.parent for piece in pairing.counterparts(earlier)]
@@ -110,7 +110,7 @@ def _nearest_in(home: Piece, pieces: list[Piece], pairing: Pairing) -> tuple[Pie
     return None, pieces
 
 
-def slot_in(gap: TargetGap, added: Stretch) -> int | None:
+def slot_in(gap: TargetGap, added: BlockSlice) -> int | None:
     """Where in a gap new statements go; None if their order with the target's own matters and is unknown."""
     own = gap.stretch
     if gap.lost_before and gap.lost_after and not all(map(_only_binds, added.pieces)):
@@ -123,7 +123,7 @@ def slot_in(gap: TargetGap, added: Stretch) -> int | None:
     return slot
 
 
-def _slot_among_others(gap: TargetGap, added: Stretch) -> int | None:
+def _slot_among_others(gap: TargetGap, added: BlockSlice) -> int | None:
     own = gap.stretch
     is_free = _commute(added.pieces, own.pieces)
     if not is_free and any(likeness(new, piece) >= 2 * ALIKE for new in added.pieces for piece in own.pieces):

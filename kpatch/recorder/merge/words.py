@@ -31,7 +31,7 @@ def _add_words(node: ast.AST, words: list[str]) -> None:
         words.append(NAME + dotted)
         return
     if isinstance(node, ast.Constant):
-        words.append(_LITERAL + (hex(node.value) if type(node.value) is int else repr(node.value)))
+        words.append(_LITERAL + _constant_word(node.value))
         return
     kind = type(node).__name__
     words.append(kind)
@@ -39,15 +39,25 @@ def _add_words(node: ast.AST, words: list[str]) -> None:
         value = getattr(node, field, None)
         if value is None or value == [] or field in _IGNORED_FIELDS:
             continue
+        items = [value]
         if isinstance(value, list):
             words.append(f"{field}[{len(value)}]")
-        for item in value if isinstance(value, list) else [value]:
+            items = value
+        for item in items:
             if isinstance(item, ast.AST):
                 _add_words(item, words)
+            elif (kind, field) in _BINDING_FIELDS:
+                words.append(f"{NAME}{item}")
             else:
-                words.append(f"{NAME if (kind, field) in _BINDING_FIELDS else _LITERAL}{item}")
+                words.append(f"{_LITERAL}{item}")
     if isinstance(node, (ast.Slice, ast.arguments)):  # Their optional parts look alike.
         words.append(str([field for field in node._fields if getattr(node, field)]))
+
+
+def _constant_word(value: object) -> str:
+    if type(value) is int:
+        return hex(value)  # Python refuses to write a very long number in decimal.
+    return repr(value)
 
 
 def dotted_name(node: ast.AST) -> str | None:

@@ -14,6 +14,7 @@ from kpatch.libraries.aiter.moe.resolve import resolve_rows, resolve_rule
 from kpatch.libraries.aiter.moe.rows import IgnoredRowError
 from kpatch.recipe.moe import MoeRule, validate_moe_rule
 from kpatch.sources.folders import Checkout
+from kpatch.sources.tracked import TrackedSources
 
 FP4 = "torch.float4_e2m1fn_x2"
 STOCK = ("flydsl_moe1_t32", "flydsl_moe2_t32_atomic", 32)
@@ -40,7 +41,7 @@ class Tally:
 
 class Aiter:
     def __init__(self, folder):
-        self.folder, self.files = folder, Checkout(str(folder))
+        self.folder, self.files = folder, TrackedSources(Checkout(str(folder)))
         self.moe = importlib.import_module("aiter.fused_moe")
 
     def resolve(self, when="True", **keys):

@@ -13,9 +13,10 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from kpatch.errors import DriftError
+from kpatch.sources.tracked import TrackedSources
 
 _FLYDSL_MODULE = "aiter.ops.flydsl.moe_kernels"
 _TILE_SHRINKERS = {1: "resolve_flydsl_stage1_tile_n", 2: "resolve_flydsl_stage2_tile_k"}
@@ -37,18 +38,6 @@ _CK_NAME = re.compile(
     r"_Quant(?P<quant>\d)_MulRoutedWeight(?P<weighs>[01])(_(?P<activation>[a-z]+))?"
     r"_(?P<a>[A-Z0-9]+)_(?P<b>[A-Z0-9]+)_(?P<c>[A-Z0-9]+)"
 )
-
-
-class Files(Protocol):
-    """The sources that a recipe is planned against."""
-
-    def find(self, module: str) -> str | None: ...
-
-    def folder(self, package: str) -> str | None: ...
-
-    def stamp(self, path: str) -> str | None: ...
-
-    def read(self, path: str) -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -85,8 +74,8 @@ def parse_ck_name(name: str) -> CkName | None:
 
 
 class KernelNames:
-    def __init__(self, files: Files, where: str) -> None:
-        self._files, self._where = files, where
+    def __init__(self, sources: TrackedSources, where: str) -> None:
+        self._sources, self._where = sources, where
 
     def flydsl_parameters(self, name: str) -> Mapping[str, Any] | None:
         """None for a name that this aiter does not have."""
@@ -129,22 +118,22 @@ class KernelNames:
 
     @functools.cached_property
     def _flydsl(self) -> dict[str, Any]:
-        path = self._files.find(_FLYDSL_MODULE)
+        path = self._sources.find(_FLYDSL_MODULE)
         if path is None:
             raise DriftError(f"{self._where}: this aiter has no FlyDSL kernels for the MoE")
         return self._definitions(path, ["get_flydsl_kernel_params"], optional=_TILE_SHRINKERS.values())
 
     @functools.cached_property
     def _ck(self) -> dict[str, Any]:
-        root = os.path.dirname(self._files.folder("aiter") or "")
+        root = os.path.dirname(self._sources.folder("aiter") or "")
         for path in (os.path.join(root, _CK_FILE), os.path.join(root, "aiter_meta", _CK_FILE)):  # A checkout, a wheel
-            if self._files.stamp(path):
+            if self._sources.stamp(path):
                 return self._definitions(path, ["get_gemm1_kernels_list", "get_gemm2_kernels_list"])
         raise DriftError(f"{self._where}: CK's kernel names cannot be checked, since this aiter has no {_CK_FILE}")
 
     def _definitions(self, path: str, wanted: list[str], optional: Iterable[str] = ()) -> dict[str, Any]:
         try:
-            namespace = _run_definitions(self._files.read(path), path, (*wanted, *optional))
+            namespace = _run_definitions(self._sources.read(path), path, (*wanted, *optional))
         except Exception as error:
             raise DriftError(f"{self._where}: cannot list the kernels in {path}: {error!r}") from None
         for name in wanted:

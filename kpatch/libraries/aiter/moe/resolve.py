@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import ast
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from kpatch.errors import AbsentError, DriftError
 from kpatch.libraries.aiter.moe import needs
 from kpatch.libraries.aiter.moe.choice import CK, CK_TILE, FLYDSL, DeclinedError
 from kpatch.libraries.aiter.moe.dispatch import FUNCTION, MODULE
 from kpatch.libraries.aiter.moe.kernel import FP4, Facts, StageKernel, pick
-from kpatch.libraries.aiter.moe.registry import Files, KernelNames
-from kpatch.libraries.aiter.moe.rows import Row, TunedRows, is_on, shape_of
+from kpatch.libraries.aiter.moe.registry import KernelNames
+from kpatch.libraries.aiter.moe.rows import TunedRows, is_on, shape_of
 from kpatch.libraries.aiter.moe.rule import KernelRule
+from kpatch.libraries.aiter.tuned.sheet import Row
 from kpatch.recipe.moe import BLOCK_SIZES, MoeRule
-from kpatch.rewrite import guards
+from kpatch.rewrite import difference, guards
+from kpatch.sources.tracked import TrackedSources
 
 _MXFP4 = {
     "q_type": needs.PER_1X32,
@@ -34,12 +36,12 @@ _BLOCK_M = "{block_m}"
 class _FusedMoe:
     """The source of `aiter.fused_moe`."""
 
-    def __init__(self, files: Files, where: str) -> None:
-        path = files.find(MODULE)
+    def __init__(self, sources: TrackedSources, where: str) -> None:
+        path = sources.find(MODULE)
         if path is None:
             raise AbsentError(f"{where}: there is no Python source for the module {MODULE}")
         try:
-            self._tree = ast.parse(files.read(path))
+            self._tree = ast.parse(sources.read(path))
         except (SyntaxError, ValueError) as error:
             raise DriftError(f"{where}: {path} is not valid Python: {error}") from None
         if not self.parameters(FUNCTION):
@@ -51,23 +53,13 @@ class _FusedMoe:
                 return [each.arg for each in (*statement.args.args, *statement.args.kwonlyargs)]
         return []
 
-    def global_names(self) -> set[str]:
-        names = set()
-        for statement in self._tree.body:
-            if isinstance(statement, (ast.FunctionDef, ast.ClassDef)):
-                names.add(statement.name)
-                continue
-            for node in ast.walk(statement):
-                if isinstance(node, ast.alias):
-                    names.add(node.asname or node.name.partition(".")[0])
-                elif isinstance(node, ast.Name):
-                    names.add(node.id)
-        return names
+    def global_names(self) -> Collection[str]:
+        return difference.bound_names(self._tree.body)
 
 
-def resolve_rule(section: MoeRule, where: str, files: Files) -> KernelRule:
+def resolve_rule(section: MoeRule, where: str, sources: TrackedSources) -> KernelRule:
     """Raises DriftError for kernels that this aiter does not have, or that can serve no call inside the guard."""
-    fused_moe, registry = _FusedMoe(files, where), KernelNames(files, where)
+    fused_moe, registry = _FusedMoe(sources, where), KernelNames(sources, where)
     first = _candidates(section, section.kernel1, 1, registry, where)
     second = _candidates(section, section.kernel2, 2, registry, where)
     if section.backend != "cktile":
@@ -99,12 +91,12 @@ def resolve_rule(section: MoeRule, where: str, files: Files) -> KernelRule:
     )
 
 
-def resolve_rows(label: str, rows: Sequence[Row], replaced: Sequence[Row], files: Files) -> TunedRows:
+def resolve_rows(label: str, rows: Sequence[Row], replaced: Sequence[Row], sources: TrackedSources) -> TunedRows:
     """For the rows that a recipe adds to `tuned_fmoe`. Raises DriftError for a kernel that cannot serve its row."""
     # The tuner adds a fallback row beside each FlyDSL row, for a machine without FlyDSL.
     if not all(row.get("_tag") for row in rows):
         rows = [row for row in rows if row.get("_tag") != "flydsl_fallback"]
-    registry = KernelNames(files, label)
+    registry = KernelNames(sources, label)
     for row in rows:
         _check_row(row, replaced, registry, f"{label}, the row for {shape_of(row)}")
     return TunedRows(label, tuple(rows), tuple(replaced))
@@ -190,21 +182,29 @@ def _require_a_pair(first: Sequence[StageKernel], second: Sequence[StageKernel],
         raise DriftError(f"{where}: {conflicts[0]}")
 
 
+def _conditions_of(section: MoeRule) -> dict[str, object]:
+    """Those of a guard that is a table."""
+    return dict(section.when) if isinstance(section.when, dict) else {}
+
+
+def _as_list(condition: object) -> list[object]:
+    return condition if isinstance(condition, list) else [condition]
+
+
 def _require_padded_tokens(section: MoeRule, where: str) -> None:
-    wanted = section.when.get("token") if isinstance(section.when, dict) else None
-    for count in wanted if isinstance(wanted, list) else [wanted]:
+    for count in _as_list(_conditions_of(section).get("token")):
         if isinstance(count, int) and count.bit_count() != 1:
             raise DriftError(f"{where}: aiter rounds the tokens up to a power of two, so token = {count} never holds")
 
 
 def _facts_of(section: MoeRule, parameters: Sequence[str]) -> Facts:
     """What the guard shows of every call inside it. An expression shows nothing."""
-    conditions = dict(section.when) if isinstance(section.when, dict) else {}
+    conditions = _conditions_of(section)
     if section.mxfp4:
         conditions |= _MXFP4
     facts = {}
     for name, wanted in conditions.items():
-        values = wanted if isinstance(wanted, list) else [wanted]
+        values = _as_list(wanted)
         kinds = (int,) if name in _SIZES else (str, bool)
         if name in parameters and all(type(value) in kinds for value in values):
             facts[name] = [str(value) for value in values]
@@ -222,14 +222,10 @@ def _guard(section: MoeRule, fused_moe: _FusedMoe, where: str) -> str:
 
 def _check_row(row: Row, replaced: Sequence[Row], registry: KernelNames, where: str) -> None:
     """Only CK's and FlyDSL's two-stage kernels are known here. A name that aiter's own row has is aiter's affair."""
-    is_split = float(row.get("ksplit") or 0) > 1
+    split_k = int(float(row.get("ksplit") or 0))
     names_flydsl = "flydsl_" in row.get("kernelName1", "") + row.get("kernelName2", "")
-    if is_on(row.get("run_1stage", "")) or (is_split and row["q_type"] == needs.PER_1X32 and not names_flydsl):
+    if is_on(row.get("run_1stage", "")) or (split_k > 1 and row["q_type"] == needs.PER_1X32 and not names_flydsl):
         return  # aiter takes an assembly kernel or CK Tile, whatever the names are.
-    facts = {name: [row[name]] for name in ("q_type", "q_dtype_a", "q_dtype_w", "dtype", *_SIZES)}
-    facts |= {name: [str(is_on(row[name]))] for name in ("use_g1u1", "doweight_stage1")}
-    facts["activation"] = [row["act_type"]]
-    facts["block_m"] = [str(int(float(row["block_m"])))]
     for stage in (1, 2):
         column = f"kernelName{stage}"
         name = row.get(column, "")
@@ -238,5 +234,14 @@ def _check_row(row: Row, replaced: Sequence[Row], registry: KernelNames, where: 
         if is_known_family and not is_aiters_own:
             kernel = needs.named_kernel(name, stage, registry, where)
             if row["q_dtype_w"] == FP4:
-                kernel = needs.with_split_k(kernel, int(float(row.get("ksplit") or 0)))
-            _require_fit([kernel], facts, where)
+                kernel = needs.with_split_k(kernel, split_k)
+            _require_fit([kernel], _facts_in(row), where)
+
+
+def _facts_in(row: Row) -> Facts:
+    facts = {"activation": [row["act_type"]], "block_m": [str(int(float(row["block_m"])))]}
+    for name in ("q_type", "q_dtype_a", "q_dtype_w", "dtype", *_SIZES):
+        facts[name] = [row[name]]
+    for name in ("use_g1u1", "doweight_stage1"):
+        facts[name] = [str(is_on(row[name]))]
+    return facts

@@ -8,14 +8,16 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kpatch.errors import DriftError
 from kpatch.libraries.aiter.moe.call import Arguments, MoeCall, routed_topk
 from kpatch.libraries.aiter.moe.choice import DeclinedError, describe_choice, kernel_of, require_meaning
 from kpatch.libraries.variables import temporarily
 
-Row = dict[str, str]
+if TYPE_CHECKING:
+    from kpatch.libraries.aiter.tuned.sheet import Row
+
 Ask = Callable[..., Any]
 """`get_2stage_cfgs` below its cache."""
 

@@ -33,8 +33,8 @@ def _complaints(row: Row, table: str, sheet: Sheet, sources: TrackedSources) -> 
             yield f"it does not say which GPU has {COMPUTE_UNITS} = {row.get(COMPUTE_UNITS)}; add a {ARCH} column"
         elif column == ARCH and not re.fullmatch(r"gfx[0-9a-f]{3,4}", cell):
             yield f"{ARCH} = {cell!r} is no architecture such as gfx950"
-        elif column not in (ARCH, TAG) and sheet.types[column] is str and cell not in sheet.values[column]:
-            yield from _misspelt_constant(column, cell, sheet.values[column], sources)
+        elif column not in (ARCH, TAG) and sheet.types[column] is str and cell not in sheet.cells[column]:
+            yield from _misspelt_constant(column, cell, sheet.cells[column], sources)
     if table == MOE_TABLE:
         yield from _unrounded_tokens(int(row["token"]), sources)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Iterator, Mapping
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from kpatch.errors import DriftError, RecipeError
 from kpatch.libraries.aiter.tuned.csv_files import read_users_csv
-from kpatch.libraries.aiter.tuned.sheet import ARCH, COMPUTE_UNITS, TAG, Key, Row, Sheet, UnknownColumn
+from kpatch.libraries.aiter.tuned.sheet import ARCH, COMPUTE_UNITS, TAG, Key, Row, Sheet, UnknownColumn, Value
 from kpatch.recipe.keys import Guard
 from kpatch.rewrite import guards
 
@@ -39,16 +40,22 @@ def typed(sheet: Sheet, given: GivenRow) -> Row:
 
 def rows_in_file(content: bytes, path: str, sheet: Sheet, where: str) -> Iterator[GivenRow]:
     file = read_users_csv(content, path, sheet.columns)
-    # A nameless column is the index that pandas or a spreadsheet added.
-    named = {index: name for index, name in enumerate(file.columns) if name and not name.startswith("Unnamed: ")}
-    _check_header(list(named.values()), sheet, where)
-    width = max(named) + 1
-    fewest = width - 1 if file.columns[width - 1] == TAG else width
+    names = {}
+    for index, name in enumerate(file.columns):
+        if name and not name.startswith("Unnamed: "):  # Otherwise it is the index that pandas or a spreadsheet added.
+            names[index] = name
+    _check_header(list(names.values()), sheet, where)
+
+    width = max(names) + 1
+    fewest_cells = width - 1 if names[width - 1] == TAG else width  # aiter's own files leave out an empty tag.
     for line in file.lines:
         place = f"{where} line {line.number}"
-        if any(line.cells[width:]) or len(line.cells) < fewest:
+        if any(line.cells[width:]) or len(line.cells) < fewest_cells:
             raise RecipeError(f"{place}: it has {len(line.cells)} cells, and the header has {width}")
-        cells = {named[index]: cell for index, cell in enumerate(line.cells) if cell and index in named}
+        cells = {}
+        for index, cell in enumerate(line.cells):
+            if cell and index in names:
+                cells[names[index]] = cell
         yield GivenRow(cells, place)
 
 
@@ -96,28 +103,33 @@ class Draft:
         """Sizes may differ, by as small a factor as possible. All other key cells that are given must be equal."""
         sheet = self._sheet
         cells = typed(sheet, given)
-        given_keys = [name for name in sheet.keys if name in cells]
-        sizes = [name for name in given_keys if sheet.types[name] is int and name not in _NOT_SIZES]
-        fixed = {name: sheet.value(cells, name) for name in given_keys if name not in sizes}
-        alike = []
-        for row in (*self._rows.values(), *sheet.rows):
-            has_wanted_tag = row.get(TAG, "") == cells.get(TAG, "")
-            if has_wanted_tag and all(sheet.value(row, name) == value for name, value in fixed.items()):
-                alike.append(row)
+        sizes, fixed = {}, {}
+        for name in sheet.keys:
+            if name not in cells:
+                continue
+            if sheet.types[name] is int and name not in _NOT_SIZES:
+                sizes[name] = int(cells[name])
+            else:
+                fixed[name] = sheet.value(cells, name)
+        alike = self._rows_with(fixed, tag=cells.get(TAG, ""))
         if not alike:
             conditions = ", ".join(f"{name} = {value}" for name, value in fixed.items())
             raise DriftError(f"{given.where}: no row has {conditions}")
 
-        def distance(row: Row) -> float:
-            return sum(abs(math.log(max(int(row[name] or 0), 1) / max(int(cells[name]), 1))) for name in sizes)
-
-        row = dict(min(alike, key=distance))
+        row = dict(min(alike, key=functools.partial(_distance, sizes)))
         for name in sheet.columns:
             if _MEASUREMENTS.fullmatch(name) and sheet.types[name] is not str:
                 row[name] = "0"  # Nothing was measured for the new shape.
         row.update(cells)
         if sheet.key(row) not in self._stock:  # A shape that is tuned stays as it is.
             self._put(row, given.where)
+
+    def _rows_with(self, values: Mapping[str, Value], tag: str) -> list[Row]:
+        found = []
+        for row in (*self._rows.values(), *self._sheet.rows):
+            if self._sheet.values_of(row, values) == values and row.get(TAG, "") == tag:
+                found.append(row)
+        return found
 
     def _put(self, row: Row, where: str) -> None:
         key = self._sheet.key(row)
@@ -133,7 +145,8 @@ class Draft:
         for name in sheet.keys:
             if name in cells:
                 raise RecipeError(f"{changes.where}: `set` cannot change the key column {name}; add rows instead")
-        for row in _selected(sheet, list({**self._stock, **self._rows}.values()), predicate, changes.where):
+        all_rows = self._stock | self._rows
+        for row in _selected(sheet, list(all_rows.values()), predicate, changes.where):
             self._rows[sheet.key(row)] = {**row, **cells}
 
     def new_rows(self) -> dict[str, Row]:
@@ -141,14 +154,25 @@ class Draft:
         return {where: self._rows[key] for key, where in self._origins.items() if key not in self._stock}
 
     def changed_rows(self) -> list[Row]:
-        return [row for key, row in self._rows.items() if key not in self._stock or self._differs(row, key)]
+        return [row for row in self._rows.values() if not self._is_stock(row)]
 
     def replaced_rows(self) -> list[Row]:
-        return [self._stock[key] for key in map(self._sheet.key, self.changed_rows()) if key in self._stock]
+        changed_keys = map(self._sheet.key, self.changed_rows())
+        return [self._stock[key] for key in changed_keys if key in self._stock]
 
-    def _differs(self, row: Row, key: Key) -> bool:
-        value = self._sheet.value
-        return any(value(row, name) != value(self._stock[key], name) for name in self._sheet.columns)
+    def _is_stock(self, row: Row) -> bool:
+        sheet = self._sheet
+        stock = self._stock.get(sheet.key(row))
+        return stock is not None and sheet.values_of(stock, sheet.columns) == sheet.values_of(row, sheet.columns)
+
+
+def _distance(sizes: Mapping[str, int], row: Row) -> float:
+    """The factors between some sizes and a row's, added up on a logarithmic scale."""
+    distance = 0.0
+    for name, size in sizes.items():
+        own_size = int(row[name] or 0)
+        distance += abs(math.log(max(own_size, 1) / max(size, 1)))
+    return distance
 
 
 def _selected(sheet: Sheet, rows: list[Row], predicate: Guard, where: str) -> list[Row]:
@@ -162,7 +186,7 @@ def _selected(sheet: Sheet, rows: list[Row], predicate: Guard, where: str) -> li
     found = []
     for row in rows:
         try:
-            if eval(code, {"__builtins__": _FUNCTIONS}, {name: sheet.value(row, name) for name in used}):
+            if eval(code, {"__builtins__": _FUNCTIONS}, sheet.values_of(row, used)):
                 found.append(row)
         except Exception as error:
             raise DriftError(f"{where}: `where` raised {type(error).__name__}: {error}") from None

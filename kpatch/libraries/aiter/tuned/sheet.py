@@ -40,8 +40,12 @@ class Sheet:
         for file in files:
             self.columns += [name for name in file.columns if name not in self.columns]
             rows += [dict(zip(file.columns, line.cells)) for line in file.lines]
-        self.values = {name: {row[name] for row in rows if row.get(name)} for name in self.columns}
-        self.types = {name: _type_of(values) for name, values in self.values.items()}
+        self.cells: dict[str, set[str]] = {}
+        """Those that occur in each column."""
+        self.types: dict[str, type] = {}
+        for name in self.columns:
+            self.cells[name] = {row[name] for row in rows if row.get(name)}
+            self.types[name] = _type_of(self.cells[name])
         key_columns = {*(shape_columns or self._columns_before_results()), COMPUTE_UNITS, ARCH, TAG}
         self.keys = [name for name in self.columns if name in key_columns]
         self.rows = [self.completed(row) for row in rows]
@@ -68,10 +72,13 @@ class Sheet:
         return tuple(self.value(row, name) for name in self.keys)
 
     def value(self, row: Row, column: str) -> Value:
-        number = None if self.types[column] is str else _number_in(row[column])
-        if number is None:
-            return row[column]
-        return int(number) if number.is_integer() else number
+        cell = row[column]
+        if self.types[column] is str or (number := _number_in(cell)) is None:
+            return cell
+        return _whole_if_possible(number)
+
+    def values_of(self, row: Row, columns: Iterable[str]) -> dict[str, Value]:
+        return {name: self.value(row, name) for name in columns}
 
     def rows_by_key(self) -> dict[Key, Row]:
         """In the table's order. Of rows with one key, aiter keeps the fastest."""
@@ -107,14 +114,16 @@ class Sheet:
             raise RecipeError(complaint)
         if kind is bool:
             return str(bool(number))
-        return str(int(number) if number.is_integer() else number)
+        return str(_whole_if_possible(number))
 
     def _text_cell(self, column: str, text: str, where: str) -> str:
         if not text.isprintable():
             raise RecipeError(f"{where}: {column} holds a control character")
-        if text in self.values[column]:
-            return text
-        return min((known for known in self.values[column] if known.lower() == text.lower()), default=text)
+        if text not in self.cells[column]:
+            for known in sorted(self.cells[column]):
+                if known.lower() == text.lower():
+                    return known
+        return text
 
     def merged(self, own_rows: Iterable[Row]) -> bytes:
         """The table as one CSV. The recipes' rows come first, as aiter takes the first row of any activation."""
@@ -135,6 +144,10 @@ def _number_in(text: str) -> float | None:
         return None
 
 
+def _whole_if_possible(number: float) -> int | float:
+    return int(number) if number.is_integer() else number
+
+
 def _microseconds(row: Row) -> float:
     return _number_in(row.get("us", "")) or 0.0
 
@@ -148,9 +161,11 @@ def _fits(number: float, kind: type) -> bool:
 
 
 def _type_of(values: set[str]) -> type:
-    if not values or any(_number_in(value) is None for value in values):
+    if not values or None in map(_number_in, values):
         return str
     numerals = [value for value in values if value.lower() not in _FLAGS]
     if not numerals:
         return bool
-    return int if all(value.lstrip("-").isdigit() for value in numerals) else float
+    if all(value.lstrip("-").isdigit() for value in numerals):
+        return int
+    return float

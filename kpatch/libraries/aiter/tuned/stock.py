@@ -65,11 +65,14 @@ def locate(name: str, sources: TrackedSources, where: str) -> StockTable:
     else:
         lookup = re.search(rf'get_config_file\(\s*"{variable}",\s*\w+,\s*"(\w+)"', code)
         paths = [default_path, *_model_files(folder, lookup[1] if lookup else name, sources)]
-    files = tuple(StampedFile(path, stamp) for path in paths if (stamp := sources.stamp(path)))
+    files = []
+    for path in paths:
+        if stamp := sources.stamp(path):
+            files.append(StampedFile(path, stamp))
     if not files:
         origin = f", which ${variable} names" if users_paths else ""
         raise DriftError(f"{where}: there is no {paths[0]}{origin}")
-    return StockTable(name, variable, default_path, files, _shape_columns(folder, name, sources))
+    return StockTable(name, variable, default_path, tuple(files), _shape_columns(folder, name, sources))
 
 
 def _core_path(sources: TrackedSources, where: str) -> str:
@@ -77,19 +80,25 @@ def _core_path(sources: TrackedSources, where: str) -> str:
     if path:
         return path
     complaint = f"{where}: there is no Python source for the module {CORE}"
-    raise DriftError(complaint) if sources.has("aiter") else AbsentError(complaint)
+    if sources.has("aiter"):
+        raise DriftError(complaint)
+    raise AbsentError(complaint)
 
 
 def _model_files(configs: str, word: str, sources: TrackedSources) -> list[str]:
     """aiter adds the rows that were tuned for particular models."""
     folder = os.path.join(configs, "model_configs")
-    names = [name for name in sources.listing(folder) if name.endswith(".csv") and "untuned" not in name]
-    return [os.path.join(folder, name) for name in names if word in name]
+    paths = []
+    for name in sources.listing(folder):
+        if name.endswith(".csv") and word in name and "untuned" not in name:
+            paths.append(os.path.join(folder, name))
+    return paths
 
 
 def _shape_columns(configs: str, name: str, sources: TrackedSources) -> tuple[str, ...]:
     """The header of the tuner's input, by which aiter tells rows apart."""
-    path = os.path.join(configs, "untuned".join(name.rsplit("tuned", 1)) + ".csv")
+    before, _, after = name.rpartition("tuned")
+    path = os.path.join(configs, f"{before}untuned{after}.csv")
     if not sources.stamp(path):
         return ()
     header = sources.read(path).decode("utf-8-sig", errors="replace").strip().partition("\n")[0]

@@ -14,7 +14,7 @@ _UNTRACKED = ("ls-files", "--others", "--exclude-standard", "--full-name", "-z")
 
 
 @dataclass(frozen=True)
-class Changes:
+class ChangedFiles:
     base: Checkout
     """The tree before."""
     files: dict[str, bytes | None]
@@ -26,7 +26,9 @@ class Changes:
     """What a table or JSON file was before, if the change was made to another version than `base` has."""
 
     def before(self, name: str) -> bytes | None:
-        return self.other_bases[name] if name in self.other_bases else content_in(self.base, name)
+        if name in self.other_bases:
+            return self.other_bases[name]
+        return content_in(self.base, name)
 
 
 def content_in(source: Checkout, name: str) -> bytes | None:
@@ -58,7 +60,7 @@ def _names(repository: Repository, *command: str) -> list[str]:
     return [os.path.relpath(name, root) for name in repository.run(*command).split("\0") if name]
 
 
-def uncommitted(repository: Repository) -> Changes:
+def uncommitted(repository: Repository) -> ChangedFiles:
     base = revision_in(repository, "HEAD")
     names = changed_names(repository, base.commit) + _names(repository, *_UNTRACKED)
     files = {name: _content(Sources(), os.path.join(repository.path, name)) for name in names}
@@ -66,11 +68,11 @@ def uncommitted(repository: Repository) -> Changes:
     for name in _names(repository, *_UNTRACKED, "--ignored", "--directory"):
         if "/" in name and name.endswith((".py", ".json", ".csv")):
             notes.append(f"{name} is left out: git ignores it; `git add --force` brings it in")
-    return Changes(base, files, base.commit, notes)
+    return ChangedFiles(base, files, base.commit, notes)
 
 
-def of_commit(repository: Repository, name: str) -> Changes:
+def of_commit(repository: Repository, name: str) -> ChangedFiles:
     after = revision_in(repository, name)
     base = revision_in(repository, f"{name}^")
     names = changed_names(repository, base.commit, after.commit)
-    return Changes(base, {name: content_in(after, name) for name in names}, base.commit)
+    return ChangedFiles(base, {name: content_in(after, name) for name in names}, base.commit)
