@@ -72,17 +72,25 @@ def unmirrored(path: str) -> str:
     return os.sep + installed if mark else path
 
 
+def installed_file(path: str) -> str:
+    """One name for a file, however it is reached: by itself, through a link or through a mirror."""
+    return os.path.realpath(unmirrored(path))
+
+
 def load(key: str) -> Any:
     """The value stored under a key, or None."""
     folder = root()
     if folder is None:
         return None
     try:
-        with open(os.path.join(folder, key), "rb") as file:
-            checksum, payload = file.read(4), file.read()
+        with open(os.path.join(folder, key), "rb", buffering=0) as file:
+            content = memoryview(file.read())
     except OSError:
         return None
-    return pickle.loads(payload) if checksum == _checksum(payload) else None
+    checksum, payload = content[:4], content[4:]
+    if checksum != _checksum(payload):
+        return None
+    return pickle.loads(payload)
 
 
 def store(key: str, value: object) -> None:
@@ -166,7 +174,7 @@ def ensure_file(path: str, content: bytes) -> None:
     write_atomically(path, content)
 
 
-def _checksum(payload: bytes) -> bytes:
+def _checksum(payload: bytes | memoryview) -> bytes:
     return zlib.crc32(payload, _FORMAT).to_bytes(4, "little")
 
 

@@ -28,6 +28,10 @@ class DriftError(KpatchError):
     """The source no longer fits a recipe."""
 
 
+class UnworkableError(DriftError):
+    """A patch has found its place, and cannot work there. Another revision would be no better."""
+
+
 class ConflictError(DriftError):
     """Two edits or settings claim the same place."""
 
@@ -71,6 +75,8 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
 
 def printable(text: str) -> str:
     """Escape control characters, so that text from a recipe cannot drive the terminal."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
 
 

@@ -3,8 +3,7 @@
 A kind is a module with a `resolve` function, which is listed in `kinds`. It turns its section of a recipe into
 changes. Those are cached, carried to child processes and written into exports, so each is frozen, plain data.
 
-An export embeds a change's module with all that it imports of kpatch, and runs without libcst. So imports that only
-`resolve` needs stand inside that function, where they are left out, or under `TYPE_CHECKING`.
+An export embeds a change's class with all the code of kpatch that it leads to, and runs without libcst.
 """
 
 import abc

@@ -23,7 +23,7 @@ def export_command(options: Namespace) -> int:
     sources = sources_for(options.source)
     plans = plan_with_includes(dict.fromkeys(map(catalog.locate, options.recipes)), sources)
     worst(plans).require()
-    content = exported(plans, sources).encode()
+    content = exported(plans, sources, can_patch_late=not options.early).encode()
     try:
         cache.write_atomically(output, content, mode=0o666)
     except OSError as error:

@@ -1,6 +1,6 @@
 """What kpatch needs of each kernel library: that its caches stay true to the patches, and a way to its launches."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -26,6 +26,8 @@ class Patched(NamedTuple):
 class Late(NamedTuple):
     """A change to modules that have already run."""
 
+    kernels: Sequence[object]
+    """Every kernel and launcher in the process, of any library."""
     has_clears: bool
     """Whether the recipes that come or go list the caches that hold their results."""
 

@@ -1,16 +1,21 @@
 """Every kernel library. A new one is a folder with a `cache` and a `seam` module, and an entry here."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from kpatch.libraries.interface import Caches, Seam
+if TYPE_CHECKING:
+    from kpatch.libraries.interface import Caches, Seam
 
 
-class KernelLibrary(NamedTuple):
-    module: str
-    """Its import calls for the two parts, which are loaded only then."""
-    caches: Callable[[], Caches]
-    seam: Callable[[], Seam]
+class KernelLibrary:
+    """The import of `module` calls for the two parts, which are loaded only then."""
+
+    def __init__(self, module: str, caches: Callable[[], Caches], seam: Callable[[], Seam]) -> None:
+        self.module = module
+        self.caches = caches
+        self.seam = seam
 
 
 def _flydsl_caches() -> Caches:

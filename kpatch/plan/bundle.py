@@ -1,17 +1,17 @@
 """Several plans, rendered together: all that a process, a diff or an export needs to carry them out."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from kpatch import cache
-from kpatch.changes.interface import Change, DataFile
 from kpatch.errors import DriftError
+from kpatch.plan.model import Plan, engine_version
 from kpatch.rewrite.patch import FileToRender, SourcePatch, key_of
 from kpatch.rewrite.rendered import RenderedFile, support_of
 
 if TYPE_CHECKING:
-    from kpatch.plan.model import Plan
+    from kpatch.changes.interface import Change, DataFile
     from kpatch.sources.folders import Sources
 
 
@@ -21,22 +21,24 @@ class Part(NamedTuple):
     name: str
     path: str
     state: str
-    includers: tuple[str, ...]
+    includers: tuple[str, ...] = ()
     """The paths of the recipes that bring it in."""
-    has_includes: bool
-    patches: tuple[SourcePatch, ...]
-    changes: dict[str, Change]
+    is_upstream: bool = False
+    """Whether it is not needed, and brings in no other recipe either."""
+    patches: tuple[SourcePatch, ...] = ()
+    changes: Mapping[str, "Change"] = {}
     """By key."""
 
     @property
-    def by_key(self) -> dict[str, SourcePatch | Change]:
-        return {**{patch.key: patch for patch in self.patches}, **self.changes}
+    def by_key(self) -> "dict[str, SourcePatch | Change]":
+        patches = {patch.key: patch for patch in self.patches}
+        return {**patches, **self.changes}
 
 
 class Bundle(NamedTuple):
     parts: tuple[Part, ...] = ()
     files: tuple[RenderedFile, ...] = ()
-    data: tuple[DataFile, ...] = ()
+    data: tuple["DataFile", ...] = ()
     modules: tuple[str, ...] = ()
     """Every module that the plans looked for."""
 
@@ -62,17 +64,15 @@ def files_to_render(patches: Iterable[SourcePatch]) -> list[FileToRender]:
     return list(files.values())
 
 
-def by_kind(changes: Iterable[Change]) -> dict[type[Change], list[Change]]:
+def by_kind(changes: Iterable["Change"]) -> dict[type["Change"], list["Change"]]:
     kinds: dict[type[Change], list[Change]] = {}
     for change in changes:
         kinds.setdefault(type(change), []).append(change)
     return kinds
 
 
-def bundle_of(plans: Sequence["Plan"], sources: "Sources") -> Bundle:
+def bundle_of(plans: Sequence[Plan], sources: "Sources") -> Bundle:
     """The plans are in the order of `plan_with_includes`. Raises ConflictError if they do not go together."""
-    from kpatch.plan.model import engine_version
-
     stamps = _stamps_of(plans)
     patches = [patch for plan in plans for patch in plan.patches]
 
@@ -90,7 +90,7 @@ def bundle_of(plans: Sequence["Plan"], sources: "Sources") -> Bundle:
 
         return cache.cached(("rendering", file, stamps.get(file.path), engine_version()), compute)
 
-    def data_of(kind: type[Change], changes: list[Change]) -> list[DataFile]:
+    def data_of(kind: type["Change"], changes: list["Change"]) -> list["DataFile"]:
         return cache.cached(("data", changes, stamps, engine_version()), lambda: kind.files(changes, read))
 
     files = [*map(rendered, files_to_render(patches)), *_wrapper_files(patches)]
@@ -101,7 +101,7 @@ def bundle_of(plans: Sequence["Plan"], sources: "Sources") -> Bundle:
     return Bundle(_parts_of(plans), tuple(files), tuple(data), tuple(modules))
 
 
-def _stamps_of(plans: Sequence["Plan"]) -> dict[str, object]:
+def _stamps_of(plans: Sequence[Plan]) -> dict[str, object]:
     stamps: dict[str, object] = {}
     for plan in plans:
         for (question, path), stamp in plan.answers.items():
@@ -124,7 +124,7 @@ def _wrapper_files(patches: Sequence[SourcePatch]) -> list[RenderedFile]:
     return list(files.values())
 
 
-def _parts_of(plans: Sequence["Plan"]) -> tuple[Part, ...]:
+def _parts_of(plans: Sequence[Plan]) -> tuple[Part, ...]:
     includers: dict[str, list[str]] = {plan.path: [] for plan in plans}
     for plan in reversed(plans):
         for path in plan.included:
@@ -133,15 +133,6 @@ def _parts_of(plans: Sequence["Plan"]) -> tuple[Part, ...]:
     parts = []
     for plan in plans:
         changes = {key_of(plan.path, f"{change.label}, {change.target}"): change for change in plan.changes}
-        parts.append(
-            Part(
-                plan.name,
-                plan.path,
-                plan.state,
-                tuple(includers[plan.path]),
-                bool(plan.includes),
-                plan.patches,
-                changes,
-            )
-        )
+        brought_in_by = tuple(includers[plan.path])
+        parts.append(Part(plan.name, plan.path, plan.state, brought_in_by, plan.is_upstream, plan.patches, changes))
     return tuple(parts)

@@ -30,7 +30,7 @@ def unified_diff(plans: Sequence[Plan], sources: Sources) -> bytes:
     _require_only_files(plans)
     parts = []
     for plan in plans:  # `git apply` skips comments.
-        summary = plan.summary if plan.state == "applies" or plan.includes else "not needed"
+        summary = "not needed" if plan.is_upstream else plan.summary
         parts.append(f"# {printable(' '.join(f'{plan.name}: {summary}'.split()))}\n".encode())
     for path, (root, after) in _files_of(bundle_of(plans, sources), sources).items():
         if isinstance(sources, Checkout) and path.startswith(sources.root + os.sep):
@@ -55,7 +55,8 @@ def _files_of(bundle: Bundle, sources: Sources) -> dict[str, _NewContent]:
     files = {}
     for file in bundle.files:
         files[file.path] = _NewContent(import_root(file.module, file.path), file.content)
-    for alias in {alias: None for file in bundle.files for alias in file.support}:
+    aliases = [alias for file in bundle.files for alias in file.support]
+    for alias in dict.fromkeys(aliases):
         package, _, name = alias.rpartition(".")
         owner = next(file for file in bundle.files if support_of(file.module) == package)
         folder = path_beside(owner.module, owner.path, package.rpartition(".")[2])
@@ -75,16 +76,16 @@ def _file_diff(name: bytes, before: bytes | None, after: bytes) -> Iterator[byte
     if before is None:
         old_name = b"/dev/null"
         yield b"new file mode 100644\n"
-    if not after and before is None:  # Git has no hunk for an empty file.
+    if before is None and not after:  # Git has no hunk for an empty file.
         return
     yield b"--- %s\n+++ b/%s\n" % (old_name, name)
     yield from hunks(before or b"", after)
 
 
-def hunks(before: bytes, after: bytes) -> Iterator[bytes]:
+def hunks(before: bytes, after: bytes, context: int = 3) -> Iterator[bytes]:
     """The lines of a unified diff, without its header."""
     old, new = io.BytesIO(before).readlines(), io.BytesIO(after).readlines()
-    for line in itertools.islice(difflib.diff_bytes(difflib.unified_diff, old, new), 2, None):
+    for line in itertools.islice(difflib.diff_bytes(difflib.unified_diff, old, new, n=context), 2, None):
         yield line
         if not line.endswith(b"\n"):
             yield b"\n\\ No newline at end of file\n"

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import functools
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from kpatch import cache
-from kpatch.changes.interface import DataFile
 from kpatch.errors import printable
-from kpatch.plan import embedding, literals
-from kpatch.plan.bundle import Bundle, Part, bundle_of
+from kpatch.plan import embedding
+from kpatch.plan.bundle import Bundle, bundle_of
 from kpatch.plan.diff import hunks
+from kpatch.plan.embedding import EVERYTHING, Use
+from kpatch.plan.literals import LiteralWriter
 from kpatch.plan.model import Plan
-from kpatch.plan.portable import At, Changed, Portable, converted, home_of
+from kpatch.plan.packing import portable_of
+from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.patch import SourcePatch
-from kpatch.rewrite.rendered import RenderedFile
+from kpatch.rewrite.source import decode
 from kpatch.sources.folders import Sources
 
 MARK = "# Written by `python -m kpatch export`."
@@ -23,10 +25,11 @@ MARK = "# Written by `python -m kpatch export`."
 _TEMPLATE = '''\
 {mark} To change it, change the recipes and export them again.
 {summary}
-"""Import this file to apply the recipes that are named above. It needs only Python's standard library.
+"""Import this file to apply the recipes above. It needs only Python's standard library.
 
 It raises if the installed packages are not those that it was made for, and it never writes to them. `status()` tells
-what is live. `_recipes` holds the changes, and `_RUNTIME` the part of kpatch that puts them into effect.
+what is live. `_recipes` holds the changes exactly as they are made, with the code that guards add. `_RUNTIME` is the
+part of kpatch that puts them into effect, and knows nothing of these recipes.
 """
 
 
@@ -64,100 +67,82 @@ _RUNTIME = {runtime}
 status = _start()
 '''
 
+_STARTING_POINTS = (
+    Use("kpatch.runtime.exported", EVERYTHING),
+    Use("kpatch.runtime.bootstrap.sitecustomize", EVERYTHING),
+    Use("kpatch.cache", "ensure_file"),
+    Use("kpatch.cache", "filled_folder"),
+)
 
-def exported(plans: Sequence[Plan], sources: Sources) -> str:
+
+def exported(plans: Sequence[Plan], sources: Sources, can_patch_late: bool = True) -> str:
     bundle = bundle_of(plans, sources)
-    writer = literals.Writer()
-    recipes = writer.code(_portable(plans, bundle, sources), "    ")
-    modules = ["kpatch.runtime.exported", "kpatch.runtime.bootstrap.sitecustomize"]
-    modules += [kind.__module__ for kind in writer.classes.values()]
-    modules += [f"kpatch.support.{alias.rpartition('.')[2]}" for file in bundle.files for alias in file.support]
-    files = embedding.needed_files(modules)
+    writer = LiteralWriter()
+    recipes = writer.code(portable_of(plans, bundle, sources)._replace(can_patch_late=can_patch_late), "    ")
+    uses = list(_STARTING_POINTS)
+    uses += [Use(kind.__module__, kind.__name__) for kind in writer.classes.values()]
+    for file in bundle.files:
+        uses += [Use(f"kpatch.support.{alias.rpartition('.')[2]}", EVERYTHING) for alias in file.support]
+    files = embedding.needed_files(uses, _needless_modules(bundle, can_patch_late))
     package = f"_kpatch_export_{cache.digest((recipes, files))[:12]}"
-    imports = []
-    for name, kind in sorted(writer.classes.items(), key=lambda item: (item[1].__module__, item[0])):
-        alias = "" if name == kind.__name__ else f" as {name}"
-        imports.append(f"    from {kind.__module__} import {kind.__name__}{alias}")
+    runtime = {path: embedding.renamed(text, package) for path, text in files.items()}
     return _TEMPLATE.format(
         mark=MARK,
-        summary=_summary(plans),
-        imports=embedding.renamed("\n".join(imports), package),
+        summary=_summary(plans, sources),
+        imports=embedding.renamed(_imports_of(writer.classes), package),
         recipes=recipes,
         package=package,
-        runtime=writer.code({path: embedding.renamed(text, package) for path, text in files.items()}),
+        runtime=writer.code(runtime),
     )
 
 
-def _summary(plans: Sequence[Plan]) -> str:
+def _needless_modules(bundle: Bundle, can_patch_late: bool) -> list[str]:
+    """Each of these is imported only by a function that this export never calls."""
+    modules = ["kpatch.libraries.*.seam"]
+    if not bundle.files:
+        modules.append("kpatch.libraries.*.cache")
+    if not bundle.files or not can_patch_late:
+        modules.append("kpatch.runtime.late*")
+    if not any(file.guards for file in bundle.files):
+        modules.append("kpatch.runtime.counting")
+    if not any(part.changes for part in bundle.parts):
+        modules.append("kpatch.runtime.activation")
+    return modules
+
+
+def _imports_of(classes: Mapping[str, type]) -> str:
+    by_module = defaultdict(list)
+    for name, kind in sorted(classes.items()):
+        if name != kind.__name__:
+            name = f"{kind.__name__} as {name}"
+        by_module[kind.__module__].append(name)
+    return "\n".join(f"    from {module} import {', '.join(names)}" for module, names in sorted(by_module.items()))
+
+
+def _summary(plans: Sequence[Plan], sources: Sources) -> str:
+    """A comment that shows each change by itself."""
     lines = []
     for plan in plans:
-        is_needed = plan.state == "applies" or plan.includes
-        lines += ["", f"{plan.name}: {plan.summary if is_needed else 'not needed'}"]
-        targets = [patch.target for patch in plan.patches]
-        lines += [f"  in {target}: see the diff below" for target in dict.fromkeys(targets)]
-        lines += [f"  {line}" for change in plan.changes for line in change.describe()]
-    return "\n".join(f"# {printable(line)}".replace("\n", " ").rstrip() for line in lines)
+        lines += ["", f"{plan.name}: {'not needed' if plan.is_upstream else plan.summary}"]
+        for patch in plan.patches:
+            lines += [f"  {line}" for line in _described(patch, sources)]
+        for change in plan.changes:
+            lines += [f"  {line}" for line in change.describe()]
+    comments = []
+    for line in lines:
+        comments.append(f"# {printable(line)}".replace("\n", " ").rstrip())
+    return "\n".join(comments)
 
 
-def _portable(plans: Sequence[Plan], bundle: Bundle, sources: Sources) -> Portable:
-    changed = []
-    files: list[RenderedFile | DataFile] = [*bundle.files, *bundle.data]
-    for file in files:
-        original = sources.read(file.path) if sources.is_file(file.path) else b""
-        bare = file._replace(content=b"")
-        if isinstance(bare, RenderedFile):  # Only `verify` needs these.
-            bare = bare._replace(edits=(), origins=())
-        changed.append(Changed(bare, b"".join(hunks(original, file.content))))
-    parts = list(map(_without_paths, bundle.parts))
-    homes = _homes(bundle, sources)
-    at = functools.partial(_at, homes=homes)
-    stamps: dict[str, str | None] = {file.path: None for file in bundle.files if file.stamp is None}
-    listings, variables = {}, {}
-    for (question, subject), answer in (pair for plan in plans for pair in plan.answers.items()):
-        # Where a file was looked for in vain outside the packages, another layout may well have it.
-        if question == "stamp" and (answer or isinstance(at(subject), At)):
-            stamps[subject] = sources.stamp(subject)
-        elif question == "listing" and isinstance(at(subject), At):
-            listings[subject] = tuple(sorted(sources.listing(subject)))
-        elif question == "variable":
-            variables[subject] = sources.variable(subject)
-    portable = Portable(
-        tuple(changed), tuple(parts), tuple(stamps.items()), tuple(listings.items()), tuple(variables.items()),
-        bundle.modules,
-    )  # fmt: skip
-    beside = {file.path: file.module for file in bundle.files if not isinstance(at(file.path), At)}
-    return converted(portable, str, lambda text: _beside(text, homes) if text in beside else at(text))
-
-
-def _without_paths(part: Part) -> Part:
-    includers = tuple(map(os.path.basename, part.includers))
-    patches = tuple(map(_without_text, part.patches))
-    return part._replace(path=os.path.basename(part.path), includers=includers, patches=patches)
-
-
-def _without_text(patch: SourcePatch) -> SourcePatch:
-    """The diffs have all of that."""
-    wrapper = patch.wrapper and patch.wrapper._replace(content=b"")
-    return patch._replace(splices=(), wrapper=wrapper, recipe=os.path.basename(patch.recipe))
-
-
-def _homes(bundle: Bundle, sources: Sources) -> dict[str, str]:
-    """The top-level packages, by their folder or file."""
-    packages = [module.partition(".")[0] for module in bundle.modules]
-    if "aiter" in packages:
-        packages.append("csrc")
-    homes = {home_of(package, sources): package for package in dict.fromkeys(packages)}
-    return {home: package for home, package in homes.items() if home}
-
-
-def _at(text: str, homes: dict[str, str]) -> At | str:
-    for home, package in homes.items():
-        if text == home or text.startswith(home + os.sep):
-            return At(package, os.path.relpath(text, home))
-    return text
-
-
-def _beside(path: str, homes: dict[str, str]) -> At:
-    """For the file of a wrapper of a module that is in no package."""
-    home = next(home for home in homes if os.path.dirname(home) == os.path.dirname(path))
-    return At(homes[home], os.path.relpath(path, home))
+def _described(patch: SourcePatch, sources: Sources) -> Iterator[str]:
+    yield f"in {patch.target}"
+    if patch.when:
+        yield f"when {patch.when}"
+    if patch.launch:
+        yield f"when {patch.launch.place.name} is called with {patch.launch.when}"
+    if patch.wrapper:
+        yield f"wrapped by {patch.wrapper.name}, of the new {os.path.basename(patch.wrapper.path)}"
+    before = "" if patch.creates else decode(sources.read(patch.path))
+    after = apply_splices(before, patch.splices)
+    for line in b"".join(hunks(before.encode(), after.encode(), context=1)).splitlines():
+        yield f"  {line.decode()}"

@@ -2,52 +2,56 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
-from typing import Any
 
 from kpatch.plan.portable import fields_of
 
 _WIDTH = 116
-_ESCAPES = {"\\": "\\\\", "\n": "\n", "\t": "\t"}
+_INDENT = "    "
 
 
-class Writer:
+class LiteralWriter:
     def __init__(self) -> None:
         self.classes: dict[str, type] = {}
         """Those that the written code names."""
 
-    def code(self, value: Any, indent: str = "") -> str:
+    def code(self, value: object, indent: str = "") -> str:
+        """An expression for a value, for a line that has this indentation."""
+        inner = indent + _INDENT
         if isinstance(value, (str, bytes)):
             return text_literal(value)
-        inner = indent + "    "
-        if dataclasses.is_dataclass(value) or hasattr(value, "_asdict"):
-            defaults = getattr(value, "_field_defaults", {})
-            fields = {name: field for name, field in fields_of(value).items() if defaults.get(name, ...) != field}
-            items = [f"{name}={self.code(field, inner)}" for name, field in fields.items()]
-            return _bracketed(f"{self._name_of(type(value))}(", items, ")", indent)
+        if (fields := fields_of(value)) is not None:
+            return self._record(type(value), fields, indent)
         if isinstance(value, dict):
-            items = [f"{self.code(key, inner)}: {self.code(item, inner)}" for key, item in value.items()]
-            return _bracketed("{", items, "}", indent)
-        if isinstance(value, (tuple, list)):
-            items = [self.code(item, inner) for item in value]
-            return _bracketed("[", items, "]", indent) if isinstance(value, list) else _tuple(items, indent)
-        if isinstance(value, (set, frozenset)):
-            items = sorted(self.code(item, inner) for item in value)
-            return _bracketed(f"{type(value).__name__}([", items, "])", indent)
+            entries = []
+            for key, item in value.items():
+                entries.append(f"{self.code(key, inner)}: {self.code(item, inner)}")
+            return _bracketed("{", entries, "}", indent)
+        if isinstance(value, (tuple, list, set, frozenset)):
+            return _collection(type(value), [self.code(item, inner) for item in value], indent)
         if isinstance(value, float):
             return f"float({str(value)!r})"  # It may be infinite.
         assert value is None or isinstance(value, (int, range)), value
         return repr(value)
 
-    def _name_of(self, kind: type) -> str:
+    def _record(self, kind: type, fields: dict[str, object], indent: str) -> str:
+        """A call of its class, without the fields that have their defaults."""
+        defaults = getattr(kind, "_field_defaults", {})
+        arguments = []
+        for field, value in fields.items():
+            if field not in defaults or defaults[field] != value:
+                arguments.append(f"{field}={self.code(value, indent + _INDENT)}")
         name = kind.__name__
         while self.classes.setdefault(name, kind) is not kind:
             name += "_"
-        return name
+        return _bracketed(f"{name}(", arguments, ")", indent)
 
 
-def _tuple(items: list[str], indent: str) -> str:
+def _collection(kind: type, items: list[str], indent: str) -> str:
+    if kind is list:
+        return _bracketed("[", items, "]", indent)
+    if kind is not tuple:
+        return _bracketed(f"{kind.__name__}([", sorted(items), "])", indent)
     code = _bracketed("(", items, ")", indent)
     if len(items) == 1 and "\n" not in code:
         return f"({items[0]},)"
@@ -55,26 +59,31 @@ def _tuple(items: list[str], indent: str) -> str:
 
 
 def _bracketed(opening: str, items: list[str], closing: str, indent: str) -> str:
+    """On one line if that fits, and otherwise with a line for each item."""
     line = opening + ", ".join(items) + closing
     if len(indent + line) <= _WIDTH and "\n" not in line:
         return line
-    lines = [f"{indent}    {item},\n" for item in items]
-    return f"{opening}\n{''.join(lines)}{indent}{closing}"
+    lines = [opening]
+    for item in items:
+        lines.append(f"{indent}{_INDENT}{item},")
+    lines.append(indent + closing)
+    return "\n".join(lines)
 
 
 def text_literal(value: str | bytes) -> str:
     """Text of several lines is written as it reads, as far as it can be."""
-    text = value.decode("latin-1") if isinstance(value, bytes) else value
+    if isinstance(value, bytes):
+        prefix, text = "b", value.decode("latin-1")
+    else:
+        prefix, text = "", value
     if "\n" not in text:
         return repr(value)
-    prefix = "b" if isinstance(value, bytes) else ""
-
-    def spelt(character: str) -> str:
-        is_plain = character.isprintable() and (character.isascii() or not prefix)
-        return _ESCAPES.get(character) or (character if is_plain else ascii(character)[1:-1])
-
-    is_plain = all(spelt(character) == character for character in set(text) - {"\\"})
-    if is_plain and "'''" not in text and text.endswith("\n"):
+    escapes = {}
+    for character in set(text) - {"\n", "\t"}:
+        if not character.isprintable() or (prefix and not character.isascii()):
+            escapes[ord(character)] = ascii(character)[1:-1]
+    if not escapes and "'''" not in text and text.endswith("\n"):
         return f"{prefix}r'''{text}'''"
-    escaped = re.sub(r"'(?=''|\Z)", r"\\'", "".join(map(spelt, text)))
+    escaped = text.replace("\\", "\\\\").translate(escapes)
+    escaped = re.sub(r"'(?=''|\Z)", r"\\'", escaped)  # A quote that would end the literal
     return f"{prefix}'''{escaped}'''"

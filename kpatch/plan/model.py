@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from kpatch import cache
-from kpatch.changes.interface import Change
 from kpatch.errors import AbsentError, DriftError, RecipeError
 from kpatch.recipe import catalog
 from kpatch.rewrite.patch import SourcePatch
 from kpatch.sources.tracked import Question
+
+if TYPE_CHECKING:
+    from kpatch.changes.interface import Change
 
 _ENGINE = (
     "recipe", "rewrite", "plan", "sources", "changes", "libraries", "libraries/aiter",
@@ -30,8 +32,9 @@ class Plan(NamedTuple):
     problems: tuple[str, ...] = ()
     """Why it does not apply: one message for each section."""
     patches: tuple[SourcePatch, ...] = ()
-    changes: tuple[Change, ...] = ()
+    changes: tuple["Change", ...] = ()
     has_drifted_patch: bool = False
+    """Whether `rebase` may help."""
     answers: Mapping[tuple[Question, str], object] = {}
     """All that was asked of the sources."""
     files: Mapping[str, bytes] = {}
@@ -42,6 +45,11 @@ class Plan(NamedTuple):
     @property
     def name(self) -> str:
         return catalog.name_of(self.path)
+
+    @property
+    def is_upstream(self) -> bool:
+        """Whether it is not needed, and brings in no other recipe either."""
+        return self.state == "not-needed" and not self.includes
 
     @property
     def reason(self) -> str:

@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterable, Iterator
 from kpatch.changes import patches as source_patches
 from kpatch.changes.interface import Change, Companion, Item, Result
 from kpatch.changes.kinds import KINDS
-from kpatch.errors import AbsentError, DriftError
+from kpatch.errors import AbsentError, DriftError, UnworkableError
 from kpatch.plan import bundle
 from kpatch.plan.model import Plan, Shelf, State
 from kpatch.recipe import catalog, reader
 from kpatch.recipe.rules import numbered
+from kpatch.rewrite.need import EditsDrifted
 from kpatch.rewrite.patch import SourcePatch
 from kpatch.rewrite.rendering import render
 from kpatch.rewrite.resolver import Resolver
@@ -28,7 +29,11 @@ def make_plan(path: str, content: bytes, tracked: TrackedSources, run_code: bool
     if not run_code and any(patch.transformer and tracked.find(patch.module) for patch in recipe.patches):
         tracked.is_complete = False
         return plan._replace(state="unknown", problems=("it has a transformer, which only `check` runs",))
-    resolved = [each for resolve in KINDS for each in resolve(recipe, context)]
+    resolved: list[Change | SourcePatch] = []
+    for resolve in KINDS:
+        resolved += resolve(recipe, context)
+        if resolve is source_patches.resolve:
+            plan = plan._replace(has_drifted_patch=any(map(_has_lost_its_place, context.failures)))
     patches = tuple(each for each in resolved if isinstance(each, SourcePatch))
     changes = tuple(each for each in resolved if isinstance(each, Change))
     if not context.failures:
@@ -38,10 +43,16 @@ def make_plan(path: str, content: bytes, tracked: TrackedSources, run_code: bool
         drifts = [failure for failure in context.failures if isinstance(failure, DriftError)]
         state: State = "drifted" if drifts else "absent"
         problems = tuple(map(str, drifts or context.failures[:1]))
-        return plan._replace(state=state, problems=problems, has_drifted_patch="patch" in context.failed_sections)
+        return plan._replace(state=state, problems=problems)
     if not resolved:
         return plan._replace(state="not-needed")
     return plan._replace(patches=patches, changes=changes)
+
+
+def _has_lost_its_place(error: DriftError | AbsentError) -> bool:
+    if isinstance(error, EditsDrifted):
+        return any(map(_has_lost_its_place, error.errors))
+    return not isinstance(error, UnworkableError)
 
 
 class _Context:
@@ -54,7 +65,6 @@ class _Context:
         self.resolver = Resolver(sources, lambda reference: source_patches.load_transformer(reference, self))
         self.files = {path: content}
         self.failures: list[DriftError | AbsentError] = []
-        self.failed_sections: set[str] = set()
         self._shelf = shelf
 
     def read_beside(self, name: str) -> Companion:
@@ -66,14 +76,11 @@ class _Context:
         self, items: Iterable[Item], noun: str, step: Callable[[Item, str], Result | None]
     ) -> list[Result]:
         results = []
-        failures_before = len(self.failures)
         for item, where in numbered(items, self.where, noun):
             with self._noting_failures(where):
                 result = step(item, where)
                 if result is not None:
                     results.append(result)
-        if len(self.failures) > failures_before:
-            self.failed_sections.add(noun)
         return results
 
     def check_together(self, patches: tuple[SourcePatch, ...], changes: tuple[Change, ...]) -> None:

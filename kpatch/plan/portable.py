@@ -1,13 +1,11 @@
-"""A bundle in the form that an export holds it: with no path of this machine, and each file as a diff."""
+"""A bundle in the form that an export holds it: with no path of this machine, and no unchanged line of any file."""
 
 from __future__ import annotations
 
 import dataclasses
-import io
 import os
-import re
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar, cast
 
 from kpatch.changes.interface import DataFile
 from kpatch.errors import AbsentError, DriftError
@@ -15,7 +13,8 @@ from kpatch.plan.bundle import Bundle, Part
 from kpatch.rewrite.rendered import RenderedFile
 from kpatch.sources.folders import Sources
 
-_HUNK_HEADER = re.compile(rb"@@ -(\d+)(?:,(\d+))? ")
+T = TypeVar("T")
+Old = TypeVar("Old")
 
 
 class At(NamedTuple):
@@ -25,45 +24,78 @@ class At(NamedTuple):
     path: str
 
 
+class Copied(NamedTuple):
+    """Lines of the installed file, counted from 1."""
+
+    first: int
+    last: int
+    indent: bytes = b""
+    """What is put ahead of each that is not blank."""
+
+    def taken_from(self, original: Sequence[bytes]) -> bytes:
+        lines = []
+        for line in original[self.first - 1 : self.last]:
+            lines.append(self.indent + line if line.strip() else line)
+        return b"".join(lines)
+
+
 class Changed(NamedTuple):
     file: RenderedFile | DataFile
     """Without its content."""
-    diff: bytes
+    pieces: list[Copied | bytes]
+
+    def content(self, original: bytes) -> bytes:
+        lines = original.splitlines(keepends=True)
+        parts = []
+        for piece in self.pieces:
+            parts.append(piece.taken_from(lines) if isinstance(piece, Copied) else piece)
+        return b"".join(parts)
 
 
 class Portable(NamedTuple):
     """Wherever a path would be, it has an `At`."""
 
-    changed: tuple[Changed, ...]
+    changed: list[Changed]
     parts: tuple[Part, ...]
-    stamps: tuple[tuple[Any, str | None], ...]
-    """Each file that the recipes were matched against, with its digest."""
-    listings: tuple[tuple[Any, tuple[str, ...]], ...]
-    variables: tuple[tuple[str, str | None], ...]
     modules: tuple[str, ...]
+    stamps: Mapping[str, str | None]
+    """Each file that the recipes were matched against, with its digest."""
+    listings: Mapping[str, list[str]] = {}
+    variables: Mapping[str, str | None] = {}
+    can_patch_late: bool = True
 
     def bundle(self, sources: Sources) -> Bundle:
         """Raises unless the sources are those that it was made for."""
-        placed: Portable = converted(self, At, lambda place: _path_of(place, sources))
-        placed._require_same(sources)
-        files = []
-        for file, diff in placed.changed:
-            original = sources.read(file.path) if sources.is_file(file.path) else b""
-            files.append(file._replace(content=patched(original, diff)))
-        modules = tuple(file for file in files if isinstance(file, RenderedFile))
-        data = tuple(file for file in files if isinstance(file, DataFile))
-        return Bundle(placed.parts, modules, data, placed.modules)
-
-    def _require_same(self, sources: Sources) -> None:
-        others = [path for path, stamp in self.stamps if sources.stamp(path) != stamp]
-        others += [folder for folder, names in self.listings if tuple(sorted(sources.listing(folder))) != names]
-        others += [f"${name}" for name, value in self.variables if sources.variable(name) != value]
-        if others:
+        placed = converted(self, At, lambda place: _path_of(place, sources))
+        for difference in placed._differences(sources):
             recipes = ", ".join(part.name for part in self.parts if not part.includers)
             raise DriftError(
-                f"the export of {recipes} was made for another version of {others[0]}\n"
+                f"the export of {recipes} {difference}\n"
                 "  nothing was changed; export it again, against what is installed here"
             )
+        modules, data = [], []
+        for changed in placed.changed:
+            file = changed.file
+            original = sources.read(file.path) if sources.is_file(file.path) else b""
+            if isinstance(file, RenderedFile):
+                modules.append(file._replace(content=changed.content(original)))
+            else:
+                data.append(file._replace(content=changed.content(original)))
+        return Bundle(placed.parts, tuple(modules), tuple(data), placed.modules)
+
+    def _differences(self, sources: Sources) -> Iterator[str]:
+        for path, stamp in self.stamps.items():
+            found = sources.stamp(path)
+            if found is None and stamp:
+                yield f"needs {path}, which is not there; it has moved, or is only a .pyc or inside a zip"
+            elif found != stamp:
+                yield f"was made for another version of {path}"
+        for folder, names in self.listings.items():
+            if sorted(sources.listing(folder)) != names:
+                yield f"was made for another version of {folder}"
+        for name, value in self.variables.items():
+            if sources.variable(name) != value:
+                yield f"was made for another value of ${name}"
 
 
 def home_of(package: str, sources: Sources) -> str | None:
@@ -77,51 +109,28 @@ def _path_of(place: At, sources: Sources) -> str:
     return os.path.normpath(os.path.join(home, place.path))
 
 
-def converted(value: Any, kind: type, convert: Callable[[Any], object]) -> Any:
+def converted(value: T, kind: type[Old], convert: Callable[[Old], object]) -> T:
     """A copy of plain data, with every value of one class converted."""
 
-    def visit(each: Any) -> Any:
+    def visit(each: object) -> object:
         if isinstance(each, kind):
             return convert(each)
-        if dataclasses.is_dataclass(each) and not isinstance(each, type):
-            return dataclasses.replace(each, **{name: visit(field) for name, field in fields_of(each).items()})
+        if (fields := fields_of(each)) is not None:
+            return type(each)(**{name: visit(field) for name, field in fields.items()})
         if isinstance(each, dict):
             return {visit(key): visit(item) for key, item in each.items()}
-        if hasattr(each, "_make"):
-            return each._make(map(visit, each))
         if isinstance(each, (tuple, list, set, frozenset)):
             return type(each)(map(visit, each))
         return each
 
-    return visit(value)
+    return cast("T", visit(value))
 
 
-def fields_of(record: Any) -> dict[str, Any]:
-    """Of a dataclass or a named tuple."""
+def fields_of(record: object) -> dict[str, object] | None:
+    """None unless it is a dataclass or a named tuple."""
+    names = getattr(record, "_fields", None)
     if dataclasses.is_dataclass(record):
-        return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
-    return record._asdict()
-
-
-def patched(original: bytes, diff: bytes) -> bytes:
-    """The content after a unified diff that is known to fit it."""
-    old = io.BytesIO(original).readlines()
-    new: list[bytes] = []
-    position = 0
-    sign = b""
-    for line in io.BytesIO(diff):
-        header = _HUNK_HEADER.match(line)
-        if header:
-            first = int(header[1]) if header[2] == b"0" else int(header[1]) - 1
-            new += old[position:first]
-            position = first
-        elif line.startswith(b"\\"):  # "No newline at end of file", of the line before
-            if sign != b"-":
-                new[-1] = new[-1].removesuffix(b"\n")
-        else:
-            sign = line[:1]
-            if sign != b"-":
-                new.append(line[1:])
-            if sign != b"+":
-                position += 1
-    return b"".join([*new, *old[position:]])
+        names = [field.name for field in dataclasses.fields(record)]
+    if names is None:
+        return None
+    return {name: getattr(record, name) for name in names}

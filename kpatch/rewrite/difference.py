@@ -7,7 +7,7 @@ import copy
 import functools
 import importlib.util
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from kpatch.rewrite.rendered import PREFIX
@@ -225,16 +225,24 @@ def _only_binds(statement: ast.stmt) -> bool:
     return isinstance(statement, _NEW_NAME_STATEMENTS) and "*" not in bound_names([statement])
 
 
-def nodes_with_owners(source: Source) -> Iterator[tuple[ast.AST, str | None]]:
-    """Every node, with the key of the def in whose body it is. None stands for what runs on import."""
+def nodes_with_owners(
+    source: Source, is_skipped: Callable[[ast.AST], bool] = lambda node: False
+) -> Iterator[tuple[ast.AST, str | None]]:
+    """Every node, with the key of the def in whose body it is. None stands for what runs on import.
+
+    A node inside a def may be skipped, with all that is below it.
+    """
     keys = {function: key for key, function in functions_of(source).items()}
     pending: list[ast.AST] = [source.tree]
     for node in pending:
         yield node, None
         if isinstance(node, Function):
             pending += [*node.decorator_list, node.args]
-            for statement in node.body:
-                yield from ((inner, keys[node]) for inner in ast.walk(statement))
+            inside: list[ast.AST] = list(node.body)
+            for inner in inside:
+                if not is_skipped(inner):
+                    yield inner, keys[node]
+                    inside += ast.iter_child_nodes(inner)
         elif is_main_block(node):
             pending += getattr(node, "orelse", ())
         elif not isinstance(node, ast.Lambda):

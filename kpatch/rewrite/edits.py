@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from kpatch.errors import DriftError, RecipeError, suggestion
+from kpatch.errors import DriftError, RecipeError, UnworkableError, suggestion
 from kpatch.recipe.model import Edit, Evidence, Search
 from kpatch.rewrite import forms, nearest, snippet, surgery, template
 from kpatch.rewrite.forms import Form
@@ -36,8 +36,7 @@ class Mismatch(DriftError):
             lines.append(f"matched     {nearest.describe(match.run.nodes[0])}")
         if not self.matches and (node := nearest.closest(pattern, self.scopes[0])):
             lines.append(f"closest     {nearest.describe(node)}")
-            if node.kind == "keyword" and pattern.shape == "statements":
-                lines.append("a pattern for an argument ends in a comma")
+            lines += nearest.advice(pattern, node, self.scopes[0])
         return "\n  ".join(lines)
 
 
@@ -149,13 +148,14 @@ def splices_for(edit: Edit, outer: Sequence[Node], where: str) -> list[Splice]:
         try:
             splices = _around_module(edit, scopes[0])
         except SyntaxError as error:
-            raise DriftError(f"{where}: {error.msg}") from None
+            raise UnworkableError(f"{where}: {error.msg}") from None
     else:
         for match in _chosen_matches(edit, scopes, where):
             try:
                 splices += splices_at(edit, match)
             except SyntaxError as error:
-                raise DriftError(f"{where}: {error.msg}\n  at  {nearest.describe(match.run.nodes[0])}") from None
+                place = nearest.describe(match.run.nodes[0])
+                raise UnworkableError(f"{where}: {error.msg}\n  at  {place}") from None
     return [splice._replace(origin=where) for splice in splices]
 
 

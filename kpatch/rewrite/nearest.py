@@ -57,3 +57,17 @@ def _text(node: Node, header_only: bool) -> str:
         start, end = node.header
     code = node.source.text[start : min(end, start + 4 * _COMPARED_CHARACTERS)]
     return one_line(re.sub(r"__holes?\d+_\w*", "", code), _COMPARED_CHARACTERS)
+
+
+def advice(pattern: Pattern, closest_node: Node, scope: Node) -> list[str]:
+    """For a pattern that does not match because it has the wrong shape for the code that it means."""
+    wanted = pattern.readings[0].nodes[0]
+    if pattern.shape == "statements" and closest_node.kind == "keyword":
+        return ["a pattern for an argument ends in a comma"]
+    if wanted.kind == "If" and closest_node.kind == "Elif":
+        return ["a pattern for an `elif` begins with `elif`"]
+    if pattern.shape == "items" and wanted.is_expression:
+        for node in scope.walk(pattern.word):
+            if node.fingerprint == wanted.fingerprint and node.parent and node.parent.kind in ("Delete", "MatchValue"):
+                return ["the items of a `del` or a `case` cannot be added or removed; replace all of the statement"]
+    return []

@@ -28,7 +28,11 @@ def _kpatch_guard(test):
         return False
 
     holds.__prepare_scriptable__ = lambda: test  # TorchScript has no `try`.
-    return getattr(__spec__, "kpatch_watch", lambda test, holds: holds)(test, holds)'''
+    guard = holds
+    for finder in __import__("sys").meta_path:
+        if hasattr(finder, "kpatch_counted"):
+            guard = finder.kpatch_counted(test, guard)
+    return guard'''
 
 _OWN_NAMES = ("guard", "original", "choose", "load", "version", "versions", "args", "kwargs")
 _HOMES = {"architecture": "gpu", "route": "routing", "wrap": "routing"}

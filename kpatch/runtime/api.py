@@ -17,20 +17,20 @@ if TYPE_CHECKING:
 Recipe = str | os.PathLike[str]
 
 
-class Applied:
+class AppliedRecipes:
     """As a context manager, reverts on exit the recipes that were not applied before."""
 
     def __init__(self, added: list[str]) -> None:
         self._added = added
 
-    def __enter__(self) -> Applied:
+    def __enter__(self) -> AppliedRecipes:
         return self
 
     def __exit__(self, *exception: object) -> None:
         SESSION.move(lambda applied: [path for path in applied if path not in self._added])
 
 
-def apply(*recipes: Recipe | Iterable[Recipe]) -> Applied:
+def apply(*recipes: Recipe | Iterable[Recipe]) -> AppliedRecipes:
     """Apply recipes, by name or path: all of them, or none and raise a KpatchError. The target is not imported."""
     paths = [_inherited(recipe) or catalog.locate(recipe) for recipe in _flattened(recipes)]
     if not paths:
@@ -38,7 +38,7 @@ def apply(*recipes: Recipe | Iterable[Recipe]) -> Applied:
     # A worker that runs its parent's script again keeps what the parent applied, whatever the file says by now.
     fresh = [path for path in paths if path not in SESSION.inherited]
     before = SESSION.move(lambda applied: list(dict.fromkeys([*applied, *paths])), fresh)
-    return Applied([path for path in paths if path not in before])
+    return AppliedRecipes([path for path in paths if path not in before])
 
 
 def _inherited(recipe: Recipe) -> str | None:

@@ -17,7 +17,7 @@ SLOT_BYTES = 16
 """Two counts: how often the guard chose the patched side, and how often the original."""
 
 Event = Literal["applied", "live", "note", "live below", "selected below", "declined below", "graphs below"]
-"""Those that end in "below" come from descendants."""
+FROM_DESCENDANTS: tuple[Event, ...] = ("live below", "selected below", "declined below", "graphs below")
 
 
 class Board:

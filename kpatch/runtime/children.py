@@ -39,14 +39,16 @@ def _apply() -> None:
     from kpatch.runtime import handover
     from kpatch.runtime.session import SESSION
 
-    parent = handover.from_environment()
-    if parent and parent.handover:
-        SESSION.inherit(parent.handover)
-        return
-    paths = [catalog.locate(name) for name in handover.decode(os.environ["KPATCH"])]
-    SESSION.move(lambda _: list(dict.fromkeys(paths)), may_be_absent=True)
-    if parent and SESSION.handover().digest != parent.digest:
-        raise DriftError("a recipe has changed since the parent of this process applied it; start that again")
+    variables = dict(os.environ)
+    if given := handover.from_parent():
+        SESSION.inherit(given)
+    else:
+        expected = handover.parents_digest()
+        paths = [catalog.locate(name) for name in handover.decode(os.environ["KPATCH"])]
+        SESSION.move(lambda _: list(dict.fromkeys(paths)), may_be_absent=True)
+        if expected and SESSION.handover().digest != expected:
+            raise DriftError("a recipe has changed since the parent of this process applied it; start that again")
+    SESSION.installer.start_script_patched(variables)
 
 
 def _is_kpatch_itself() -> bool:

@@ -12,12 +12,14 @@ from kpatch import cache
 from kpatch.errors import KpatchError
 from kpatch.plan.bundle import Bundle
 from kpatch.plan.portable import Portable
-from kpatch.runtime import search_path
-from kpatch.runtime.installer import Installer, until_imports_end
+from kpatch.process.after_import import when_imported
+from kpatch.runtime import search_path, workers
+from kpatch.runtime.installer import Installer
 from kpatch.runtime.status import Status, status_of
 from kpatch.sources.folders import Sources
 
-_FOR_CHILDREN = os.path.join(os.path.dirname(__file__), "recipes.pickle")
+_FOLDER = os.path.dirname(__file__)
+_FOR_CHILDREN = os.path.join(_FOLDER, "recipes.pickle")
 
 
 class _Export:
@@ -25,7 +27,9 @@ class _Export:
         self._portable = portable
         self._is_inherited = is_inherited
         self._process = os.getpid()
+        self.can_patch_late = portable.can_patch_late
         self.installer = Installer(self)
+        when_imported("multiprocessing.spawn", lambda: workers.follow(_start_in_worker))
 
     def refresh(self) -> None:
         with self.installer.hook.paused():
@@ -34,12 +38,12 @@ class _Export:
             self.install(bundle)
 
     def install(self, bundle: Bundle) -> None:
-        until_imports_end(lambda: self.installer.install(bundle), self.installer)
+        self.installer.change(lambda: self.installer.install(bundle))
 
     def variables_for_children(self) -> Mapping[str, str]:
         return {}
 
-    def is_inherited(self, recipe: str) -> bool:
+    def is_inherited(self, path: str) -> bool:
         return self._is_inherited or os.getpid() != self._process
 
 
@@ -58,6 +62,9 @@ def apply(portable: Portable) -> None:
 def start() -> None:
     """In a child, as Python starts. One whose sources do not fit runs as usual, unless it goes on to import them."""
     global _export
+    if _export:
+        return
+    variables = dict(os.environ)
     try:
         with open(_FOR_CHILDREN, "rb") as file:
             portable = pickle.load(file)
@@ -68,6 +75,13 @@ def start() -> None:
         os._exit(1)
     with contextlib.suppress(KpatchError):
         _export.refresh()
+        _export.installer.start_script_patched(variables)
+
+
+def _start_in_worker() -> workers.FirstCall:
+    root = os.path.dirname(os.path.dirname(_FOLDER))
+    code = f"import sys; sys.path.append({root!r}); import {__name__} as export; export.start()"
+    return workers.FirstCall(exec, code, {})
 
 
 def status() -> Status:

@@ -3,9 +3,8 @@
 import contextlib
 import marshal
 import os
-import sys
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from kpatch import cache
 from kpatch.process import environment
@@ -70,44 +69,22 @@ def _stored(handover: Handover) -> str:
     return ""
 
 
-class Parent(NamedTuple):
-    digest: str
-    handover: Handover | None
-    """None if its file is out of reach, as on another machine."""
-
-
-def from_environment() -> Parent | None:
-    """None unless KPATCH is as a parent left it."""
-    recipes, _, rest = os.environ.get(VARIABLE, "").partition(":")
-    digest, _, path = rest.partition(":")
-    if recipes != cache.digest(os.environ.get("KPATCH", "")):
-        return None
+def from_parent() -> Handover | None:
+    """None unless KPATCH is as a parent left it, and its file is in reach, which on another machine it is not."""
+    _, _, path = _parents_value().partition(":")
     with contextlib.suppress(OSError), open(path, "rb") as file:
         content = file.read()
         if cache.digest(content) == os.path.basename(path):
-            return Parent(digest, Handover.unpacked(content))
-    return Parent(digest, None)
+            return Handover.unpacked(content)
+    return None
 
 
-class _Inheritance:
-    """Unpickled first of all in a child of `multiprocessing`. A fork server's environment is that of its own start."""
-
-    def __init__(self, inherit: Callable[[Handover], None], handover: Handover) -> None:
-        self._inherit, self._handover = inherit, handover
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._inherit, (self._handover,)
+def parents_digest() -> str:
+    """That of the recipes that a parent applied; empty unless KPATCH is as it left it."""
+    digest, _, _ = _parents_value().partition(":")
+    return digest
 
 
-def follow_multiprocessing(current: Callable[[], Handover], inherit: Callable[[Handover], None]) -> None:
-    spawn: Any = sys.modules["multiprocessing.spawn"]
-    stock = spawn.get_preparation_data
-
-    def get_preparation_data(name: str) -> dict[str, Any]:
-        handover = current()
-        if os.environ.get("KPATCH", "") != encode(handover.requested):  # The program has chosen for its children.
-            return stock(name)
-        return {**stock(name), "kpatch": _Inheritance(inherit, handover)}
-
-    if stock.__module__ != __name__:
-        spawn.get_preparation_data = get_preparation_data
+def _parents_value() -> str:
+    recipes, _, rest = os.environ.get(VARIABLE, "").partition(":")
+    return rest if recipes == cache.digest(os.environ.get("KPATCH", "")) else ""

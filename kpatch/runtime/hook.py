@@ -8,14 +8,14 @@ import marshal
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Protocol
 
 from kpatch import cache
 from kpatch.errors import KpatchError
-from kpatch.process.after_import import notify_after_running, spec_from_others
+from kpatch.process.after_import import notify_after_running, spec_from_others, when_imported
 
 
 class Client(Protocol):
@@ -28,10 +28,11 @@ class Client(Protocol):
     def file_for(self, path: str) -> str:
         """The file to load in the place of another; mostly the same."""
 
-    def prepare(self, spec: ModuleSpec) -> None:
-        """Called for the spec of a file that `file_for` gave."""
+    def running(self, path: str) -> bool:
+        """Called as a file that `file_for` gave starts to run. Returns whether it is a rendering."""
 
-    def running(self, path: str) -> None: ...
+    def counted(self, test: FunctionType, holds: Callable[..., bool]) -> Callable[..., bool]:
+        """What is to take the place of a guard's function, `holds`, in a rendering."""
 
     def mirror_folders(self, package: str) -> list[str]:
         """Where a patched module may have put files beside itself."""
@@ -54,14 +55,20 @@ class Hook:
         self.kpatch_claims: set[str] = set()
         """The files that it has handed out and the variables that are set with it. The hook of an export, which is of
         another class, looks here."""
+        self.kpatch_counted = client.counted
+        """A rendering looks for this among the finders, and runs as well without it."""
 
     def watch(self, paths: Iterable[str], modules: Sequence[str]) -> None:
-        self.file_names |= {os.path.basename(path) for path in paths}
-        self._stems |= {part for name in modules for part in name.split(".")}
-        self._packages |= {name.rpartition(".")[0] for name in modules} - {""}
+        self.file_names.update(map(os.path.basename, paths))
+        for name in modules:
+            self._stems.update(name.split("."))
+            if "." in name:
+                self._packages.add(name.rpartition(".")[0])
         if not self._is_installed:
             self._is_installed = True
-            self._install()
+            self._follow_loaders()
+            self._come_first()
+            when_imported("runpy", self._follow_runpy)
 
     @contextlib.contextmanager
     def paused(self, is_paused: bool = True) -> Iterator[None]:
@@ -73,51 +80,61 @@ class Hook:
         finally:
             self._thread.is_paused = was_paused
 
-    def _install(self) -> None:
+    def _follow_loaders(self) -> None:
         stock_create_module, stock_get_code = SourceFileLoader.create_module, SourceFileLoader.get_code
 
         def create_module(loader: SourceFileLoader, spec: ModuleSpec) -> ModuleType | None:
             self._come_first()
-            if self._is_watched(loader):
+            if self._is_watched(loader.path):
                 self._redirect(loader, spec)
             return stock_create_module(loader, spec)
 
         def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
-            if not self._is_watched(loader):
-                return stock_get_code(loader, name)
-            self._redirect_module(loader, name)
-            path = os.fspath(loader.path)
-            self._client.running(path)
-            if cache.unmirrored(path) == path:
-                return stock_get_code(loader, name)
-            return _code_of(loader, path)
+            if self._is_watched(loader.path):
+                self._redirect_module(loader, name)
+                if self._client.running(loader.path):
+                    return _code_of(loader)
+            return stock_get_code(loader, name)
 
         SourceFileLoader.create_module = create_module  # type: ignore[method-assign,assignment]
         SourceFileLoader.get_code = get_code  # type: ignore[method-assign,assignment]
-        self._come_first()
+
+    def _follow_runpy(self) -> None:
+        """`runpy.run_path` reads its file without a loader."""
+        names = vars(sys.modules["runpy"])
+        stock = names["_get_code_from_file"]
+
+        def get_code_from_file(*arguments: str) -> object:
+            *others, path = arguments  # The others differ between versions of Python.
+            if self._is_watched(path):
+                path = self._client.file_for(os.fspath(path))
+                self._client.running(path)
+            return stock(*others, path)
+
+        names["_get_code_from_file"] = get_code_from_file
 
     def _come_first(self) -> None:
         """pytest and aiter put finders of their own in front. The list is replaced whole, for other threads."""
         if sys.meta_path[0] is not self:
-            sys.meta_path = [self, *(finder for finder in sys.meta_path if finder is not self)]
+            others = [finder for finder in sys.meta_path if finder is not self]
+            sys.meta_path = [self, *others]
 
-    def _is_watched(self, loader: SourceFileLoader) -> bool:
-        return os.fspath(loader.path).rpartition(os.sep)[2] in self.file_names
+    def _is_watched(self, path: str) -> bool:
+        return os.fsdecode(path).rpartition(os.sep)[2] in self.file_names
 
     def _redirect(self, loader: SourceFileLoader, spec: ModuleSpec | None) -> None:
         path = os.fspath(loader.path)
         loader.path = self._client.file_for(path)
         if spec and spec.origin == path:
             point(spec, loader.path)
-            self._client.prepare(spec)
 
     def _redirect_module(self, loader: SourceFileLoader, name: str) -> None:
         """Another thread may have applied a recipe since the module was made."""
-        module = sys.modules.get(name)
-        is_its_module = getattr(module, "__dict__", {}).get("__loader__") is loader
-        self._redirect(loader, module.__spec__ if module and is_its_module else None)
-        if module and is_its_module and module.__spec__ and module.__spec__.origin == loader.path:
-            module.__file__ = loader.path
+        namespace = getattr(sys.modules.get(name), "__dict__", {})
+        spec = namespace.get("__spec__") if namespace.get("__loader__") is loader else None
+        self._redirect(loader, spec)
+        if spec and spec.origin == loader.path:
+            namespace["__file__"] = loader.path
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -131,8 +148,7 @@ class Hook:
             spec = self._client.importing(name)
         spec = spec or spec_from_others(self, name, path, target)
         if spec is None:
-            folders = self._client.mirror_folders(package)
-            return PathFinder.find_spec(name, folders) if folders else None
+            return PathFinder.find_spec(name, self._client.mirror_folders(package))
         if spec.origin and spec.has_location:
             spec = self._served(spec, spec.origin, target)
         self._client.found(spec)
@@ -141,7 +157,6 @@ class Hook:
     def _served(self, spec: ModuleSpec, origin: str, target: ModuleType | None) -> ModuleSpec:
         served = self._client.file_for(origin)
         if served == origin:
-            self._client.prepare(spec)
             return spec
         if isinstance(spec.loader, SourceFileLoader):
             spec.loader = copy.copy(spec.loader)
@@ -149,7 +164,6 @@ class Hook:
             point(spec, served)
         else:
             spec = self._found_again(spec, served, target)
-        self._client.prepare(spec)
         if getattr(type(spec.loader), "get_code", None) is not SourceFileLoader.get_code:
             notify_after_running(spec, lambda: self._client.running(served))
         return spec
@@ -166,13 +180,16 @@ class Hook:
         return again
 
 
-def _code_of(loader: SourceFileLoader, path: str) -> CodeType:
-    """For a file in a mirror. Python would run a damaged .pyc, so the bytecode is kept where it has a checksum."""
-    content = loader.get_data(path)
+def _code_of(loader: SourceFileLoader) -> CodeType:
+    """That of a rendering. Python would run a damaged .pyc, so the bytecode is kept where it has a checksum."""
+
+    def compiled() -> CodeType:
+        return loader.source_to_code(loader.get_data(loader.path), loader.path)
+
     if type(loader) is not SourceFileLoader:  # Another tool's loader may compile it in its own way.
-        return loader.source_to_code(content, path)
-    key = "bytecode", path, cache.digest(content), sys.version, sys.flags.optimize
-    return marshal.loads(cache.cached(key, lambda: marshal.dumps(loader.source_to_code(content, path))))
+        return compiled()
+    key = "bytecode", loader.path, sys.version, sys.flags.optimize  # A mirror is named after its content.
+    return marshal.loads(cache.cached(key, lambda: marshal.dumps(compiled())))
 
 
 def point(spec: ModuleSpec, path: str) -> None:

@@ -1,6 +1,7 @@
 """Puts a bundle into effect in this process. Every change is prepared in full before any of it is made.
 
-It reads no recipe and renders nothing, and so runs unchanged inside an export.
+It reads no recipe and renders nothing, and so runs unchanged inside an export. What only some bundles need is
+imported when one does, since every Python that a server starts comes through here.
 """
 
 from __future__ import annotations
@@ -14,12 +15,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from importlib.machinery import ModuleSpec
-from typing import Protocol
+from types import FunctionType
+from typing import TYPE_CHECKING, Protocol
 
 from kpatch import cache
-from kpatch.changes.interface import Active, Change
 from kpatch.errors import ConflictError, KpatchError, TooLateError, log
-from kpatch.libraries.interface import Commit, Late, Patched
 from kpatch.libraries.registry import LIBRARIES, KernelLibrary
 from kpatch.plan.bundle import Bundle
 from kpatch.process import environment
@@ -28,8 +28,13 @@ from kpatch.process.modules import attributes_of, is_half_imported, loaded_modul
 from kpatch.rewrite.rendered import RenderedFile
 from kpatch.runtime.hook import Hook
 from kpatch.runtime.live import LivePatch, Roster
-from kpatch.runtime.serving import Serving
+from kpatch.runtime.serving import Serving, provide_support
 from kpatch.sources.folders import Sources
+
+if TYPE_CHECKING:
+    from kpatch.libraries.interface import Commit, Late, Patched
+    from kpatch.runtime.activation import ActiveChanges
+    from kpatch.runtime.late.move import LateMove
 
 ANCESTORS = "KPATCH_ANCESTORS"
 """The addresses of the boards that want to hear what goes live in a child, one to a line."""
@@ -38,12 +43,15 @@ ANCESTORS = "KPATCH_ANCESTORS"
 class Owner(Protocol):
     """What the bundles come from."""
 
+    can_patch_late: bool
+
     def refresh(self) -> None:
         """Install another bundle, or raise, if the sources are no longer those that this one was made for."""
 
     def variables_for_children(self) -> Mapping[str, str]: ...
 
-    def is_inherited(self, recipe: str) -> bool: ...
+    def is_inherited(self, path: str) -> bool:
+        """Whether a parent process applied this recipe."""
 
 
 class ImportInProgress(Exception):
@@ -67,7 +75,7 @@ class Installer:
         self.roster = Roster()
         self.roster.ancestors = os.environ.get(ANCESTORS, "").splitlines()
         self._serving = Serving(self.roster.bundle, {})
-        self._active: dict[str, Active[Change]] = {}
+        self._changes: ActiveChanges | None = None
         self.served: dict[str, RenderedFile] = {}
         """Every rendering that has been handed out, by its file name."""
         self._address = self.roster.board.address
@@ -76,50 +84,110 @@ class Installer:
         os.register_at_fork(after_in_child=self._after_fork)
         atexit.register(self._at_exit)
 
-    def install(self, bundle: Bundle) -> Commit:
-        """Call it with `lock` held, and the step that it returns without. Raises ImportInProgress."""
-        old, old_patches = self._serving, self.roster.patches
+    def change(self, step: Callable[[], LateMove | None]) -> None:
+        """Run a step that calls `install`, again if it has to wait for a module that is being imported."""
+        while True:
+            try:
+                with self.lock:
+                    move = step()
+                break
+            except ImportInProgress as pending:
+                pending.wait()
+        if move:
+            move.finish()
+
+    def install(self, bundle: Bundle) -> LateMove | None:
+        """For a step of `change`. Returns what changed the modules that had already run."""
+        old = self._serving
         patches = self.roster.patches_for(bundle)
         new = Serving(bundle, patches)
         # Watching comes before the look at what is imported, so that no import can slip in between.
         self.hook.watch([*new.files, *(file.path for file in bundle.files)], _watched_modules(bundle))
         _require_data_unread(old.bundle, bundle)
-        active = self._active_changes(bundle, patches)
-        variables, commits = self._activate(active)
-        moved = {*patches.values()} ^ {*old_patches.values()}
+        changes = self._prepare_changes(bundle, patches)
+        arriving = set(patches.values()).difference(self.roster.patches.values())
+        leaving = set(self.roster.patches.values()).difference(patches.values())
+        moved = {patch.key for patch in arriving | leaving}
         self._serving = new  # Code that a late change adds may import modules that this bundle patches or creates.
         try:
             with self.hook.paused(False):
-                late_commits, finish = self._prepare_running(old, new, moved)
+                move = self._late_move(old, new, moved) if moved and self._has_run(old, new) else None
+                commits = self._prepare_libraries(move.late if move else None)
+                if move:
+                    commits.append(move.prepare())
         except BaseException:
             self._serving = old
-            if any(patch.is_live for patch in moved - {*old_patches.values()}):
-                self._take_back(new, old, moved)
+            if any(patch.is_live for patch in arriving):  # In modules that were imported meanwhile
+                with contextlib.suppress(KpatchError):
+                    self._late_move(new, old, moved).prepare()()
             raise
-        commits += late_commits
-        self._active = active
+        self._changes = changes
         self.roster.adopt(bundle, patches)
-        self._set_variables(variables)
+        self._set_variables(changes.variables if changes else {})
+        if changes:
+            changes.commit()
         for commit in commits:
             commit()
-        self._announce(old.bundle, bundle)
-        return finish
+        for part in bundle.parts:
+            if part.is_upstream and part not in old.bundle.parts:
+                log(f"{part.name} is not needed: upstream already has the change")
+        return move
 
-    def _prepare_running(self, old: Serving, new: Serving, moved: set[LivePatch]) -> tuple[list[Commit], Commit]:
-        """The steps that change what has already run, and the one that finishes them."""
-        if not self._has_run(old, new, moved):
-            return self._prepare_libraries(None), _nothing
+    def _prepare_changes(self, bundle: Bundle, patches: Mapping[str, LivePatch]) -> ActiveChanges | None:
+        if self._changes is None and not any(part.changes for part in bundle.parts):
+            return None
+        from kpatch.runtime.activation import ActiveChanges
+
+        changes = ActiveChanges(bundle, patches, self._changes)
+        for name in changes.variables:
+            self._require_unclaimed(f"${name}")
+        return changes
+
+    def _has_run(self, old: Serving, new: Serving) -> bool:
+        """Whether any module may have run that is to change. Raises ImportInProgress."""
+        paths = {*old.files, *new.files}
+        has_run = any(os.path.realpath(file.path) in paths for file in self.served.values())
+        for name, namespace in loaded_modules(tuple(self.hook.file_names)):
+            real = cache.installed_file(namespace["__file__"])
+            if real not in paths:
+                continue
+            if is_half_imported(namespace) and old.files.get(real) != new.files.get(real):
+                raise ImportInProgress(name)
+            if not self._owner.can_patch_late:
+                raise TooLateError(
+                    f"{name} is already imported, and this export was made with --early\n"
+                    "  nothing was changed; import the export first, or export again without --early"
+                )
+            self._require_unclaimed(namespace["__file__"])
+            has_run = True
+        return has_run
+
+    def _late_move(self, old: Serving, new: Serving, moved: set[str]) -> LateMove:
         from kpatch.runtime.late.move import LateMove
 
-        move = LateMove(old, new, self.served, {patch.key for patch in moved})
-        return [*self._prepare_libraries(move.late), move.prepare()], move.finish
+        return LateMove(old, new, self.served, moved)
 
-    def _take_back(self, failed: Serving, old: Serving, moved: set[LivePatch]) -> None:
-        """From the modules that were imported while a bundle that then failed was being prepared."""
-        from kpatch.runtime.late.move import LateMove
+    def _prepare_libraries(self, late: Late | None) -> list[Commit]:
+        commits = []
+        for library in LIBRARIES:
+            if library.module in sys.modules and self._has_patched_source():
+                commits.append(library.caches().prepare(self._patched(), late))
+        return commits
 
-        with contextlib.suppress(KpatchError):
-            LateMove(failed, old, self.served, {patch.key for patch in moved}).prepare()()
+    def _library_imported(self, library: KernelLibrary) -> None:
+        if self._has_patched_source():
+            commit = library.caches().prepare(self._patched(), None)
+            commit()
+
+    def _has_patched_source(self) -> bool:
+        return bool(self._serving.files or self.roster.bundle.files or self.served)
+
+    def _patched(self) -> Patched:
+        from kpatch.libraries.interface import Patched
+
+        files = self._serving.files
+        contents = [file.content for file in files.values()]
+        return Patched(files, self.served, cache.digest(b"".join(contents)))
 
     def _set_variables(self, variables: Mapping[str, str]) -> None:
         for_children = dict(self._owner.variables_for_children())
@@ -127,51 +195,6 @@ class Installer:
             for_children[ANCESTORS] = "\n".join(self.addresses)
         self.hook.kpatch_claims = {*self.served, *(f"${name}" for name in variables)}
         environment.assign({**variables, **for_children})
-
-    @property
-    def addresses(self) -> list[str]:
-        """Of the processes that will say at their exit what never went live: those that applied a recipe themselves."""
-        has_own = not all(self._owner.is_inherited(part.name) for part in self.roster.bundle.parts)
-        return [*self.roster.ancestors, self._address] if has_own else list(self.roster.ancestors)
-
-    def _active_changes(self, bundle: Bundle, patches: Mapping[str, LivePatch]) -> dict[str, Active[Change]]:
-        active = {}
-        for part in bundle.parts:
-            for key, change in part.changes.items():
-                stays = patches[key] is self.roster.patches.get(key)
-                active[key] = self._active[key] if stays else Active(change, patches[key])
-        return active
-
-    def _activate(self, active: Mapping[str, Active[Change]]) -> tuple[dict[str, str], list[Commit]]:
-        variables: dict[str, str] = {}
-        commits = []
-        for kind in dict.fromkeys(type(each.change) for each in [*active.values(), *self._active.values()]):
-            before = [each for each in self._active.values() if type(each.change) is kind]
-            after = [each for each in active.values() if type(each.change) is kind]
-            activation = kind.activate(before, after)
-            for name, value in activation.variables.items():
-                self._require_unclaimed(f"${name}")
-                if variables.setdefault(name, value) != value:
-                    raise ConflictError(f"{after[0].change.label} and another change both set {name}")
-            if activation.commit:
-                commits.append(activation.commit)
-        return variables, commits
-
-    def _has_run(self, old: Serving, new: Serving, moved: set[LivePatch]) -> bool:
-        """Whether any module may have run that is to change."""
-        if not moved:
-            return False
-        paths = {*old.files, *new.files}
-        has_run = any(os.path.realpath(file.path) in paths for file in self.served.values())
-        for name, namespace in loaded_modules(tuple(self.hook.file_names)):
-            real = os.path.realpath(cache.unmirrored(namespace["__file__"]))
-            if real not in paths:
-                continue
-            if is_half_imported(namespace) and old.files.get(real) != new.files.get(real):
-                raise ImportInProgress(name)
-            self._require_unclaimed(namespace["__file__"])
-            has_run = True
-        return has_run
 
     def _require_unclaimed(self, claim: str) -> None:
         """Where an export is imported beside another, or beside kpatch, each has an installer of its own."""
@@ -182,25 +205,26 @@ class Installer:
                     "  export the recipes together"
                 )
 
-    def _prepare_libraries(self, late: Late | None) -> list[Commit]:
-        loaded = [library for library in LIBRARIES if library.module in sys.modules]
-        return [library.caches().prepare(self._patched(), late) for library in loaded]
+    @property
+    def addresses(self) -> list[str]:
+        """Of the processes that will say at their exit what never went live: those that applied a recipe themselves."""
+        if self._own_recipes():
+            return [*self.roster.ancestors, self._address]
+        return list(self.roster.ancestors)
 
-    def _library_imported(self, library: KernelLibrary) -> None:
-        if self._serving.bundle.parts:
-            library.caches().prepare(self._patched(), None)()
+    def _own_recipes(self) -> list[str]:
+        return [part.path for part in self.roster.bundle.parts if not self._owner.is_inherited(part.path)]
 
-    def _patched(self) -> Patched:
-        files = self._serving.files
-        return Patched(files, self.served, cache.digest(b"".join(file.content for file in files.values())))
-
-    def _announce(self, old: Bundle, new: Bundle) -> None:
-        for part in new.parts:
-            if part.state == "not-needed" and not part.has_includes and part not in old.parts:
-                log(f"{part.name} is not needed: upstream already has the change")
-        for active in self._active.values():
-            if not active.change.waits_for_import:
-                active.tally.go_live()
+    def start_script_patched(self, variables: Mapping[str, str]) -> None:
+        """For `python pkg/mod.py`, as Python starts. No hook sees a script, so Python starts anew on its rendering."""
+        script = sys.argv[0]
+        if not os.path.isfile(script):
+            return
+        served = self.file_for(script)
+        if served != script and cache.unmirrored(script) == script:
+            options = sys.orig_argv[: -len(sys.argv)]
+            os.execve(sys.executable, [*options, served, *sys.argv[1:]], variables)
+        self.running(served)
 
     def _after_fork(self) -> None:
         self.lock = threading.RLock()
@@ -208,11 +232,10 @@ class Installer:
         self._address = self.roster.board.address
 
     def _at_exit(self) -> None:
-        own = [part.name for part in self.roster.bundle.parts if not self._owner.is_inherited(part.name)]
-        if own:
+        if recipes := self._own_recipes():
             from kpatch.runtime.status import log_unused
 
-            log_unused(self.roster, own)
+            log_unused(self.roster, recipes)
 
     # What follows is the hook's `Client`.
 
@@ -227,7 +250,8 @@ class Installer:
 
     def found(self, spec: ModuleSpec) -> None:
         with _logged(), self.hook.paused():
-            self._serving.require_planned_file(spec)
+            if spec.origin not in self.served:
+                self._serving.require_planned_file(spec)
             self._serving.redirect_package(spec)
 
     def file_for(self, path: str) -> str:
@@ -246,29 +270,33 @@ class Installer:
             served = self._serving.path_of(file)
             self.served[served] = file
             self.hook.kpatch_claims.add(served)
+            provide_support(file)  # Another tool's loader says nothing until the module has run.
             return served
 
-    def prepare(self, spec: ModuleSpec) -> None:
-        file = self.served.get(spec.origin or "")
-        if file:
-            self._serving.equip(spec, file)
-
-    def running(self, path: str) -> None:
+    def running(self, path: str) -> bool:
         with self.lock:
             file = self.served.get(path)
             if file:
                 self._serving.run(file)
+            return file is not None
+
+    def counted(self, test: FunctionType, holds: Callable[..., bool]) -> Callable[..., bool]:
+        file = self.served.get(test.__code__.co_filename)
+        return self._serving.counted(file, test, holds) if file else holds
 
     def mirror_folders(self, package: str) -> list[str]:
         return self._serving.mirror_folders(package)
 
 
 def _watched_modules(bundle: Bundle) -> list[str]:
-    return [*bundle.modules, *(file.module for file in bundle.files), *(file.package for file in bundle.data)]
+    modules = list(bundle.modules)
+    modules += [file.module for file in bundle.files]
+    modules += [file.package for file in bundle.data]
+    return modules
 
 
 def _require_data_unread(old: Bundle, new: Bundle) -> None:
-    for file in {*old.data} ^ {*new.data}:
+    for file in set(old.data).symmetric_difference(new.data):
         if file.package in sys.modules:
             raise TooLateError(
                 f"{file.package} is already imported, and may have read {file.path} or kept its path\n"
@@ -284,20 +312,3 @@ def _logged() -> Iterator[None]:
     except KpatchError as error:
         log(f"error: {error}")
         raise
-
-
-def _nothing() -> None:
-    pass
-
-
-def until_imports_end(step: Callable[[], Commit], installer: Installer) -> None:
-    """Run a step that installs a bundle, again if it has to wait for a module that is being imported."""
-    while True:
-        try:
-            with installer.lock:
-                finish = step()
-        except ImportInProgress as pending:
-            pending.wait()
-        else:
-            finish()
-            return

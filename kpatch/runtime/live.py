@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from kpatch.errors import log
-from kpatch.plan.bundle import Bundle
+from kpatch.plan.bundle import Bundle, Part
 from kpatch.runtime import board
+
+if TYPE_CHECKING:
+    from kpatch.changes.interface import Change
+    from kpatch.rewrite.patch import SourcePatch
 
 
 def may_load_graphs() -> bool:
@@ -18,9 +23,11 @@ def may_load_graphs() -> bool:
 class LivePatch:
     """One patch or other change. It is the `Tally` of the latter."""
 
-    def __init__(self, roster: Roster, key: str, label: str, recipe: str, target: str, is_guarded: bool) -> None:
+    def __init__(self, roster: Roster, part: Part, key: str, change: SourcePatch | Change) -> None:
         self._roster = roster
-        self.key, self.label, self.recipe, self.target, self.is_guarded = key, label, recipe, target, is_guarded
+        self.key = key
+        self.recipe, self.recipe_path = part.name, part.path
+        self.label, self.target, self.is_guarded = change.label, change.target, change.is_guarded
         self.is_live = False
         self.note = ""
         """Why the original has run where the guard might have held."""
@@ -79,7 +86,7 @@ class Roster:
                 if old.get(key) == change:
                     new[key] = self.patches[key]
                 else:
-                    new[key] = LivePatch(self, key, change.label, part.name, change.target, change.is_guarded)
+                    new[key] = LivePatch(self, part, key, change)
         return new
 
     def adopt(self, bundle: Bundle, patches: dict[str, LivePatch]) -> None:
@@ -87,11 +94,11 @@ class Roster:
         self.board.post("applied", self.rows())
 
     def rows(self) -> list[dict[str, object]]:
-        """What `status` shows, as the fields of its `Row`."""
+        """What `status` shows, as the fields of its `BoardRow`."""
         rows: list[dict[str, object]] = []
         for part in self.bundle.parts:
             recipe = {"recipe": part.name, "paths": (part.path, *part.includers)}
-            if part.state == "absent" or (part.state == "not-needed" and not part.has_includes):
+            if part.state == "absent" or part.is_upstream:
                 rows.append({**recipe, "state": part.state})
             waiting = {patch.key for patch in part.patches}
             waiting.update(key for key, change in part.changes.items() if change.waits_for_import)
@@ -105,7 +112,7 @@ class Roster:
 
     def tell_ancestors(self, event: board.Event, patch: LivePatch) -> None:
         for address in self.ancestors:
-            board.post_to(address, event, patch.key, patch.recipe)
+            board.post_to(address, event, patch.key, patch.recipe_path)
 
     def start_afresh(self, ancestors: Iterable[str]) -> None:
         """In a fork: it has its own counts, and reports to the process that it came from."""

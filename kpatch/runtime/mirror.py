@@ -4,19 +4,21 @@ and all around it are links to what is installed, so that a module finds its nei
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kpatch import cache
-from kpatch.changes.interface import DataFile
 from kpatch.errors import KpatchError
 from kpatch.rewrite.rendered import RenderedFile, import_root
 from kpatch.sources.folders import LAYOUTS, Sources
+
+if TYPE_CHECKING:
+    from kpatch.changes.interface import DataFile
 
 # aiter builds into this folder. It has to stay a link, so that what is built there is neither lost nor built again.
 _BUILD_FOLDERS = (os.path.join("aiter", "jit"),)
 
 
-class Entry(NamedTuple):
+class MirroredFile(NamedTuple):
     path: str
     content: bytes
     top: str
@@ -26,7 +28,7 @@ class Entry(NamedTuple):
 class Mirror:
     """It is written when it is first needed: most helper processes never import a target."""
 
-    def __init__(self, entries: Sequence[Entry]) -> None:
+    def __init__(self, entries: Sequence[MirroredFile]) -> None:
         self._entries = entries
         self._root = ""
 
@@ -61,26 +63,26 @@ class Mirror:
                     os.symlink(os.path.join(installed, name), os.path.join(root + installed, name))
 
 
-def entry_of(file: RenderedFile) -> Entry:
+def entry_of(file: RenderedFile) -> MirroredFile:
     root = import_root(file.module, file.path)
     if b"__file__" in file.content or file.path.endswith("__init__.py"):  # Others look at a package's file too.
-        return Entry(file.path, file.content, _with_neighbours(root))
+        return MirroredFile(file.path, file.content, _with_neighbours(root))
     top_level_name = os.path.relpath(file.path, root).split(os.sep)[0]
-    return Entry(file.path, file.content, os.path.join(root, top_level_name))
+    return MirroredFile(file.path, file.content, os.path.join(root, top_level_name))
 
 
-def entries_of(data: Sequence[DataFile]) -> list[Entry]:
+def entries_of(data: Sequence["DataFile"]) -> list[MirroredFile]:
     """The files, with copies of the modules that, through `..` or a link, would find the installed ones."""
     sources = Sources()
     entries = []
     for package in dict.fromkeys(file.package for file in data):
         folder = sources.folder(package) or os.sep
         top = _with_neighbours(os.path.dirname(folder))
-        entries += [Entry(file.path, file.content, top) for file in data if file.package == package]
+        entries += [MirroredFile(file.path, file.content, top) for file in data if file.package == package]
         for path in _modules_in(folder):
             content = sources.read(path)
             if b"__file__" in content or path == os.path.join(folder, "__init__.py"):
-                entries.append(Entry(path, content, top))
+                entries.append(MirroredFile(path, content, top))
     return entries
 
 

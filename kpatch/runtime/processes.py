@@ -4,33 +4,34 @@ from __future__ import annotations
 
 import contextlib
 import os
+import struct
 from collections import defaultdict
 from typing import NamedTuple
 
 from kpatch.errors import KpatchError, UsageError
 from kpatch.recipe import catalog
 from kpatch.runtime import board
-from kpatch.runtime.status import PatchStatus, Row, read_board
+from kpatch.runtime.status import BoardRow, PatchStatus, events_in
 
 
 class Process(NamedTuple):
     pid: int
     command: str
-    patches: list[tuple[Row, PatchStatus]]
+    rows: list[BoardRow]
+    statuses: list[PatchStatus]
+    """One for each row."""
 
     def satisfies(self, recipe: str) -> bool:
         """Whether a recipe is live here, or is not needed.
 
         A variable or a table is in place from the start, so it counts only if the recipe has nothing else.
         """
-        rows = [row for row, _ in self.patches if any(_is_named(path, recipe) for path in row.paths)]
-        if any(row.state == "absent" for row in rows):
+        rows = [row for row in self.rows if any(_is_named(path, recipe) for path in row.paths)]
+        if not rows or any(row.state == "absent" for row in rows):
             return False
         needed = [row for row in rows if row.state != "not-needed"]
-        if not needed:
-            return bool(rows)
         telling = [row for row in needed if row.waits_for_import] or needed
-        return any(row.state == "live" for row in telling)
+        return not needed or any(row.state == "live" for row in telling)
 
 
 def _is_named(path: str, recipe: str) -> bool:
@@ -40,22 +41,26 @@ def _is_named(path: str, recipe: str) -> bool:
     return path in (os.path.abspath(os.path.expanduser(recipe)), os.path.basename(recipe))
 
 
-def patched_processes(root: int | None) -> list[Process]:
-    """Those with recipes applied: all of this user's, or one process and its descendants."""
+def python_processes(root: int | None) -> list[Process]:
+    """This user's processes that have recipes applied; or, of one process and its descendants, every Python."""
     pids = sorted(int(name) for name in os.listdir("/proc") if name.isdigit())
     if root is None:
-        pids = [pid for pid in pids if _is_own(pid)]
+        pids = list(filter(_is_own, pids))
     else:
         _require_readable(root)
         pids = _family_of(root, pids)
     processes = []
     for pid in pids:
         with contextlib.suppress(OSError):  # It has ended meanwhile, or may not be read.
-            patches = _patches_of(pid)
-            if patches:
-                command = _read(f"/proc/{pid}/cmdline").replace(b"\0", b" ").decode(errors="replace").strip()
-                processes.append(Process(pid, command, patches))
+            process = _read_process(pid)
+            if process.rows or (root is not None and _is_another_python(pid)):
+                processes.append(process)
     return processes
+
+
+def _is_another_python(pid: int) -> bool:
+    program = os.path.basename(os.readlink(f"/proc/{pid}/exe"))
+    return program.startswith("python") and pid != os.getpid()
 
 
 def _is_own(pid: int) -> bool:
@@ -85,19 +90,48 @@ def _family_of(root: int, pids: list[int]) -> list[int]:
     return family
 
 
-def _patches_of(pid: int) -> list[tuple[Row, PatchStatus]]:
+def _read_process(pid: int) -> Process:
     """A process has a board for kpatch, and one for each export."""
     files = {}
     for descriptor in os.listdir(f"/proc/{pid}/fd"):
         path = f"/proc/{pid}/fd/{descriptor}"
         with contextlib.suppress(OSError):
             files[os.path.basename(os.readlink(path))] = path
-    patches = []
+    command = _read(f"/proc/{pid}/cmdline").replace(b"\0", b" ")
+    process = Process(pid, command.decode(errors="replace").strip(), [], [])
     for name, path in files.items():
-        counts = files.get(board.COUNTS_NAME + name.removeprefix(board.LOG_NAME))
-        if name.startswith(board.LOG_NAME) and counts:
-            patches += read_board(_read(path), _read(counts))
-    return patches
+        counts_path = files.get(board.COUNTS_NAME + name.removeprefix(board.LOG_NAME))
+        if name.startswith(board.LOG_NAME) and counts_path:
+            rows = _rows_in(_read(path))
+            counts = _read(counts_path)
+            process.rows.extend(rows)
+            process.statuses.extend(_status_of(row, counts) for row in rows)
+    return process
+
+
+def _rows_in(log: bytes) -> list[BoardRow]:
+    rows: list[BoardRow] = []
+    live: set[str] = set()
+    notes: dict[str, str] = {}
+    for event, details in events_in(log):
+        if event == "applied":
+            rows, live, notes = list(map(BoardRow.of, details[0])), set(), {}
+        elif event == "live":
+            live.add(details[0])
+        elif event == "note":
+            key, note = details
+            notes[key] = note
+    for index, row in enumerate(rows):
+        state = "live" if row.key in live else row.state
+        rows[index] = row._replace(state=state, note=notes.get(row.key, row.note))
+    return rows
+
+
+def _status_of(row: BoardRow, counts: bytes) -> PatchStatus:
+    if row.slot is None or (row.slot + 1) * board.SLOT_BYTES > len(counts):  # The disk may have been full.
+        return row.status()
+    patched, original = struct.unpack_from("QQ", counts, row.slot * board.SLOT_BYTES)
+    return row.status(patched, original)
 
 
 def _read(path: str) -> bytes:

@@ -6,15 +6,15 @@ import functools
 import importlib
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from types import FunctionType
 
-from kpatch import cache, support
+from kpatch import cache
 from kpatch.errors import DriftError
 from kpatch.plan.bundle import Bundle
-from kpatch.rewrite.rendered import GuardFunction, RenderedFile
+from kpatch.rewrite.rendered import RenderedFile
 from kpatch.runtime import mirror
 from kpatch.runtime.live import LivePatch
 from kpatch.sources.folders import Sources
@@ -29,7 +29,7 @@ class Serving:
         self._packages_with_data = {file.package for file in bundle.data}
 
     @functools.cached_property
-    def _data_entries(self) -> list[mirror.Entry]:
+    def _data_entries(self) -> list[mirror.MirroredFile]:
         return mirror.entries_of(self.bundle.data)
 
     @functools.cached_property
@@ -44,7 +44,7 @@ class Serving:
         return mirror.Mirror(list(entries.values()))
 
     def file_at(self, path: str) -> RenderedFile | None:
-        return self.files.get(os.path.realpath(cache.unmirrored(path)))
+        return self.files.get(cache.installed_file(path))
 
     def path_of(self, file: RenderedFile) -> str:
         return self._mirror.path_of(file.path)
@@ -76,27 +76,23 @@ class Serving:
             spec.origin, spec.cached = os.path.join(folder, os.path.basename(spec.origin)), None
             spec.loader = SourceFileLoader(spec.name, spec.origin)
 
-    def equip(self, spec: ModuleSpec | None, file: RenderedFile) -> None:
-        """Give a rendered module what it looks for as it runs."""
-        for alias in file.support:
-            name = alias.rpartition(".")[2]
-            module = sys.modules.setdefault(alias, importlib.import_module(f"{support.__name__}.{name}"))
-            if name == "launches" and self._doubt not in module.on_doubt:
-                module.on_doubt.append(self._doubt)
-        if spec and file.guards:
-            vars(spec)["kpatch_watch"] = functools.partial(self._watch, {guard.name: guard for guard in file.guards})
-
     def run(self, file: RenderedFile) -> None:
         """Called as a rendered module starts to run."""
-        self.equip(None, file)
+        provide_support(file)
+        for alias in file.support:
+            on_doubt = getattr(sys.modules[alias], "on_doubt", None)
+            if on_doubt is not None and self._doubt not in on_doubt:
+                on_doubt.append(self._doubt)
         for key in file.patches:
             if key in self._patches:
                 self._patches[key].go_live()
 
-    def _watch(self, guards: Mapping[str, GuardFunction], test: FunctionType, holds: FunctionType) -> object:
+    def counted(self, file: RenderedFile, test: FunctionType, holds: Callable[..., bool]) -> Callable[..., bool]:
         from kpatch.runtime.counting import counting
 
-        guard = guards[test.__name__]
+        guard = next(guard for guard in file.guards if guard.name == test.__name__)
+        if guard.patch not in self._patches:  # Another thread has reverted it since the module began to run.
+            return holds
         return counting(guard, self._patches[guard.patch], test, holds)
 
     def _doubt(self, key: str, reason: str) -> None:
@@ -106,3 +102,11 @@ class Serving:
     def mirror_folders(self, package: str) -> list[str]:
         neighbours = [file for file in self.bundle.files if file.module.rpartition(".")[0] == package]
         return [os.path.dirname(self.path_of(file)) for file in neighbours if b"__file__" in file.content]
+
+
+def provide_support(file: RenderedFile) -> None:
+    """Let a rendering import the modules of `kpatch.support` under the names that a diff would give them."""
+    package = __name__.partition(".")[0]  # An export has them under another name.
+    for alias in file.support:
+        name = alias.rpartition(".")[2]
+        sys.modules.setdefault(alias, importlib.import_module(f"{package}.support.{name}"))

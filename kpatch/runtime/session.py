@@ -6,9 +6,9 @@ import contextlib
 import gc
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from kpatch.errors import UnsupportedError
-from kpatch.libraries.interface import Commit
 from kpatch.plan.bundle import Bundle, Part, bundle_of
 from kpatch.plan.model import Plan, Shelf
 from kpatch.plan.plan import plan_with_includes
@@ -16,14 +16,19 @@ from kpatch.process.after_import import when_imported
 from kpatch.recipe import catalog
 from kpatch.runtime import handover
 from kpatch.runtime.handover import Handover
-from kpatch.runtime.installer import Installer, until_imports_end
+from kpatch.runtime.installer import Installer
 from kpatch.sources.folders import Sources
 from kpatch.sources.tracked import TrackedSources
+
+if TYPE_CHECKING:
+    from kpatch.runtime.late.move import LateMove
 
 _PARSERS = ("libcst", "pyflakes", "tomli")
 
 
 class Session:
+    can_patch_late = True
+
     def __init__(self) -> None:
         self.requested: list[str] = []
         self.plans: dict[str, Plan] = {}
@@ -32,7 +37,7 @@ class Session:
         self._postponed: Handover | None = None
         self.installer = Installer(self)
         os.register_at_fork(after_in_child=lambda: self.inherited.update(self.plans))  # After the installer's own
-        when_imported("multiprocessing.spawn", lambda: handover.follow_multiprocessing(self.handover, inherit))
+        when_imported("multiprocessing.spawn", self._follow_multiprocessing)
         when_imported("ray", self._follow_ray)
 
     def move(
@@ -45,13 +50,13 @@ class Session:
         """Apply what `choose` makes of the present recipes, and return those. Those in `fresh` are read again."""
         before: list[str] = []
 
-        def step() -> Commit:
+        def step() -> LateMove | None:
             before[:] = self.requested
             with _collector_paused():
                 requested = choose(self.requested)
                 return self._install(requested, self._plan(requested, fresh, may_be_absent, shelf))
 
-        until_imports_end(step, self.installer)
+        self.installer.change(step)
         return before
 
     def _plan(
@@ -65,17 +70,17 @@ class Session:
                 plan.require()
         return plans
 
-    def _install(self, requested: list[str], plans: list[Plan]) -> Commit:
+    def _install(self, requested: list[str], plans: list[Plan]) -> LateMove | None:
         bundle = bundle_of(plans, Sources())
         before = self.requested, self.plans, self._postponed
         self.requested, self.plans, self._postponed = requested, {plan.path: plan for plan in plans}, None
         try:
-            finish = self.installer.install(bundle)
+            move = self.installer.install(bundle)
         except BaseException:
             self.requested, self.plans, self._postponed = before
             raise
         self.inherited &= self.plans.keys()
-        return finish
+        return move
 
     def inherit(self, given: Handover) -> None:
         """Apply what a parent has applied, and nothing else."""
@@ -95,8 +100,8 @@ class Session:
     def _postpone(self, given: Handover) -> None:
         """A Python that cannot read recipes runs as usual, unless it goes on to import one of their targets."""
         self._postponed = given
-        parts = tuple(Part(catalog.name_of(path), path, "absent", (), False, (), {}) for path in given.included)
-        until_imports_end(lambda: self.installer.install(Bundle(parts, modules=given.modules)), self.installer)
+        parts = tuple(Part(catalog.name_of(path), path, "absent") for path in given.included)
+        self.installer.change(lambda: self.installer.install(Bundle(parts, modules=given.modules)))
 
     def handover(self) -> Handover:
         ancestors = tuple(self.installer.addresses)
@@ -105,6 +110,16 @@ class Session:
         shelf = Shelf.of(self.plans.values())
         modules = tuple(sorted({module for plan in self.plans.values() for module in plan.modules}))
         return Handover(tuple(self.requested), dict(shelf.files), dict(shelf.included), modules, ancestors)
+
+    def _follow_multiprocessing(self) -> None:
+        from kpatch.runtime import workers
+
+        def first_call() -> workers.FirstCall | None:
+            if os.environ.get("KPATCH", "") != handover.encode(self.handover().requested):
+                return None  # The program has chosen for its children.
+            return workers.FirstCall(inherit, self.handover())
+
+        workers.follow(first_call)
 
     def _follow_ray(self) -> None:
         from kpatch.runtime import ray
@@ -130,8 +145,8 @@ class Session:
     def variables_for_children(self) -> Mapping[str, str]:
         return handover.variables(self.handover())
 
-    def is_inherited(self, recipe: str) -> bool:
-        return recipe in map(catalog.name_of, self.inherited)
+    def is_inherited(self, path: str) -> bool:
+        return path in self.inherited
 
 
 @contextlib.contextmanager

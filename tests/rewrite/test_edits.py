@@ -196,6 +196,20 @@ def test_drift_shows_the_closest_code():
     ]
 
 
+@pytest.mark.parametrize(
+    ("source", "find", "advice"),
+    [
+        (BRANCHES, "if b:", "begins with `elif`"),
+        ("f(k=1)\n", "k=1", "ends in a comma"),
+        ("del a[1], b[2]\n", "b[2],", "items of a `del`"),
+        ("match n:\n case (1, 2): pass\n", "2,", "or a `case`"),
+    ],
+)
+def test_a_pattern_of_the_wrong_shape_gets_advice(source, find, advice):
+    with pytest.raises(DriftError, match=advice):
+        rewrite(source, find=find, delete=True)
+
+
 def test_a_match_too_many_is_drift():
     with pytest.raises(DriftError, match=r"found 2(.|\n)*m\.py:3(.|\n)*m\.py:7"):
         rewrite(TWO_STAGES, find="put($$$)", delete=True)

@@ -124,6 +124,14 @@ def test_a_failed_apply_leaves_nothing_applied(plain, keys, error, message):
     assert (plain.load().f(1), kpatch.status()) == (ORIGINAL, [])
 
 
+def test_rebase_is_advised_only_where_it_may_help(local):
+    local.module("m", "def f(a):\n    return f'{a=}'\n")
+    with pytest.raises(kpatch.DriftError, match="kpatch rebase"):
+        kpatch.apply(local.simple("lost", "gone()", "b"))
+    with pytest.raises(kpatch.DriftError, match=r"f-string(.|\n)*nothing was changed$"):
+        kpatch.apply(local.simple("unworkable", "a", "a + 1"))
+
+
 def test_alternatives_and_upstream(local, capsys):
     recipe = """
         [[patch]]
@@ -318,7 +326,7 @@ def test_recipes_of_one_name_are_told_apart(plain):
     with pytest.raises(kpatch.UsageError, match="give the path of one"):
         kpatch.revert("fix")
     kpatch.revert(other)
-    with pytest.raises(kpatch.ConflictError, match="overlap"):
+    with pytest.raises(kpatch.ConflictError, match=r"overlap(.|\n)*a/fix.toml\n.*c/fix.toml"):
         kpatch.apply(first(plain, "c/fix", when="{ n = 1 }"))
     assert plain.load().f(1) == FIRST
 

@@ -61,6 +61,12 @@ def test_importlib_inspect_pickle_and_resources(patched):
 
 def test_runpy(patched):
     assert patched.run(sys.executable, "-m", "lib.m", KPATCH="r").stdout == "new\n"
+    assert patched.python("import runpy; runpy.run_path('lib/m.py', run_name='__main__')", KPATCH="r") == "new"
+
+
+def test_a_patched_file_that_is_run_as_a_script(patched):
+    done = patched.run(sys.executable, "-u", "lib/m.py", "argument", KPATCH="r")
+    assert (done.stdout, done.stderr.count("is live"), "never" in done.stderr) == ("new\n", 1, False)
 
 
 def test_other_names_and_loading_by_path(patched):

@@ -122,11 +122,45 @@ def test_an_export_reaches_children_and_works_where_the_package_has_moved(lib):
     assert "never" not in done.stderr
 
 
+def test_an_export_reaches_the_workers_of_a_fork_server_that_was_already_running(lib):
+    export(lib, "r")
+    program = """
+        import multiprocessing
+
+        def work():
+            from lib import m
+            return m.g(1)
+
+        def in_worker():
+            with multiprocessing.get_context("forkserver").Pool(1) as pool:
+                return pool.apply(work)
+
+        if __name__ == "__main__":
+            print(in_worker())
+            import patches
+            print(in_worker())
+    """
+    done = lib.run(sys.executable, "-S", "-E", lib.write("serve.py", program))
+    assert done.stdout.split() == ["old", "OLD"], done.stderr
+
+
+def test_an_export_shows_its_edits_first_and_holds_only_the_runtime_that_it_needs(lib):
+    lib.simple("small", '"old"', '"new"', "g")
+    export(lib, "small", "--early")
+    text = (lib.folder / "patches.py").read_text()
+    assert '#     +    return "new"' in text.splitlines()[:12]
+    assert [word for word in ("emulator/", "late/", "counting.py", "import libcst") if word in text] == []
+    assert without_kpatch(lib, "import patches, lib.m; print(lib.m.g(1))").stdout == "new\n"
+    assert "made with --early" in without_kpatch(lib, "import lib.m, patches").stderr
+
+
 def test_an_export_refuses_other_source(lib):
     export(lib, "r")
     lib.module("m", MODULE + "    # Upgraded\n")
     done = without_kpatch(lib, "import patches; print('ran')")
     assert (done.stdout, "made for another version of" in done.stderr) == ("", True)
+    (lib.folder / "lib/m.py").unlink()
+    assert "m.py, which is not there" in without_kpatch(lib, "import patches").stderr
 
 
 def test_two_exports_for_one_file_conflict(lib):

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 SERVER = """
-    import multiprocessing, sys, time
+    import multiprocessing, os, subprocess, sys, time
 
     def work(ready):
         from lib import m
@@ -19,8 +19,12 @@ SERVER = """
         worker = context.Process(target=work, args=(ready,), daemon=True)
         worker.start()
         ready.wait(60)
-        print(worker.pid, flush=True)
-        while not __import__("os").path.exists("stop"):
+        code = "import sys; print(flush=True); sys.stdin.read()"
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        stock = subprocess.Popen([sys.executable, "-c", code], env={}, **pipes)
+        stock.stdout.readline()
+        print(worker.pid, stock.pid, flush=True)
+        while not os.path.exists("stop"):
             time.sleep(0.01)
         worker.kill()
 """
@@ -35,7 +39,7 @@ def test_a_server_from_outside_and_at_its_exit(project, method):
     project.recipe("all", 'include = ["r"]')
     with project.start(sys.executable, project.write("serve.py", SERVER), method, KPATCH="all,idle") as server:
         try:
-            worker = int(server.stdout.readline())
+            worker, stock = map(int, server.stdout.readline().split())
             healthy = project.kpatch("status", "--json", "--pid", server.pid, "--require", "r", "all.toml")
             unhealthy = project.kpatch("status", "--require", "idle", "other/r.toml")
         finally:
@@ -48,6 +52,7 @@ def test_a_server_from_outside_and_at_its_exit(project, method):
         1,
         "error: idle is live in no process\nerror: other/r.toml is live in no process\n",
     )
+    assert stock in [each["pid"] for each in json.loads(healthy.stdout)["unpatched"]]
     assert str(worker) in unhealthy.stdout
     assert [line for line in log.splitlines() if "never" in line] == [
         "kpatch: idle never went live: lib.unused.f was not imported, in this process or its children"

@@ -45,26 +45,24 @@ def prepare(patched: Patched, late: Late | None) -> Commit:
 
 
 def _stale_launchers(module: Any, new_reach: reach.Reach, late: Late) -> list[Any]:
-    objects = _launchers_and_results(module)
-    if any(isinstance(each, module.CompiledFunction) for each in objects):
-        objects.clear()
-        gc.collect()  # A result that is only garbage must not stop the change.
-        objects = _launchers_and_results(module)
-    launchers = [each for each in objects if isinstance(each, module.JitFunction)]
+    launchers = [each for each in late.kernels if isinstance(each, module.JitFunction)]
     stale = [each for each in launchers if _has_run(each) and new_reach.salt_of(each) != _salt_of(each)]
-    # aiter keeps the result of flyc.compile on the launcher, from where it can be dropped.
-    droppable = {id(vars(launcher).get("_cf")) for launcher in launchers}
-    held = [each for each in objects if isinstance(each, module.CompiledFunction) and id(each) not in droppable]
-    if held and not late.has_clears and (stale or new_reach.is_any_kernel_patched or _reach.is_any_kernel_patched):
-        raise TooLateError(
-            "the program holds results of flyc.compile, which would go on running the old code\n  nothing was "
-            "changed; apply the recipe before kernels are compiled, or list the caches that hold them in `clears`"
-        )
+    may_affect_kernels = stale or new_reach.is_any_kernel_patched or _reach.is_any_kernel_patched
+    if may_affect_kernels and not late.has_clears and _holds_results(module, launchers):
+        gc.collect()  # A result that is only garbage must not stop the change.
+        if _holds_results(module, launchers):
+            raise TooLateError(
+                "the program holds results of flyc.compile, which would go on running the old code\n  nothing was "
+                "changed; apply the recipe before kernels are compiled, or list the caches that hold them in `clears`"
+            )
     return stale
 
 
-def _launchers_and_results(module: Any) -> list[Any]:
-    return objects_of(lambda kind: issubclass(kind, (module.JitFunction, module.CompiledFunction)))
+def _holds_results(module: Any, launchers: list[Any]) -> bool:
+    """aiter keeps the result of flyc.compile on the launcher, from where it can be dropped. Those do not count."""
+    droppable = {id(vars(launcher).get("_cf")) for launcher in launchers}
+    results = objects_of(lambda kind: issubclass(kind, module.CompiledFunction))
+    return not droppable.issuperset(map(id, results))
 
 
 def _has_run(launcher: Any) -> bool:

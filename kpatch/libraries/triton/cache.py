@@ -6,10 +6,10 @@ Its cache key covers the text of a kernel and of its callees, so only a patch to
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 
 from kpatch import cache
 from kpatch.libraries.interface import Commit, Late, Patched
-from kpatch.support.launches import objects_of
 
 _salt = ""
 
@@ -20,7 +20,7 @@ def prepare(patched: Patched, late: Late | None) -> Commit:
     def commit() -> None:
         _redirect(cache.digest(own) if own else "")
         if late:
-            _forget_compiled_kernels()
+            _forget_compiled_kernels(late.kernels)
 
     return commit
 
@@ -39,9 +39,10 @@ def _redirect(salt: str) -> None:
         del vars(knobs.cache)["dir"]
 
 
-def _forget_compiled_kernels() -> None:
+def _forget_compiled_kernels(kernels: Sequence[object]) -> None:
     """A kernel keeps its compiled forms and its key, which covers the functions that it calls."""
     kernel_class = sys.modules["triton.runtime.jit"].JITFunction
-    for kernel in objects_of(lambda kind: issubclass(kind, kernel_class)):
-        kernel.hash = None
-        getattr(kernel, "device_caches", {}).clear()
+    for kernel in kernels:
+        if isinstance(kernel, kernel_class):
+            kernel.hash = None
+            getattr(kernel, "device_caches", {}).clear()

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
+from kpatch.cache import installed_file
 from kpatch.errors import TooLateError
 from kpatch.process.modules import Namespace, loaded_modules, lookup
 from kpatch.rewrite.patch import Place
-from kpatch.runtime.late.heap import Cache, Heap, real_path_of
+from kpatch.runtime.late.heap import Cache, Heap
 
 _LONGEST_WAIT_SECONDS = 120
 
@@ -22,11 +23,11 @@ class Clearing:
         self._caches: list[Any] = []
         self._under_way: set[FrameType] = set()
         for place in listed:
-            real = real_path_of(place.path)
+            real = installed_file(place.path)
             made = heap.made_in(real).get(place.name)
             self._caches += made.caches if made else ()
             for _, namespace in loaded_modules((place.path.rpartition("/")[2],)):
-                if real_path_of(namespace["__file__"]) == real:
+                if installed_file(namespace["__file__"]) == real:
                     self._add_named(namespace, place.name)
 
     def _add_named(self, namespace: Namespace, name: str) -> None:

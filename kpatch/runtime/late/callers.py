@@ -11,11 +11,12 @@ from collections.abc import Iterable, Iterator
 from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from kpatch.cache import installed_file
 from kpatch.errors import KpatchError
 from kpatch.process.modules import Namespace, attributes_of, is_half_imported, loaded_modules, lookup
 from kpatch.rewrite import difference
 from kpatch.rewrite.source import Source, decode, one_line
-from kpatch.runtime.late.heap import Heap, real_path_of
+from kpatch.runtime.late.heap import Heap
 from kpatch.sources.folders import Sources
 from kpatch.support import keeping, launches
 from kpatch.support.launches import objects_of
@@ -131,10 +132,7 @@ class Callers:
         """By name. On import only what runs a function counts, since to list one is not to run it."""
         references: dict[str, list[_Reference]] = {}
         source = self._heap.source_of(filename)
-        traced = _traced_later(source)
-        for node, key in difference.nodes_with_owners(source):
-            if node in traced:
-                continue
+        for node, key in difference.nodes_with_owners(source, is_skipped=_is_traced_later):
             for each in [node] if key else _run_by(node):
                 if isinstance(each, (ast.Name, ast.Attribute)) and isinstance(each.ctx, ast.Load):
                     word = each.id if isinstance(each, ast.Name) else each.attr
@@ -150,7 +148,7 @@ class Callers:
             yield Holder(f"the top level of {namespace.get('__name__')}, at `{line}`,")
 
     def _caches(self, caller: Def) -> Iterator[Holder]:
-        made = self._heap.made_in(real_path_of(caller.namespace["__file__"])).get(caller.key)
+        made = self._heap.made_in(installed_file(caller.namespace["__file__"])).get(caller.key)
         for cache in made.caches if made else ():
             if cache.cache_info().currsize:
                 yield Holder(f"the cache of {caller.full_name}", cache)
@@ -226,15 +224,11 @@ def _run_by(node: ast.AST) -> list[ast.expr]:
     return [node.func]
 
 
-def _traced_later(source: Source) -> set[ast.AST]:
-    """The nodes in the kernels that builders make. To build one runs none of it, and its library's caches are reset."""
-    nodes: set[ast.AST] = set()
-    for builder in difference.functions_of(source).values():
-        for inner in difference.statements_below(builder)[1:]:
-            decorators = map(ast.unparse, getattr(inner, "decorator_list", ()))
-            if any(map(_KERNEL_DECORATOR.match, decorators)):
-                nodes.update(ast.walk(inner))
-    return nodes
+def _is_traced_later(node: ast.AST) -> bool:
+    """Whether it is a kernel that a builder makes. To build one runs none of it, and its library's caches are reset."""
+    if not isinstance(node, ast.FunctionDef):
+        return False
+    return any(_KERNEL_DECORATOR.match(ast.unparse(decorator)) for decorator in node.decorator_list)
 
 
 def _text_of(filename: str) -> str:

@@ -8,7 +8,6 @@ import os
 from collections import defaultdict
 from collections.abc import Mapping
 from types import CodeType, FunctionType
-from typing import Any
 
 from kpatch import cache
 from kpatch.process.modules import Namespace
@@ -27,24 +26,37 @@ class Made:
 
     def __init__(self) -> None:
         self.functions: list[FunctionType] = []
-        self.kernels: list[Any] = []
-        self.caches: list[Any] = []
+        self.kernels: list[object] = []
+        self.caches: list[Cache[object]] = []
+
+    def add(self, made: object) -> None:
+        if isinstance(made, FunctionType):
+            self.functions.append(made)
+        elif isinstance(made, Cache):
+            self.caches.append(made)
+        else:
+            self.kernels.append(made)
 
 
 class Heap:
-    """One look at every object. It takes some 50 ms once torch is imported."""
+    """One look at every function, cache and kernel. It takes some 0.1 s once torch is imported."""
 
     def __init__(self, served: Mapping[str, RenderedFile]) -> None:
         self._served = served
-        self._by_file: dict[str, list[tuple[Any, FunctionType]]] = defaultdict(list)
+        self.kernels: list[object] = []
+        self._by_file: dict[str, list[object]] = defaultdict(list)
         for each in objects_of(lambda kind: kind in (FunctionType, Cache) or routing.kernel_form(kind) is not None):
-            function = _function_in(each)
-            if isinstance(function, FunctionType):
-                self._by_file[function.__code__.co_filename].append((each, function))
+            if type(each) is FunctionType:  # Nearly all are.
+                self._by_file[each.__code__.co_filename].append(each)
+                continue
+            if not isinstance(each, Cache):
+                self.kernels.append(each)
+            if function := _function_in(each):
+                self._by_file[function.__code__.co_filename].append(each)
         self._files: dict[str, list[str]] = defaultdict(list)
         for filename in self._by_file:
             self._files[os.path.basename(filename)].append(filename)
-        self._real_path = functools.cache(real_path_of)
+        self._installed_file = functools.cache(cache.installed_file)
         self.source_of = functools.cache(self._source_of)
         self.made_in = functools.cache(self._made_in)
 
@@ -54,16 +66,20 @@ class Heap:
         return read_source(decode(file.content if file else Sources().read(filename)), filename)
 
     def _filenames_of(self, real: str) -> list[str]:
-        names = {os.path.basename(real), *(os.path.basename(each) for each in self._served)}
-        return [each for name in names for each in self._files.get(name, ()) if self._real_path(each) == real]
+        filenames = []
+        for name in {os.path.basename(each) for each in (real, *self._served)}:
+            filenames += [each for each in self._files.get(name, ()) if self._installed_file(each) == real]
+        return filenames
 
     def namespaces_of(self, real: str) -> list[Namespace]:
         """The globals of each module that has run a file, in `sys.modules` or not."""
         found = {}
         for filename in self._filenames_of(real):
-            for each, function in self._by_file[filename]:
-                namespace = function.__globals__
-                if each is function and self._real_path(namespace.get("__file__") or filename) == real:
+            for each in self._by_file[filename]:
+                if not isinstance(each, FunctionType):
+                    continue
+                namespace = each.__globals__
+                if self._installed_file(namespace.get("__file__") or filename) == real:
                     found[id(namespace)] = namespace
         return list(found.values())
 
@@ -74,27 +90,26 @@ class Heap:
             keys_by_name: dict[str, dict[str, difference.Function]] = defaultdict(dict)
             for key, node in difference.functions_of(self.source_of(filename)).items():
                 keys_by_name[node.name][key] = node
-            for each, function in self._by_file[filename]:
+            for each in self._by_file[filename]:
+                function = _function_in(each)
+                assert function
                 code = function.__code__
                 is_kernel = routing.kernel_form(type(each)) is not None
                 for key, node in keys_by_name.get(code.co_name, {}).items():
                     if _is_code_of(code, node, is_kernel):
-                        _list_for(each, made[key]).append(each)
+                        made[key].add(each)
         return made
 
 
-def real_path_of(filename: str) -> str:
-    return os.path.realpath(cache.unmirrored(filename))
-
-
-def _function_in(each: Any) -> object:
-    if isinstance(each, FunctionType):
-        return each
-    form = routing.kernel_form(type(each))
-    if form:
-        return vars(each).get("_original_func") or vars(each).get(form.function)
-    function = inspect.unwrap(each)
-    return getattr(function, "__func__", function)
+def _function_in(made: object) -> FunctionType | None:
+    """What a def made, given that or the cache or kernel that holds it."""
+    function = made
+    if form := routing.kernel_form(type(made)):
+        function = vars(made).get("_original_func") or vars(made).get(form.function)
+    elif isinstance(made, Cache):
+        function = inspect.unwrap(made)
+        function = getattr(function, "__func__", function)
+    return function if isinstance(function, FunctionType) else None
 
 
 def _is_code_of(code: CodeType, node: difference.Function, is_kernel: bool) -> bool:
@@ -102,9 +117,3 @@ def _is_code_of(code: CodeType, node: difference.Function, is_kernel: bool) -> b
     if is_kernel:  # FlyDSL compiles it anew, without its decorators.
         return first <= code.co_firstlineno <= node.body[0].lineno
     return code.co_firstlineno == first
-
-
-def _list_for(each: object, made: Made) -> list[Any]:
-    if isinstance(each, FunctionType):
-        return made.functions
-    return made.caches if isinstance(each, Cache) else made.kernels

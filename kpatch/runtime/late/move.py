@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Collection, Iterator
 
+from kpatch.cache import installed_file
 from kpatch.errors import TooLateError, log
 from kpatch.libraries.interface import Commit, Late
 from kpatch.process.modules import Namespace, loaded_modules
@@ -16,9 +17,9 @@ from kpatch.rewrite.rendered import RenderedFile
 from kpatch.rewrite.source import Source
 from kpatch.runtime.late.caches import Clearing
 from kpatch.runtime.late.callers import Callers, Def
-from kpatch.runtime.late.heap import Cache, Heap, real_path_of
+from kpatch.runtime.late.heap import Cache, Heap
 from kpatch.runtime.late.module import ModuleChange
-from kpatch.runtime.serving import Serving
+from kpatch.runtime.serving import Serving, provide_support
 
 
 class LateMove:
@@ -37,15 +38,14 @@ class LateMove:
         self._warnings: list[str] = []
         for real in {**old.files, **new.files}:
             before, after = old.files.get(real), new.files.get(real)
-            keys = [*after.patches, *(guard.patch for guard in after.guards)] if after else []
-            if before != after or any(key in moved for key in keys):
+            if before != after or (after and _depends_on(after, moved)):
                 self._add_file(real, before, after)
 
     @property
     def late(self) -> Late | None:
         if not self._changes and not self._forgotten:
             return None
-        return Late(has_clears=any(patch.clears for patch in self._moved))
+        return Late(self._heap.kernels, has_clears=any(patch.clears for patch in self._moved))
 
     def _add_file(self, real: str, before: RenderedFile | None, after: RenderedFile | None) -> None:
         file = after or before
@@ -68,16 +68,19 @@ class LateMove:
             self._changes.append((change, after))
 
     def _namespaces_of(self, real: str, file: RenderedFile) -> list[Namespace]:
-        found = {}
+        """The globals of each module that has run a file."""
+        imported = {}
         for _, namespace in loaded_modules((os.path.basename(real), os.path.basename(file.path))):
-            if real_path_of(namespace["__file__"]) == real:
-                found[namespace["__name__"]] = namespace
+            if installed_file(namespace["__file__"]) == real:
+                imported[namespace["__name__"]] = namespace
+        found = list(imported.values())
         for namespace in self._heap.namespaces_of(real):
             # A compiler may have copied a module's globals. The copy has its name, but is no second module.
-            is_a_copy = found.get(namespace.get("__name__"), {}).get("__spec__") is namespace.get("__spec__")
-            if "__file__" in namespace and not (is_a_copy and namespace.get("__name__") in found):
-                found[f"{id(namespace)}"] = namespace
-        return list(found.values())
+            namesake = imported.get(namespace.get("__name__"))
+            is_known = namesake is not None and namesake.get("__spec__") is namespace.get("__spec__")
+            if "__file__" in namespace and not is_known:
+                found.append(namespace)
+        return found
 
     def _check_results(self, changed: Def, real: str) -> None:
         """Have the caches emptied that may be, and raise if an old result would live on elsewhere."""
@@ -113,7 +116,7 @@ class LateMove:
         with _restored_on_failure([change.namespace for change, _ in self._changes]):
             for change, file in self._changes:
                 if file:
-                    self._new.equip(change.namespace.get("__spec__"), file)
+                    provide_support(file)
                     commits.append(functools.partial(self._new.run, file))
                 change.add_names()
                 commits += change.prepare()
@@ -129,6 +132,11 @@ class LateMove:
 
     def finish(self) -> None:
         self._clearing.finish()
+
+
+def _depends_on(file: RenderedFile, patches: Collection[str]) -> bool:
+    keys = [*file.patches, *(guard.patch for guard in file.guards)]
+    return any(key in patches for key in keys)
 
 
 def _patches_of(serving: Serving) -> list[SourcePatch]:
