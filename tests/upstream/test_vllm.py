@@ -111,10 +111,10 @@ def test_compiled_with_a_warm_stock_cache_and_stock_afterwards(vllm, on_disk):
     assert vllm.logprobs(vllm.stock, is_eager=False, KPATCH="scaled") == close_to(on_disk)
     assert not vllm.loaded_a_saved_graph
     assert "never went live" not in vllm.log
-    assert "GPT2MLP.forward: its guard never" not in vllm.log
+    assert "GPT2MLP.forward: it was never selected" not in vllm.log
     assert vllm.logprobs(vllm.stock, is_eager=False, KPATCH="scaled") == close_to(on_disk)
     assert vllm.loaded_a_saved_graph
-    assert "GPT2MLP.forward: its guard never" not in vllm.log
+    assert "GPT2MLP.forward: it was never selected" not in vllm.log
     assert vllm.logprobs(vllm.stock, is_eager=False) == close_to(stock)
 
 
