@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
 
 _OWN_MODULES = __name__.partition(".")[0] + "."  # An export has them under another name.
 _callbacks: dict[str, list[Callable[[], object]]] = {}
@@ -28,7 +27,9 @@ def cancel(name: str, callback: Callable[[], object]) -> None:
     _callbacks[name].remove(callback)
 
 
-def spec_from_others(finder: object, name: str, path: Any, target: ModuleType | None) -> ModuleSpec | None:
+def spec_from_others(
+    finder: object, name: str, path: Sequence[str] | None, target: ModuleType | None
+) -> ModuleSpec | None:
     """What the import would find without this finder. Two finders that both ask do not ask each other again."""
     asking = vars(_asking).setdefault("finders", [])
     if (finder, name) in asking:  # Another tool's finder is asking in turn.
@@ -47,7 +48,9 @@ def spec_from_others(finder: object, name: str, path: Any, target: ModuleType | 
 
 class _Finder:
     @classmethod
-    def find_spec(cls, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
+    def find_spec(
+        cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if not getattr(sys.meta_path[0], "__module__", "").startswith(_OWN_MODULES):
             # pytest puts a finder in front, which would take a module such as aiter.test_common for itself.
             sys.meta_path = [cls, *(finder for finder in sys.meta_path if finder is not cls)]
@@ -74,7 +77,7 @@ class _Notifying:
     def __init__(self, spec: ModuleSpec, callback: Callable[[], object]) -> None:
         self._spec, self._loader, self._callback = spec, spec.loader, callback
 
-    def __getattr__(self, attribute: str) -> Any:
+    def __getattr__(self, attribute: str) -> object:
         return getattr(self._loader, attribute)
 
     def exec_module(self, module: ModuleType) -> None:

@@ -77,9 +77,9 @@ def record_module(module: str, path: str, before: bytes, after: bytes, by_functi
     wanted = ast.dump(new.source.tree)
     if ast.dump(old.source.tree) == wanted:
         return []
-    if by_function and (obstacle := difference.compare(old.source, new.source).obstacle):
+    if by_function and (other_change := difference.compare(old.source, new.source).other_change):
         raise UsageError(
-            f"a guard can confine only edits inside functions, and {path} changes its top level\n  at  {obstacle}"
+            f"a guard can confine only edits inside functions, and {path} changes its top level\n  at  {other_change}"
         )
     for grain in GRAINS:
         try:

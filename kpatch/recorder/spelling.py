@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from kpatch.errors import RecipeError
 from kpatch.rewrite import forms
-from kpatch.rewrite.forms import Code
+from kpatch.rewrite.forms import Fragment
 from kpatch.rewrite.matcher import pattern_for
 from kpatch.rewrite.source import mask, unix_lines
 from kpatch.rewrite.tree import Node, Run
@@ -62,7 +62,7 @@ def header_of(node: Node) -> str:
     start, end = node.header
     plain, elif_form, except_form = forms.HEADER_FORMS
     form = {"Elif": elif_form, "ExceptHandler": except_form}.get(node.kind, plain)
-    return compact(Code(unix_lines(node.source.text[start:end]), form, node.source.indent_at(start)).at(""))
+    return compact(Fragment(unix_lines(node.source.text[start:end]), form, node.source.indent_at(start)).at(""))
 
 
 def clause_of(run: Run, with_later_clauses: bool) -> str:
@@ -73,7 +73,7 @@ def clause_of(run: Run, with_later_clauses: bool) -> str:
         start = source.masked.rindex("else", 0, start)
     elif not with_later_clauses:
         end = first.field("body")[-1].span[1]
-    return Code(unix_lines(source.text[start:end]), forms.ELIF, source.indent_at(start)).at("")
+    return Fragment(unix_lines(source.text[start:end]), forms.ELIF, source.indent_at(start)).at("")
 
 
 def code_of(run: Run, moved: Run | None = None, known_text: str | None = None) -> str:
@@ -81,7 +81,7 @@ def code_of(run: Run, moved: Run | None = None, known_text: str | None = None) -
 
     With `known_text`, the comments above and behind statements come along, unless that text has them too.
     """
-    source, code = run.source, Code.of(run)
+    source, code = run.source, Fragment.of(run)
     start, end = run.span
     if known_text is not None and run.group.sort == "statement":
         start, end = _span_with_comments(run, known_text)
@@ -91,8 +91,8 @@ def code_of(run: Run, moved: Run | None = None, known_text: str | None = None) -
     if run.group.sort in ("operand", "part"):
         if line := _on_one_line(f"({text})"):
             return line[1:-1]
-        return Code(f"({unix_lines(text)})", code.form, code.indent).at("")
-    laid_out = Code(unix_lines(text), code.form, code.indent).at("").replace(_HOLE_AS_NAME, _HOLE)
+        return Fragment(f"({unix_lines(text)})", code.form, code.indent).at("")
+    laid_out = Fragment(unix_lines(text), code.form, code.indent).at("").replace(_HOLE_AS_NAME, _HOLE)
     has_comments = known_text is not None and "#" in laid_out
     if has_comments or not _is_one_logical_line(run):
         return laid_out

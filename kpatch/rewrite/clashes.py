@@ -76,8 +76,10 @@ def _all_functions(node: ast.AST, prefix: str) -> Iterator[tuple[str, Function]]
     for child in difference.blocks_of(node):
         if isinstance(child, Function):
             yield prefix + child.name, child
-        is_named = isinstance(child, Function | ast.ClassDef)
-        yield from _all_functions(child, f"{prefix}{child.name}." if is_named else prefix)  # type: ignore[attr-defined]
+        if isinstance(child, Function | ast.ClassDef):
+            yield from _all_functions(child, f"{prefix}{child.name}.")
+        else:
+            yield from _all_functions(child, prefix)
 
 
 def _locals_of(function: Function) -> set[str]:

@@ -7,10 +7,21 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from kpatch.errors import ConflictError, DriftError
+from kpatch.rewrite.places import EnclosingBlock, Excerpt, Inside
 from kpatch.rewrite.source import newline_of, split_lines
-from kpatch.rewrite.splice import Block, Cut, Excerpt, Inside, Splice
+from kpatch.rewrite.splice import Splice
+
+
+class Cut(NamedTuple):
+    """A replacement of characters, with the splices that it carries out."""
+
+    start: int
+    end: int
+    text: str
+    splices: tuple[Splice, ...]
 
 
 def apply_splices(text: str, splices: Iterable[Splice]) -> str:
@@ -83,7 +94,7 @@ def _emptied_blocks(splices: Sequence[Splice]) -> set[int]:
     sizes: dict[int, int] = {}
     for splice in splices:
         block = splice.place
-        if isinstance(block, Block):
+        if isinstance(block, EnclosingBlock):
             sizes[block.start] = sizes.get(block.start, block.size) + block.growth
     return {start for start, size in sizes.items() if size == 0}
 

@@ -27,7 +27,7 @@ class Difference(NamedTuple):
     """Keys of the defs whose text differs."""
     added: list[ast.stmt]
     """Top-level statements that only bind new names."""
-    obstacle: str | None
+    other_change: str | None
     """The first other difference; only running the module again could make it."""
 
 
@@ -36,7 +36,7 @@ class Import(NamedTuple):
     alias: ast.alias
 
 
-class Step(NamedTuple):
+class ImportStep(NamedTuple):
     """What a top-level statement does when the module runs. A def's body and parameters are left out."""
 
     effect: str
@@ -173,20 +173,20 @@ def compare(old: Source, new: Source) -> Difference:
     before, after = functions_of(old), functions_of(new)
     changed = [key for key in before if key in after and old.code(before[key]) != new.code(after[key])]
     expected = outline(old)[::-1]
-    added, obstacle = [], None
+    added, other_change = [], None
     for effect, statement in outline(new):
         if expected and effect == expected[-1].effect:
             expected.pop()
         elif _only_binds(statement) and top_level_of(old).keys().isdisjoint(bound_names([statement])):
             added.append(statement)
         else:
-            obstacle = obstacle or one_line(new.code(statement), 60)
+            other_change = other_change or one_line(new.code(statement), 60)
     if expected:
-        obstacle = obstacle or one_line(old.code(expected[-1].statement), 60)
-    return Difference(changed, added, obstacle)
+        other_change = other_change or one_line(old.code(expected[-1].statement), 60)
+    return Difference(changed, added, other_change)
 
 
-def outline(source: Source) -> list[Step]:
+def outline(source: Source) -> list[ImportStep]:
     """Each imported name is a step of its own."""
     steps = []
     for statement in source.tree.body:
@@ -194,9 +194,9 @@ def outline(source: Source) -> list[Step]:
             for alias in statement.names:
                 single = copy.copy(statement)
                 single.names = [alias]
-                steps.append(Step(ast.dump(single), single))
+                steps.append(ImportStep(ast.dump(single), single))
         else:
-            steps.append(Step(_dump_without_functions(statement), statement))
+            steps.append(ImportStep(_dump_without_functions(statement), statement))
     return steps
 
 

@@ -18,8 +18,10 @@ import libcst as cst
 from libcst.metadata import CodePosition, MetadataWrapper, PositionProvider
 
 from kpatch.rewrite import lists
+from kpatch.rewrite.lists import MemberEdit
+from kpatch.rewrite.places import Excerpt, Inside, StatementKind
 from kpatch.rewrite.source import deep_recursion, parse, split_lines
-from kpatch.rewrite.splice import Excerpt, Inside, Splice, StatementKind
+from kpatch.rewrite.splice import Splice
 
 _FRAMES: dict[StatementKind, tuple[str, str]] = {
     "line": ("", "\n"),
@@ -36,6 +38,9 @@ _FRAMES: dict[StatementKind, tuple[str, str]] = {
 _HAS_PLAIN_TARGET = re.compile(r", simple=\d")  # Only parentheses tell `(x): int` from `x: int`.
 
 
+EditsByNode = dict[cst.CSTNode, list[MemberEdit]]
+
+
 class _Located(NamedTuple):
     start: int
     end: int
@@ -45,7 +50,7 @@ class _Located(NamedTuple):
 def edited(excerpt: Excerpt, code: str, splices: Sequence[Splice], newline: str) -> str:
     """An excerpt's code after some splices, which are in order. Raises SyntaxError if the meaning would be lost."""
     prefix, suffix = (part.replace("\n", newline) for part in _FRAMES[excerpt.kind])
-    edits = [lists.Request(splice.place, splice.text) for splice in splices if isinstance(splice.place, Inside)]
+    edits = [MemberEdit(splice.place, splice.text) for splice in splices if isinstance(splice.place, Inside)]
     of_statements = [edit for edit in edits if edit.place.part == "statements"]
     try:
         with deep_recursion():
@@ -63,9 +68,7 @@ def edited(excerpt: Excerpt, code: str, splices: Sequence[Splice], newline: str)
         raise SyntaxError("libcst cannot read the statement; replace all of it") from None
 
 
-def _by_node(
-    module: cst.Module, excerpt: Excerpt, margin: int, edits: Sequence[lists.Request]
-) -> dict[cst.CSTNode, list[lists.Request]]:
+def _by_node(module: cst.Module, excerpt: Excerpt, margin: int, edits: Sequence[MemberEdit]) -> EditsByNode:
     """Each edit, with the largest node in its range. libcst's ranges leave out parentheses that `ast` may count."""
     located = _located_nodes(module, excerpt, margin)
     by_node = defaultdict(list)
@@ -96,7 +99,7 @@ def _located_nodes(module: cst.Module, excerpt: Excerpt, margin: int) -> list[_L
     return sorted(located, key=lambda each: (each.start, -each.end))
 
 
-def _with_fewest_parentheses(module: cst.Module, by_node: dict[cst.CSTNode, list[lists.Request]]) -> cst.Module:
+def _with_fewest_parentheses(module: cst.Module, by_node: EditsByNode) -> cst.Module:
     enclosed = {edit for edits in by_node.values() for edit in edits if not edit.place.is_bare}
     best = module.visit(_Transformer(by_node, enclosed))
     try:
@@ -124,7 +127,7 @@ def _meaning(module: cst.Module) -> str:
 
 
 class _Transformer(cst.CSTTransformer):
-    def __init__(self, by_node: dict[cst.CSTNode, list[lists.Request]], enclosed: Collection[lists.Request]) -> None:
+    def __init__(self, by_node: EditsByNode, enclosed: Collection[MemberEdit]) -> None:
         self._by_node = by_node
         self._enclosed = enclosed
 
@@ -145,14 +148,14 @@ class _Transformer(cst.CSTTransformer):
             return lists.in_parentheses(new, updated_node.lpar[:-1], updated_node.rpar[1:])
         return lists.in_parentheses(new, updated_node.lpar, updated_node.rpar)
 
-    def _expression(self, edit: lists.Request) -> cst.BaseExpression:
+    def _expression(self, edit: MemberEdit) -> cst.BaseExpression:
         expression = cst.parse_expression(f"({edit.code})")
         if edit in self._enclosed:
             return expression
         return expression.with_changes(lpar=expression.lpar[1:], rpar=expression.rpar[:-1])
 
 
-def _on_separate_lines(module: cst.Module, excerpt: Excerpt, edits: Sequence[lists.Request], newline: str) -> str:
+def _on_separate_lines(module: cst.Module, excerpt: Excerpt, edits: Sequence[MemberEdit], newline: str) -> str:
     """New statements may have a comment or a body, so each one of `if c: a; b` gets a line of its own."""
     line: cst.CSTNode = module.body[0]
     if isinstance(line, cst.If):

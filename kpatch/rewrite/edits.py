@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from kpatch.errors import DriftError, RecipeError, UnworkableError, suggestion
 from kpatch.recipe.model import Edit, Evidence, Search
 from kpatch.rewrite import forms, nearest, snippet, surgery, template
-from kpatch.rewrite.forms import Form
+from kpatch.rewrite.forms import CodeForm
 from kpatch.rewrite.index import index_of
 from kpatch.rewrite.matcher import Match, pattern_for
 from kpatch.rewrite.source import one_line, preamble_length
@@ -16,7 +16,7 @@ from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node, Run, definitions
 
 
-class Mismatch(DriftError):
+class WrongMatchCount(DriftError):
     """A pattern has the wrong number of matches. The search for the nearest one waits until it is reported."""
 
     def __init__(self, where: str, edit: Edit, scopes: list[Node], matches: list[Match]) -> None:
@@ -168,7 +168,7 @@ def _chosen_matches(edit: Edit, scopes: list[Node], where: str) -> list[Match]:
         with located(where):
             matches = search(edit, scopes)
         if len(matches) != edit.count:
-            raise Mismatch(where, edit, scopes, matches)
+            raise WrongMatchCount(where, edit, scopes, matches)
     if edit.nth:
         return [matches[edit.nth - 1]]
     return matches
@@ -178,7 +178,7 @@ def splices_at(edit: Edit, match: Match) -> list[Splice]:
     """What an edit does to one match. Raises SyntaxError."""
     run, node = match.whole, match.run.nodes[0]
     if edit.body is not None:
-        return surgery.replace_body(node, forms.Code(snippet.tidy(edit.body), forms.STATEMENTS))
+        return surgery.replace_body(node, forms.Fragment(snippet.tidy(edit.body), forms.STATEMENTS))
     if edit.replace is not None and match.shape == "header":
         header = template.fill(edit.replace, match.captures, forms.HEADER_FORMS)
         assert header
@@ -215,7 +215,7 @@ def _delete(match: Match) -> list[Splice]:
     return surgery.delete(match.whole)
 
 
-def _forms_at(run: Run, may_be_expression: bool) -> tuple[Form, ...]:
+def _forms_at(run: Run, may_be_expression: bool) -> tuple[CodeForm, ...]:
     """The forms that new code may have in the place of a run, or beside it."""
     sort = run.group.sort
     if sort == "statement":

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kpatch.rewrite.source import mask, unix_lines
 from kpatch.rewrite.tree import Node, Run
 
 
-class Form(NamedTuple):
+class CodeForm(NamedTuple):
     """What must surround a piece of code to make it a module, and the fields that lead back to it."""
 
     prefix: str
@@ -32,24 +31,24 @@ class Form(NamedTuple):
         raise SyntaxError("there is no code")
 
 
-STATEMENTS = Form("", "", ("body",))
-EXPRESSION = Form("(", "\n)", ("body", "value"))
-ELIF = Form("if _: pass\n", "", ("body", "orelse"))
-EXCEPT = Form("try: pass\n", "", ("body", "handlers"))
-DECORATORS = Form("", "\ndef _(): pass", ("body", "decorator_list"))
+STATEMENTS = CodeForm("", "", ("body",))
+EXPRESSION = CodeForm("(", "\n)", ("body", "value"))
+ELIF = CodeForm("if _: pass\n", "", ("body", "orelse"))
+EXCEPT = CodeForm("try: pass\n", "", ("body", "handlers"))
+DECORATORS = CodeForm("", "\ndef _(): pass", ("body", "decorator_list"))
 BLOCK_FORMS = (STATEMENTS, ELIF, EXCEPT)
 HEADER_FORMS = tuple(form._replace(suffix="\n pass") for form in BLOCK_FORMS)
 ITEM_FORMS = {
-    "argument": Form("_(", "\n)", ("body", "value", "args")),
-    "element": Form("[", "\n]", ("body", "value", "elts")),
-    "entry": Form("{", "\n}", ("body", "value", "entries")),
-    "parameter": Form("def _(", "\n): pass", ("body", "args")),
-    "import": Form("from _ import (", "\n)", ("body", "names")),
+    "argument": CodeForm("_(", "\n)", ("body", "value", "args")),
+    "element": CodeForm("[", "\n]", ("body", "value", "elts")),
+    "entry": CodeForm("{", "\n}", ("body", "value", "entries")),
+    "parameter": CodeForm("def _(", "\n): pass", ("body", "args")),
+    "import": CodeForm("from _ import (", "\n)", ("body", "names")),
 }
 FORMS = (*BLOCK_FORMS, *HEADER_FORMS, DECORATORS, EXPRESSION, *ITEM_FORMS.values())
 
 
-def form_of(run: Run) -> Form:
+def form_of(run: Run) -> CodeForm:
     """The form of code that is cut out of a file."""
     sort = run.group.sort
     if sort == "statement":
@@ -59,15 +58,15 @@ def form_of(run: Run) -> Form:
     return ITEM_FORMS.get(sort, EXPRESSION)
 
 
-class Code(NamedTuple):
+class Fragment(NamedTuple):
     """A piece of code whose lines after the first are relative to `indent`."""
 
     text: str
-    form: Form
+    form: CodeForm
     indent: str = ""
 
     @classmethod
-    def of(cls, run: Run) -> Code:
+    def of(cls, run: Run) -> Fragment:
         indent = ""
         if run.nodes and run.nodes[0].has_span:
             indent = run.source.indent_at(run.span[0])
@@ -78,8 +77,10 @@ class Code(NamedTuple):
         first, *others = self.text.split("\n")
         if others and not self._is_plain(unit):
             return self._shifted(indent, unit).replace("\n", newline)
-        lines = [indent + line.removeprefix(self.indent) if line.strip() else line for line in others]
-        return newline.join([first, *lines])
+        lines = [first]
+        for line in others:
+            lines.append(indent + line.removeprefix(self.indent) if line.strip() else line)
+        return newline.join(lines)
 
     def _is_plain(self, unit: str) -> bool:
         """Whether each line can simply be given another margin. That spares importing libcst, which takes 0.2 s."""
@@ -100,17 +101,18 @@ class Code(NamedTuple):
             if self.form in BLOCK_FORMS:
                 raise SyntaxError("libcst cannot read this code") from None
             return self.text
-        statements: list[Any] = list(module.body)
+        block: libcst.Module | libcst.IndentedBlock = module
         if self.indent:
-            statements = list(statements[0].body.body)
-        lines = [*module.header[1:], *statements[0].leading_lines]
-        statements[0] = statements[0].with_changes(leading_lines=lines)
+            block = libcst.ensure_type(libcst.ensure_type(module.body[0], libcst.If).body, libcst.IndentedBlock)
+        first, *others = block.body
+        comments = [*module.header[1:], *getattr(first, "leading_lines", ())]
+        statements = [first.with_changes(leading_lines=comments), *others]
         if indent:
             statements = [libcst.If(libcst.Integer("1"), libcst.IndentedBlock(statements, indent=indent))]
         # Blocks in the piece that used its own unit of indentation take the file's.
         if self.indent or self.form in HEADER_FORMS:
             unit = module.default_indent
-        code = dataclasses.replace(module, body=statements, header=[], default_indent=unit).code
+        code = module.with_changes(body=statements, header=[], default_indent=unit).code
         opening, closing = self._framing(indent)
         if not indent:
             opening = opening.removeprefix("\n")

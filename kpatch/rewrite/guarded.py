@@ -16,12 +16,13 @@ from typing import NamedTuple
 
 from kpatch.errors import ConflictError, DriftError
 from kpatch.rewrite import combining, soundness
+from kpatch.rewrite.combining import Cut
 from kpatch.rewrite.difference import Function, defaults_of, parameters_of
-from kpatch.rewrite.lines import Line, cut_lines, new_lines, text_of
+from kpatch.rewrite.lines import RenderedLine, cut_lines, new_lines, text_of
 from kpatch.rewrite.patch import SourcePatch
 from kpatch.rewrite.scaffolding import Scaffolding, name_of
 from kpatch.rewrite.source import Source, mask, shared_length
-from kpatch.rewrite.splice import Cut, Splice
+from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.version import Version, can_share_a_scope
 
 MAX_GUARDS_ON_ONE_STATEMENT = 6
@@ -76,7 +77,7 @@ class GuardedDef:
     def touches(self, cut: Cut) -> bool:
         return cut.start <= self._last_line_end
 
-    def lines_below(self, cut: Cut) -> list[Line]:
+    def lines_below(self, cut: Cut) -> list[RenderedLine]:
         """The code that an edit puts after the def. Its line break goes from its start to its end."""
         if cut.start != self._last_line_end:
             label = self._roles.patches[0].label
@@ -87,7 +88,7 @@ class GuardedDef:
         moved = Cut(self.end, self.end, cut.text.removeprefix(newline) + newline, cut.splices)
         return cut_lines(self._source, self.end, self.end, [moved])
 
-    def render(self, scaffolding: Scaffolding) -> list[Line]:
+    def render(self, scaffolding: Scaffolding) -> list[RenderedLine]:
         for patch in self._roles.guarded:
             if not all(map(self.holds, patch.splices)):
                 raise _not_confined(patch)
@@ -107,7 +108,8 @@ class GuardedDef:
             decorators.append(self._routing(scaffolding))
         kernel_decorators = max((patch.kernel_decorators for patch in [*roles.guarded, *roles.wrappers]), default=0)
         position = base.decorator_index(len(base.node.decorator_list) - kernel_decorators)
-        lines[position:position] = [line for name in decorators for line in self._lines(f"@{name}", self._indent)]
+        for name in reversed(decorators):
+            lines[position:position] = self._lines(f"@{name}", self._indent)
         if roles.below_launches:
             self._split_caches(lines, scaffolding)
         return lines
@@ -117,7 +119,9 @@ class GuardedDef:
         if chosen in self._versions:
             return self._versions[chosen]
         patches = [self._roles.guarded[number] for number in chosen]
-        splices = [*self.unguarded, *(splice for patch in patches for splice in patch.splices)]
+        splices = list(self.unguarded)
+        for patch in patches:
+            splices += patch.splices
         lines = cut_lines(self._source, self.start, self.end, combining.cuts_of(self._source.text, splices))
         for index, line in enumerate(lines):
             if line.text and not line.text.endswith(("\n", "\r")):  # The file's last line
@@ -152,7 +156,7 @@ class GuardedDef:
             return False
         return can_share_a_scope([base, *versions])
 
-    def _branch(self, scaffolding: Scaffolding) -> list[Line]:
+    def _branch(self, scaffolding: Scaffolding) -> list[RenderedLine]:
         """The `if` that runs a patched body and returns."""
         patches, base = self._roles.guarded, self._version(())
         indent = base.body_indent
@@ -179,10 +183,10 @@ class GuardedDef:
             lines += self._lines(f"del {', '.join(flags)}", indent)
         return lines
 
-    def _combined_body(self, flags: Sequence[str]) -> list[Line]:
+    def _combined_body(self, flags: Sequence[str]) -> list[RenderedLine]:
         """One copy of the body, in which only the statements that patches change are there once for each outcome."""
         base = self._version(())
-        body: list[Line] = []
+        body: list[RenderedLine] = []
         position = 0
         for stretch in self._stretches():
             body += self._inside(base, _joined(base.statements[position : stretch.first]), 1)
@@ -191,7 +195,8 @@ class GuardedDef:
             for chosen in self._combinations(stretch.patches):
                 version = self._version(chosen)
                 stop = stretch.stop + len(version.statements) - len(base.statements)
-                header = f"{keyword} {' and '.join(flags[number] for number in chosen)}" if chosen else "else"
+                condition = " and ".join(flags[number] for number in chosen)
+                header = f"{keyword} {condition}" if chosen else "else"
                 lines = self._inside(version, _joined(version.statements[stretch.first : stop]), 2)
                 if not mask(text_of(lines)).strip():
                     lines += self._lines("        pass", base.body_indent)
@@ -223,10 +228,12 @@ class GuardedDef:
                 f"{len(numbers)} guarded patches change one part of {self._key}, and the limit is "
                 f"{MAX_GUARDS_ON_ONE_STATEMENT}; join some, or test the arguments in the new code{labels}"
             )
-        sizes = range(len(numbers), -1, -1)
-        return [chosen for size in sizes for chosen in itertools.combinations(sorted(numbers), size)]
+        combinations: list[tuple[int, ...]] = []
+        for size in range(len(numbers), -1, -1):
+            combinations += itertools.combinations(sorted(numbers), size)
+        return combinations
 
-    def _inside(self, version: Version, lines: Sequence[Line], levels: int) -> list[Line]:
+    def _inside(self, version: Version, lines: Sequence[RenderedLine], levels: int) -> list[RenderedLine]:
         margin = self._version(()).body_indent + self._source.indent_unit * levels
         return version.moved(lines, version.body_indent, margin)
 
@@ -259,7 +266,7 @@ class GuardedDef:
         if patch.is_compiled:
             raise DriftError(f"{patch.label}: {self._key} is compiled, so under a guard it must keep its parameters")
 
-    def _split_caches(self, lines: list[Line], scaffolding: Scaffolding) -> None:
+    def _split_caches(self, lines: list[RenderedLine], scaffolding: Scaffolding) -> None:
         base = self._version(())
         for number, decorator in reversed(list(enumerate(base.node.decorator_list))):
             if _CACHE.match(ast.unparse(decorator)):
@@ -267,7 +274,7 @@ class GuardedDef:
                 position = base.decorator_index(number)
                 lines[position:position] = self._lines(f"@{name}", self._indent)
 
-    def _lines(self, code: str, indent: str) -> list[Line]:
+    def _lines(self, code: str, indent: str) -> list[RenderedLine]:
         return new_lines(code, indent, self._source)
 
 
@@ -278,5 +285,5 @@ def _not_confined(patch: SourcePatch) -> DriftError:
     )
 
 
-def _joined(statements: Sequence[list[Line]]) -> list[Line]:
+def _joined(statements: Sequence[list[RenderedLine]]) -> list[RenderedLine]:
     return list(itertools.chain.from_iterable(statements))

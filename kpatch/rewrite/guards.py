@@ -6,7 +6,6 @@ import ast
 import builtins
 import math
 from collections.abc import Collection
-from typing import Any
 
 from kpatch.errors import DriftError, RecipeError, suggestion
 from kpatch.recipe.keys import Guard
@@ -47,7 +46,7 @@ def _normalised(code: str, where: str) -> str:
     return line
 
 
-def _bounds(subject: str, limits: dict[str, Any], where: str) -> str:
+def _bounds(subject: str, limits: dict[str, float], where: str) -> str:
     for bound, limit in limits.items():
         if bound not in _BOUNDS:
             raise RecipeError(f"{where}: unknown key {bound!r}{suggestion(bound, _BOUNDS)}")
@@ -62,10 +61,14 @@ def _one_of(subject: str, wanted: object, where: str, parameters: Collection[str
     options = wanted if isinstance(wanted, list) else [wanted]
     if not options or not all(isinstance(option, (str, int, float)) for option in options):
         raise RecipeError(f"{where}: a condition is a value, a list of values, or a table with `min` or `max`")
-    test = f"== {options[0]!r}" if len(options) == 1 else f"in {tuple(options)!r}"
+    test = f"in {tuple(options)!r}"
+    if len(options) == 1:
+        test = f"== {options[0]!r}"
     # TOML cannot spell a dtype or an enum member, so a string also matches a value that prints as it.
     if any(isinstance(option, str) for option in options):
-        printed = f"'%s' % ({subject},)" if "str" in parameters else f"str({subject})"
+        printed = f"str({subject})"
+        if "str" in parameters:  # It hides the built-in.
+            printed = f"'%s' % ({subject},)"
         return f"({subject} {test} or {printed} {test})"
     return f"{subject} {test}"
 

@@ -9,16 +9,18 @@ from typing import Any, NamedTuple, TypeVar
 
 import libcst as cst
 
-from kpatch.rewrite.splice import Inside
+from kpatch.rewrite.places import Inside
 
 T = TypeVar("T")
+ItemNode = Any
+"""An argument, an element, a parameter or an imported name. libcst has no common class for what has a comma."""
 Spacing = cst.BaseParenthesizableWhitespace
 
 _SPACE = cst.SimpleWhitespace(" ")
 _NOTHING = cst.SimpleWhitespace("")
 
 
-class Request(NamedTuple):
+class MemberEdit(NamedTuple):
     place: Inside
     code: str
     """Empty to remove."""
@@ -29,7 +31,7 @@ class _Layout(NamedTuple):
 
     field: str
     example: str
-    """An expression with such a list, for reading new items."""
+    """Code with such a list, for reading new items."""
     opener: str = ""
     closer: str = ""
     """The fields of its brackets, if libcst has nodes for them."""
@@ -60,13 +62,13 @@ _TRAILING: dict[type, str] = {
 
 @dataclasses.dataclass
 class _Item:
-    node: Any
-    """libcst has no common class for what has a comma. None stands for the opening bracket."""
+    node: ItemNode
+    """None stands for the opening bracket."""
     spacing: Spacing
     """What follows its comma."""
 
 
-def with_items(holder: cst.CSTNode, edits: Sequence[Request]) -> cst.CSTNode:
+def with_items(holder: cst.CSTNode, edits: Sequence[MemberEdit]) -> cst.CSTNode:
     """A call, a def, a display, a subscript or an import after edits to its list. Raises SyntaxError."""
     opening, *old = _items_of(holder)
     items = [opening]
@@ -112,7 +114,8 @@ def _items_of(holder: cst.CSTNode) -> list[_Item]:
     elif isinstance(holder, cst.ClassDef):
         nodes = [*holder.bases, *holder.keywords]
     opener, closer = _brackets_of(holder)
-    items = [_Item(None, opener.whitespace_after if opener else getattr(holder, layout.margin, _NOTHING))]
+    margin = getattr(opener, "whitespace_after", None) or getattr(holder, layout.margin, _NOTHING)
+    items = [_Item(None, margin)]
     for node in nodes:
         items.append(_Item(node, getattr(node.comma, "whitespace_after", _NOTHING)))
     last = items[-1]
@@ -125,7 +128,7 @@ def _items_of(holder: cst.CSTNode) -> list[_Item]:
     return items
 
 
-def _brackets_of(holder: cst.CSTNode) -> tuple[Any, Any]:
+def _brackets_of(holder: cst.CSTNode) -> tuple[cst.CSTNode | None, cst.CSTNode | None]:
     """None where it has none, or libcst has no nodes for them."""
     if isinstance(holder, cst.Tuple):
         return (holder.lpar[-1], holder.rpar[0]) if holder.lpar else (None, None)
@@ -152,16 +155,17 @@ def _holding(holder: cst.CSTNode, items: list[_Item], has_last_comma: bool) -> c
     changes = _list_fields(holder, nodes)
     if layout.margin:
         changes[layout.margin] = opening.spacing
-    elif opener:
+    elif opener and closer:
         opener = opener.with_changes(whitespace_after=opening.spacing)
         closer = closer.with_changes(whitespace_before=closing)
         if isinstance(holder, cst.Tuple):
-            opener, closer = [*holder.lpar[:-1], opener], [closer, *holder.rpar[1:]]
-        changes |= {layout.opener: opener, layout.closer: closer}
+            changes |= {"lpar": [*holder.lpar[:-1], opener], "rpar": [closer, *holder.rpar[1:]]}
+        else:
+            changes |= {layout.opener: opener, layout.closer: closer}
     return holder.with_changes(**changes)
 
 
-def _list_fields(holder: cst.CSTNode, nodes: list[Any]) -> dict[str, object]:
+def _list_fields(holder: cst.CSTNode, nodes: list[ItemNode]) -> dict[str, object]:
     if isinstance(holder, (cst.FunctionDef, cst.Lambda)):
         return {"params": _parameters(nodes)}
     if isinstance(holder, cst.ClassDef):
@@ -181,7 +185,7 @@ def _with_own_parentheses(argument: cst.Arg) -> cst.Arg:
     return argument
 
 
-def _parameters(nodes: list[Any]) -> cst.Parameters:
+def _parameters(nodes: list[ItemNode]) -> cst.Parameters:
     fields: dict[str, Any] = {"params": [], "kwonly_params": []}
     for node in nodes:
         if isinstance(node, cst.ParamSlash):
@@ -198,12 +202,12 @@ def _parameters(nodes: list[Any]) -> cst.Parameters:
     return parameters
 
 
-def _with_comma(node: Any, spacing: Spacing) -> Any:
+def _with_comma(node: ItemNode, spacing: Spacing) -> ItemNode:
     comma = node.comma if isinstance(node.comma, cst.Comma) else cst.Comma()
     return node.with_changes(comma=comma.with_changes(whitespace_after=spacing))
 
 
-def _as_last(node: Any, spacing: Spacing, has_comma: bool) -> Any:
+def _as_last(node: ItemNode, spacing: Spacing, has_comma: bool) -> ItemNode:
     if has_comma or isinstance(node, cst.ParamStar):
         return _with_comma(node, spacing)
     node = node.with_changes(comma=cst.MaybeSentinel.DEFAULT)
@@ -212,7 +216,7 @@ def _as_last(node: Any, spacing: Spacing, has_comma: bool) -> Any:
     return node
 
 
-def _has_comment(spacing: Spacing) -> bool:
+def _has_comment(spacing: cst.CSTNode) -> bool:
     if not isinstance(spacing, cst.ParenthesizedWhitespace):
         return False
     return bool(spacing.first_line.comment) or any(line.comment for line in spacing.empty_lines)
@@ -255,7 +259,7 @@ class _Operand(NamedTuple):
 
 
 def with_operands(
-    chain: cst.BooleanOperation, edits: Sequence[Request], expression_of: Callable[[Request], cst.BaseExpression]
+    chain: cst.BooleanOperation, edits: Sequence[MemberEdit], expression_of: Callable[[MemberEdit], cst.BaseExpression]
 ) -> cst.BaseExpression:
     """A chain of `and` or of `or` after edits to its operands. Raises SyntaxError."""
     word = cst.And if isinstance(chain.operator, cst.And) else cst.Or
@@ -267,9 +271,9 @@ def with_operands(
     old.append(_Operand(word(), rest))
     old.reverse()
 
-    def new_operand(edit: Request) -> _Operand:
+    def new_operand(edit: MemberEdit) -> _Operand:
         operator = old[min(edit.place.first, len(old) - 1)].operator
-        if edit.place.first == edit.place.stop and any(map(_has_comment, operator.children)):  # type: ignore[arg-type]
+        if edit.place.first == edit.place.stop and any(map(_has_comment, operator.children)):
             operator = word()  # A comment is not repeated.
         return _Operand(operator, expression_of(edit))
 
@@ -282,7 +286,7 @@ def with_operands(
     return in_parentheses(result, chain.lpar, chain.rpar)
 
 
-def merged(old: Sequence[T], edits: Sequence[Request], member_of: Callable[[Request], T]) -> list[T]:
+def merged(old: Sequence[T], edits: Sequence[MemberEdit], member_of: Callable[[MemberEdit], T]) -> list[T]:
     """The old members, with each edit's new one in the place of those that it removes."""
     result: list[T] = []
     position = 0

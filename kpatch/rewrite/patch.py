@@ -11,7 +11,7 @@ def key_of(recipe: str, label: str) -> str:
     return f"{label} ({cache.digest(recipe)[:6]})"
 
 
-class Place(NamedTuple):
+class ModuleMember(NamedTuple):
     module: str
     path: str
     name: str
@@ -19,7 +19,7 @@ class Place(NamedTuple):
 
 
 class LaunchGuard(NamedTuple):
-    place: Place
+    place: ModuleMember
     when: str
 
 
@@ -39,7 +39,7 @@ class SourcePatch(NamedTuple):
     splices: tuple[Splice, ...] = ()
     when: str | None = None
     launch: LaunchGuard | None = None
-    clears: tuple[Place, ...] = ()
+    clears: tuple[ModuleMember, ...] = ()
     wrapper: Wrapper | None = None
     creates: bool = False
     unchecked: tuple[str, ...] = ()

@@ -14,7 +14,7 @@ from kpatch.errors import ConflictError, DriftError
 from kpatch.rewrite import clashes, combining, difference, soundness
 from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.guarded import GuardedDef, Roles
-from kpatch.rewrite.lines import Line, cut_lines, text_of
+from kpatch.rewrite.lines import RenderedLine, cut_lines, text_of
 from kpatch.rewrite.patch import FileToRender, SourcePatch
 from kpatch.rewrite.rendered import EditLines, RenderedFile
 from kpatch.rewrite.scaffolding import Scaffolding
@@ -24,7 +24,7 @@ from kpatch.rewrite.splice import Splice
 
 @functools.lru_cache(maxsize=8)  # A recipe is rendered once to check it, and again when it is applied.
 def render(file: FileToRender, original: bytes | None) -> RenderedFile:
-    """`original` is None for a new module. The patches edit the file, or have their launch or a cache in it.
+    """`original` is None for a new module.
 
     Raises DriftError if the result is unsound, and ConflictError if the patches do not go together.
     """
@@ -55,7 +55,7 @@ def render(file: FileToRender, original: bytes | None) -> RenderedFile:
         guards=tuple(scaffolding.guards),
         support=tuple(scaffolding.support_modules),
         changed_names=_changed_names(source, base, own),
-        guarded_names=tuple(sorted({_top_name(patch) for patch in own if patch.is_guarded and not patch.host_only})),
+        guarded_names=_guarded_names(own),
     )
 
 
@@ -98,7 +98,10 @@ def _roles_in(path: str, patches: Sequence[SourcePatch]) -> dict[str, Roles]:
     for patch in patches:
         if patch.path == path and patch.function and patch.is_routed:
             own = roles[patch.function]
-            (own.wrappers if patch.wrapper else own.guarded).append(patch)
+            if patch.wrapper:
+                own.wrappers.append(patch)
+            else:
+                own.guarded.append(patch)
             if patch.launch:
                 own.below_launches.append(patch)
         if patch.launch is None:
@@ -113,7 +116,7 @@ def _roles_in(path: str, patches: Sequence[SourcePatch]) -> dict[str, Roles]:
 
 def _module_lines(
     source: Source, roles: dict[str, Roles], splices: list[Splice], scaffolding: Scaffolding
-) -> list[Line]:
+) -> list[RenderedLine]:
     functions = difference.functions_of(source)
     definitions = [GuardedDef(source, functions[key], key, own) for key, own in roles.items()]
     definitions.sort(key=lambda definition: definition.start)
@@ -124,7 +127,7 @@ def _module_lines(
             definitions[index - 1].unguarded.append(splice)
         else:
             outside.append(splice)
-    lines: list[Line] = []
+    lines: list[RenderedLine] = []
     position = 0
     cuts = combining.cuts_of(source.text, outside)[::-1]
     for definition in definitions:
@@ -139,7 +142,7 @@ def _module_lines(
     return lines + cut_lines(source, position, len(source.text), cuts[::-1])
 
 
-def _scaffolding_index(base: Source, lines: Sequence[Line]) -> int:
+def _scaffolding_index(base: Source, lines: Sequence[RenderedLine]) -> int:
     """Below the docstring, the `__future__` imports and the comments that open the file."""
     statements = base.tree.body
     length = preamble_length(base.tree)
@@ -165,13 +168,14 @@ def _encoded(text: str, original: bytes) -> bytes:
         return re.sub(r"(coding[:=][ \t]*)[-\w.]+", r"\1utf-8", text, count=1).encode()
 
 
-def _edit_lines(source: Source, patches: Sequence[SourcePatch], lines: Sequence[Line]) -> tuple[EditLines, ...]:
+def _edit_lines(source: Source, patches: Sequence[SourcePatch], lines: Sequence[RenderedLine]) -> tuple[EditLines, ...]:
     written: dict[Splice, list[int]] = defaultdict(list)
     gaps: dict[Splice, list[int]] = defaultdict(list)
     number = 1
     for line in lines:
+        numbers = written if line.text else gaps
         for splice in line.splices:
-            (written if line.text else gaps)[splice].append(number)
+            numbers[splice].append(number)
         if line.text:
             number += 1
     edits = []
@@ -185,12 +189,15 @@ def _edit_lines(source: Source, patches: Sequence[SourcePatch], lines: Sequence[
                 own_gaps.update(gaps[splice])
                 if splice.start < splice.end:
                     original_lines.update(range(source.line_of(splice.start), source.line_of(splice.end - 1) + 1))
-            ordered = (tuple(sorted(each)) for each in (own_lines, own_gaps, original_lines))
-            edits.append(EditLines(patch.key, label, *ordered))
+            edits.append(EditLines(patch.key, label, _ordered(own_lines), _ordered(own_gaps), _ordered(original_lines)))
     return tuple(edits)
 
 
-def _branches(lines: Sequence[Line]) -> tuple[range, ...]:
+def _ordered(numbers: set[int]) -> tuple[int, ...]:
+    return tuple(sorted(numbers))
+
+
+def _branches(lines: Sequence[RenderedLine]) -> tuple[range, ...]:
     branches = []
     number = 1
     for is_in_branch, group in itertools.groupby(lines, key=lambda line: line.is_in_branch):
@@ -209,6 +216,11 @@ def _changed_names(source: Source, base: Source, patches: Sequence[SourcePatch])
             for statement in one.tree.body:
                 if one.code(statement) not in known:
                     names.update(difference.names_affected_by(statement))
+    return tuple(sorted(names))
+
+
+def _guarded_names(patches: Sequence[SourcePatch]) -> tuple[str, ...]:
+    names = {_top_name(patch) for patch in patches if patch.is_guarded and not patch.host_only}
     return tuple(sorted(names))
 
 

@@ -17,7 +17,7 @@ from kpatch.recipe.rules import numbered, variants
 from kpatch.rewrite import difference, edits, guards, need, soundness, transformer
 from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.generations import Generation, generations_of
-from kpatch.rewrite.patch import LaunchGuard, Place, SourcePatch
+from kpatch.rewrite.patch import LaunchGuard, ModuleMember, SourcePatch
 from kpatch.rewrite.source import decode, parse, read_source
 from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node, root_of
@@ -216,13 +216,13 @@ class Resolver:
             where, patch.module, path, splices=(Splice(0, 0, text, where),), creates=True, unchecked=patch.unchecked
         )
 
-    def place(self, dotted: str, where: str) -> Place:
+    def place(self, dotted: str, where: str) -> ModuleMember:
         """Split a full dotted name into its module and the rest."""
         parts = dotted.split(".")
         for length in range(len(parts) - 1, 0, -1):
             module = ".".join(parts[:length])
             if path := self.modules.find(module):
-                return Place(module, path, ".".join(parts[length:]))
+                return ModuleMember(module, path, ".".join(parts[length:]))
         raise DriftError(f"{where}: no module holds {dotted!r}; give its full dotted name")
 
     def guard(self, guard: Guard, module: str, function: str, where: str) -> str:
@@ -238,7 +238,7 @@ class Resolver:
             raise DriftError(f"{where}: {name} is not a function or method; reach a nested def with `in`")
         return scopes[0].ast
 
-    def _cache(self, dotted: str, where: str, is_below_launch: bool) -> Place:
+    def _cache(self, dotted: str, where: str, is_below_launch: bool) -> ModuleMember:
         place = self.place(dotted, where)
         module, name = place.module, place.name
         source = self.root(module, where).source

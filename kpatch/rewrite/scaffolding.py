@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from kpatch.recipe import catalog
 from kpatch.rewrite import traced
 from kpatch.rewrite.difference import Function, parameters_of
-from kpatch.rewrite.lines import Line, new_lines
+from kpatch.rewrite.lines import RenderedLine, new_lines
 from kpatch.rewrite.patch import SourcePatch
 from kpatch.rewrite.rendered import PREFIX, GuardFunction
 from kpatch.rewrite.source import Source, parse
@@ -50,7 +50,7 @@ class Scaffolding:
     def __init__(self, source: Source, support: str) -> None:
         self._source = source
         self._support = support
-        self._definitions: list[list[Line]] = []
+        self._definitions: list[list[RenderedLine]] = []
         self._taken = {f"{PREFIX}{name}" for name in (*_OWN_NAMES, *_HOMES)} | {*traced.HELPERS}
         self._imports: dict[str, str] = {}
         self._helpers: set[str] = set()
@@ -60,7 +60,7 @@ class Scaffolding:
     def support_modules(self) -> list[str]:
         return list(dict.fromkeys(self._imports.values()))
 
-    def lines(self) -> list[Line]:
+    def lines(self) -> list[RenderedLine]:
         imports = [f"from {module} import {name} as {PREFIX}{name}" for name, module in sorted(self._imports.items())]
         blocks = []
         if imports:
@@ -135,7 +135,7 @@ class Scaffolding:
         self,
         patches: Sequence[SourcePatch],
         function: Function,
-        versions: dict[tuple[bool, ...], list[Line]],
+        versions: dict[tuple[bool, ...], list[RenderedLine]],
         same_defaults: list[str],
     ) -> str:
         """A decorator that sends each call to the version with the patches that hold. Each is a def for its body."""
@@ -148,17 +148,17 @@ class Scaffolding:
         result = f"{route}(_kpatch_original, _kpatch_choose, _kpatch_versions, {same_defaults!r})"
         return self._decorator(f"{function.name}_versions", body, result)
 
-    def _decorator(self, stem: str, body: list[Line], result: str) -> str:
+    def _decorator(self, stem: str, body: list[RenderedLine], result: str) -> str:
         name = self._new_name(stem)
         self._definitions.append(
             [*self._lines(f"def {name}(_kpatch_original):"), *body, *self._lines(f"    return {result}")]
         )
         return name
 
-    def _body(self, *blocks: str) -> list[Line]:
+    def _body(self, *blocks: str) -> list[RenderedLine]:
         return [line for block in blocks for line in new_lines(f"{block}\n", self._source.indent_unit, self._source)]
 
-    def _lines(self, code: str) -> list[Line]:
+    def _lines(self, code: str) -> list[RenderedLine]:
         return new_lines(code, "", self._source)
 
     def _new_name(self, stem: str) -> str:

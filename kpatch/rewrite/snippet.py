@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kpatch.errors import RecipeError
-from kpatch.rewrite.forms import Form
+from kpatch.rewrite.forms import CodeForm
 from kpatch.rewrite.source import Source, mask, unix_lines
 from kpatch.rewrite.tree import Node, Run, root_of
 
@@ -67,16 +67,16 @@ def tidy(text: str) -> str:
     return text.strip()
 
 
-def parse_as(text: str, form: Form) -> Run:
+def parse_as(text: str, form: CodeForm) -> Run:
     """Raises SyntaxError if the snippet does not have that form."""
     return reparse(_with_placeholders(form.prefix + text) + form.suffix, form)
 
 
-def reparse(framed: str, form: Form) -> Run:
+def reparse(framed: str, form: CodeForm) -> Run:
     return form.run_in(root_of(Source(framed)))
 
 
-def readings(text: str, forms: Iterable[Form]) -> Iterator[tuple[Form, Run]]:
+def readings(text: str, forms: Iterable[CodeForm]) -> Iterator[tuple[CodeForm, Run]]:
     """The snippet in each of the forms that it fits. It is an error if there is none."""
     complaint, fits = "", False
     for form in forms:
@@ -89,14 +89,14 @@ def readings(text: str, forms: Iterable[Form]) -> Iterator[tuple[Form, Run]]:
         raise RecipeError(complaint)
 
 
-def _complaint(error: SyntaxError, text: str, form: Form) -> str:
+def _complaint(error: SyntaxError, text: str, form: CodeForm) -> str:
     lines = text.splitlines() or [""]
     number = (error.lineno or 1) - form.prefix.count("\n")
     line = lines[max(1, min(number, len(lines))) - 1]
     return f"not valid Python: {error.msg}\n  at  {line.strip()[:200]}"
 
 
-def first_reading(text: str, forms: Iterable[Form]) -> tuple[Form, Run]:
+def first_reading(text: str, forms: Iterable[CodeForm]) -> tuple[CodeForm, Run]:
     return next(readings(text, forms))
 
 

@@ -1,47 +1,9 @@
 """What an edit comes to at one match. Splices are cached, so they are plain data."""
 
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-StatementKind = Literal["line", "suite", "header", "elif", "except", "match", "case", "decorator"]
-"""A `line` is `a` or `a; b`, and a `suite` is the same right after a colon. The others have no body."""
-
-
-class Excerpt(NamedTuple):
-    """The part of a file that libcst is given: a line of simple statements, or the header of a compound one."""
-
-    kind: StatementKind
-    start: int
-    end: int
-    indent: str = ""
-    """That of a simple statement in it, once each has a line to itself."""
-
-
-class Inside(NamedTuple):
-    """The place of an edit that keeps some of its statement."""
-
-    excerpt: Excerpt
-    part: Literal["expression", "index", "items", "operands", "statements"]
-    """What changes: an expression, all that is in a subscript's brackets, or some members of a list."""
-    start: int = 0
-    end: int = 0
-    """The range of the expression, or of what holds the list."""
-    first: int = 0
-    stop: int = 0
-    """The members that are removed. For an insertion, both are its index."""
-    follows: bool = False
-    """Whether an insertion belongs to the member before it, and not to the one after."""
-    is_bare: bool = True
-    """Whether the new code is sure to need no parentheses."""
-
-
-class Block(NamedTuple):
-    """The block in which an edit adds or removes whole statements."""
-
-    start: int
-    size: int
-    indent: str
-    growth: int
-    """By how many statements; any new code counts as one."""
+if TYPE_CHECKING:
+    from kpatch.rewrite.places import EnclosingBlock, Inside
 
 
 class Splice(NamedTuple):
@@ -51,13 +13,4 @@ class Splice(NamedTuple):
     text: str
     origin: str = ""
     """The edit that asked for it."""
-    place: Inside | Block | None = None
-
-
-class Cut(NamedTuple):
-    """A replacement of characters, with the splices that it carries out."""
-
-    start: int
-    end: int
-    text: str
-    splices: tuple[Splice, ...]
+    place: "Inside | EnclosingBlock | None" = None

@@ -10,9 +10,10 @@ import ast
 import re
 
 from kpatch.rewrite import forms
-from kpatch.rewrite.forms import Code
+from kpatch.rewrite.forms import Fragment
+from kpatch.rewrite.places import EnclosingBlock, Excerpt, Inside, StatementKind
 from kpatch.rewrite.source import Source, mask, parse, parse_expression
-from kpatch.rewrite.splice import Block, Excerpt, Inside, Splice, StatementKind
+from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node, Run
 
 _HEADER_KINDS: dict[str, StatementKind] = {
@@ -27,7 +28,7 @@ _HEADER_LINES = 3
 """A comment this near the top may be a shebang, an encoding or a licence, and stays there."""
 
 
-def replace(run: Run, code: Code) -> list[Splice]:
+def replace(run: Run, code: Fragment) -> list[Splice]:
     start, end = run.span
     text = _laid_out(code, run.source, start)
     node, sort = run.nodes[0], run.group.sort
@@ -49,19 +50,19 @@ def replace(run: Run, code: Code) -> list[Splice]:
     return [_expression(node, text)]
 
 
-def replace_header(node: Node, code: Code) -> list[Splice]:
+def replace_header(node: Node, code: Fragment) -> list[Splice]:
     start, end = node.header
     return [Splice(start, end, _laid_out(code, node.source, start))]
 
 
-def replace_body(node: Node, code: Code) -> list[Splice]:
+def replace_body(node: Node, code: Fragment) -> list[Splice]:
     source, body = node.source, node.field("body")
     indent = _indent_of(Run.of(body[0]))
     text = source.newline + indent + code.at(indent, source.indent_unit, source.newline)
     return [Splice(node.header[1], source.line_end(body[-1].span[1]), text)]
 
 
-def insert(run: Run, code: Code, after: bool) -> list[Splice]:
+def insert(run: Run, code: Fragment, after: bool) -> list[Splice]:
     if run.group.sort not in ("statement", "decorator"):
         splice = _among_members(run, _laid_out(code, run.source, run.span[0]))
     elif _owns_its_lines(run):
@@ -91,7 +92,7 @@ def delete_clause(clause: Node) -> list[Splice]:
     return [Splice(source.line_start(clause.span[0]), source.next_line_start(end), "")]
 
 
-def _laid_out(code: Code, source: Source, position: int) -> str:
+def _laid_out(code: Fragment, source: Source, position: int) -> str:
     return code.at(source.indent_at(position), source.indent_unit, source.newline)
 
 
@@ -172,7 +173,7 @@ def _require_editable_in_fstring(node: Node) -> None:
         raise SyntaxError("this part of an f-string cannot be edited by itself; replace the whole string")
 
 
-def _among_statements(run: Run, code: Code | None) -> Splice:
+def _among_statements(run: Run, code: Fragment | None) -> Splice:
     """The splice that puts code in the place of statements that share their line with other code."""
     line = _logical_line(run)
     excerpt = _excerpt_of(line)
@@ -209,12 +210,12 @@ def _excerpt_of(line: Run) -> Excerpt:
     return Excerpt("line", start, end, _indent_of(line))
 
 
-def _block_of(run: Run, growth: int) -> Block | None:
+def _block_of(run: Run, growth: int) -> EnclosingBlock | None:
     """None for what may be left with no statement."""
     if run.group.sort != "statement" or run.parent.kind == "Module" or run.nodes[0].kind in ("Elif", "ExceptHandler"):
         return None
     start = run.group.nodes[0].span[0]
-    return Block(start, len(run.group.nodes), run.source.indent_at(start), growth)
+    return EnclosingBlock(start, len(run.group.nodes), run.source.indent_at(start), growth)
 
 
 def _owns_its_lines(run: Run) -> bool:
@@ -241,7 +242,7 @@ def _indent_of(run: Run) -> str:
     return source.indent_at(run.group.nodes[0].span[0])
 
 
-def _new_lines(run: Run, code: Code, after: bool) -> Splice:
+def _new_lines(run: Run, code: Fragment, after: bool) -> Splice:
     source, (start, end) = run.source, run.span
     indent = source.indent_at(start)
     text = indent + _laid_out(code, source, start)

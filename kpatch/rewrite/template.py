@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 from kpatch.errors import DriftError, RecipeError
 from kpatch.rewrite import forms, snippet, surgery
 from kpatch.rewrite.combining import apply_splices
-from kpatch.rewrite.forms import Code, Form
+from kpatch.rewrite.forms import CodeForm, Fragment
 from kpatch.rewrite.matcher import Captures
 from kpatch.rewrite.source import parse_expression
 from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node, Run
 
 
-def fill(text: str, captures: Captures, possible_forms: Sequence[Form]) -> Code | None:
+def fill(text: str, captures: Captures, possible_forms: Sequence[CodeForm]) -> Fragment | None:
     """The replacement in the first form that it fits, or None if it comes to nothing. Raises SyntaxError."""
     try:
         form, template = snippet.first_reading(snippet.tidy(text), possible_forms)
@@ -45,7 +45,7 @@ def _name_of(node: Node) -> str:
     return hole.name
 
 
-def _spliced(template: Run, form: Form, splices: list[Splice]) -> Run:
+def _spliced(template: Run, form: CodeForm, splices: list[Splice]) -> Run:
     if not splices:
         return template
     named = [splice._replace(origin="in the new code") for splice in splices]
@@ -56,17 +56,17 @@ def _spliced(template: Run, form: Form, splices: list[Splice]) -> Run:
     return snippet.reparse(framed, form)
 
 
-def _unframed(template: Run, form: Form) -> Code:
+def _unframed(template: Run, form: CodeForm) -> Fragment:
     framed = template.source.text
     if form == forms.EXPRESSION and template.span[0] == 0:
         # A tuple or a generator, whose parentheses are the form's and not the recipe's
         inside = template.source.masked[1 : framed.rindex(")")].rstrip()
-        return Code(framed[1 : 1 + len(inside)] or "()", form)
+        return Fragment(framed[1 : 1 + len(inside)] or "()", form)
     if form in (forms.EXPRESSION, *forms.ITEM_FORMS.values()):
         if template.nodes[0].is_sole_generator:
-            return Code(template.text, forms.EXPRESSION)
-        return Code(template.text, form)  # Without a trailing comma or comment
-    return Code(framed[len(form.prefix) : len(framed) - len(form.suffix)].strip(), form)
+            return Fragment(template.text, forms.EXPRESSION)
+        return Fragment(template.text, form)  # Without a trailing comma or comment
+    return Fragment(framed[len(form.prefix) : len(framed) - len(form.suffix)].strip(), form)
 
 
 def _holes(template: Run) -> Iterator[tuple[Node, snippet.Hole]]:
@@ -80,16 +80,16 @@ def _holes(template: Run) -> Iterator[tuple[Node, snippet.Hole]]:
             pending += reversed(node.children)
 
 
-def _captured_code(hole: Node, captured: Run, is_many: bool) -> Code:
+def _captured_code(hole: Node, captured: Run, is_many: bool) -> Fragment:
     """What a hole captured, in the form that its place in the new code calls for."""
-    code = Code.of(captured)
+    code = Fragment.of(captured)
     if not hole.has_span:
         return code
     first, is_single = captured.nodes[0], len(captured.nodes) == 1
     if captured.group.sort == "statement" and not hole.is_statement:
         if not is_single or first.kind != "Expr":
             raise SyntaxError("a hole that captured statements is used inside an expression")
-        code = Code.of(Run.of(first.field("value")[0]))
+        code = Fragment.of(Run.of(first.field("value")[0]))
     elif captured.group.sort != "decorator" and first.is_expression and (is_single or hole.group.sort == "part"):
         code = code._replace(form=forms.EXPRESSION)  # Where there is room for one node, several are a tuple.
     is_alone = hole.group.sort == "part" or (hole.is_expression and Run.of(hole).span != hole.span)
@@ -98,7 +98,7 @@ def _captured_code(hole: Node, captured: Run, is_many: bool) -> Code:
     return code
 
 
-def _fill_with_text(hole: Node, code: Code) -> list[Splice]:
+def _fill_with_text(hole: Node, code: Fragment) -> list[Splice]:
     """A name, list items, a slice or `*x` mean the same wherever they can stand, and so are just written in."""
     if not hole.has_span:
         name = str(next(leaf.atom for leaf in hole.walk() if leaf.kind == "Name"))
@@ -110,7 +110,7 @@ def _fill_with_text(hole: Node, code: Code) -> list[Splice]:
     return [Splice(start, end, code.at(hole.source.indent_at(start)))]
 
 
-def _is_expression(code: Code, hole: Node) -> bool:
+def _is_expression(code: Fragment, hole: Node) -> bool:
     if code.form != forms.EXPRESSION and hole.group.sort in forms.ITEM_FORMS:
         return False
     try:
@@ -120,7 +120,7 @@ def _is_expression(code: Code, hole: Node) -> bool:
     return hole.is_expression
 
 
-def _fill_with_code(hole: Node, code: Code) -> list[Splice]:
+def _fill_with_code(hole: Node, code: Fragment) -> list[Splice]:
     if hole.is_statement and code.form == forms.EXPRESSION:
         hole = hole.field("value")[0]
     elif hole.is_expression and code.form != forms.DECORATORS:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from kpatch.errors import DriftError, RecipeError
 from kpatch.rewrite import forms
 from kpatch.rewrite.combining import changed_lines
-from kpatch.rewrite.forms import Code
+from kpatch.rewrite.forms import Fragment
 from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node, Run
 
@@ -20,7 +20,7 @@ def splices_for(transformer: object, scope: Node, where: str) -> list[Splice]:
     start, end, given = 0, len(source.text), source.text
     if scope.parent:
         start, end = scope.span
-        given = Code.of(Run.of(scope)).at("")
+        given = Fragment.of(Run.of(scope)).at("")
     try:
         result = libcst.MetadataWrapper(libcst.parse_module(given)).visit(transformer()).code
     except Exception as error:
@@ -29,7 +29,7 @@ def splices_for(transformer: object, scope: Node, where: str) -> list[Splice]:
         raise DriftError(f"{where}: the transformer changed nothing")
     if scope.parent:
         try:
-            result = Code(result.strip(), forms.STATEMENTS).at(
+            result = Fragment(result.strip(), forms.STATEMENTS).at(
                 source.indent_at(start), source.indent_unit, source.newline
             )
         except SyntaxError:

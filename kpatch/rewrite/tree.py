@@ -16,7 +16,7 @@ Sort = Literal["statement", "argument", "element", "entry", "parameter", "import
 """What a list holds. A `part` is a child that cannot be added to or removed."""
 
 DEFINITIONS = ("FunctionDef", "AsyncFunctionDef", "ClassDef")
-_IGNORED_FIELDS = {"ctx", "type_comment", "type_ignores", "kind", "simple", "keywords", "is_lazy"}
+_IGNORED_FIELDS = {"ctx", "type_comment", "type_ignores", "kind", "simple", "keywords", "is_lazy", "op", "ops"}
 _SORTS: dict[str, Sort] = {"elts": "element", "decorator_list": "decorator", "handlers": "statement"}
 
 
@@ -192,7 +192,7 @@ def definitions(scope: Node, nested: bool = True) -> Iterator[Node]:
                 yield from definitions(node, nested)
 
 
-def _node(source: Source, value: Any) -> Node:
+def _node(source: Source, value: ast.AST | str | int | None) -> Node:
     if not isinstance(value, ast.AST):
         return Node(source, "Name", value)  # An identifier, which a hole can stand for.
     kind, atom = type(value).__name__, None
@@ -228,20 +228,23 @@ def _leaf_atom(leaf: ast.AST) -> str:
     return ast.dump(leaf)
 
 
-def _part(source: Source, field: str, value: Any) -> Group:
-    return Group(field, "part", [] if value is None else [_node(source, value)])
+def _part(source: Source, field: str, value: ast.AST | str | int | None) -> Group:
+    if value is None:
+        return Group(field, "part", [])
+    return Group(field, "part", [_node(source, value)])
 
 
-def _groups_of(source: Source, parent: Any) -> list[Group]:
+def _groups_of(source: Source, parent: ast.AST) -> list[Group]:
+    if isinstance(parent, ast.Dict):
+        entries = [_entry(source, key, value) for key, value in zip(parent.keys, parent.values)]
+        return [Group("entries", "entry", entries)]
     groups = []
     for field, value in ast.iter_fields(parent):
-        if field in _IGNORED_FIELDS or field in ("op", "ops"):
+        if field in _IGNORED_FIELDS:
             continue
-        if isinstance(parent, ast.Dict):
-            return [Group("entries", "entry", [_entry(source, *pair) for pair in zip(parent.keys, parent.values)])]
         if isinstance(value, ast.arguments):
             groups.append(Group(field, "parameter", _parameters(source, value)))
-        elif field in ("args", "bases"):
+        elif field in ("args", "bases") and isinstance(parent, (ast.Call, ast.ClassDef)):
             arguments = sorted([*value, *parent.keywords], key=lambda item: (item.lineno, item.col_offset))
             groups.append(Group(field, "argument", [_node(source, item) for item in arguments]))
         elif isinstance(value, list):

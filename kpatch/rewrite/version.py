@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 
 from kpatch.rewrite.difference import Function, bindings_among, own_nodes, statements_below
-from kpatch.rewrite.lines import Line, text_of
+from kpatch.rewrite.lines import RenderedLine, text_of
 from kpatch.rewrite.source import Source, is_docstring
 
 _OPENING = "if 1:\n"  # Lets an indented def be parsed by itself.
@@ -20,7 +20,7 @@ _MASKED_STRING = re.compile(r'"{2,}')
 class Version:
     """Raises SyntaxError if the lines are not Python, and LookupError if they hold no def of that name."""
 
-    def __init__(self, lines: Sequence[Line], name: str, indent: str, file: Source) -> None:
+    def __init__(self, lines: Sequence[RenderedLine], name: str, indent: str, file: Source) -> None:
         self.indent = indent
         self._file = file
         self._name = name
@@ -28,7 +28,7 @@ class Version:
         if not self.source.starts_line(self.source.span(self.node.body[0])[0]):
             self._read(self._with_body_below())
 
-    def _read(self, lines: list[Line]) -> None:
+    def _read(self, lines: list[RenderedLine]) -> None:
         opening = _OPENING if self.indent else "\n"
         self.source = Source(opening + text_of(lines), self._file.name)
         self.lines = lines
@@ -43,7 +43,7 @@ class Version:
         self.node = named[-1]
         self.is_alone = len(statements) == 1
 
-    def _with_body_below(self) -> list[Line]:
+    def _with_body_below(self) -> list[RenderedLine]:
         """`def f(): return 1` on two lines."""
         start = self.source.span(self.node.body[0])[0]
         index = self._starts[self.source.line_of(start) + 1] - 1
@@ -74,7 +74,7 @@ class Version:
         return self._starts[source.line_of(source.behind(start)[1]) + 1]
 
     @functools.cached_property
-    def statements(self) -> list[list[Line]]:
+    def statements(self) -> list[list[RenderedLine]]:
         """The body, split between its statements. The last part holds only what is left over, such as a gap."""
         parts = []
         start = self.body_start
@@ -95,7 +95,7 @@ class Version:
     def decorators(self) -> list[str]:
         return [ast.dump(decorator) for decorator in self.node.decorator_list]
 
-    def moved(self, lines: Sequence[Line], old: str, new: str) -> list[Line]:
+    def moved(self, lines: Sequence[RenderedLine], old: str, new: str) -> list[RenderedLine]:
         """Some of its lines with one margin changed for another. Strings that span lines keep their value."""
         result = []
         for line in lines:

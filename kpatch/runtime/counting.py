@@ -6,9 +6,9 @@ import functools
 import sys
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
 
 from kpatch.process.after_import import when_imported
+from kpatch.process.modules import Namespace
 from kpatch.rewrite.rendered import GuardFunction
 from kpatch.runtime.live import LivePatch
 
@@ -36,14 +36,15 @@ _COUNT = (
 
 def counting(guard: GuardFunction, patch: LivePatch, test: FunctionType, holds: Test) -> Test:
     """What takes the place of a guard's function. `test` is that function, and `holds` the same without exceptions."""
+    count = _COUNT if guard.is_counted else "pass"
     code = _COUNTING.format(
         name=guard.name,
         parameters=", ".join(guard.parameters),
         test=guard.test,
-        count_patched=_COUNT.format(side=0) if guard.is_counted else "pass",
-        count_original=_COUNT.format(side=1) if guard.is_counted else "pass",
+        count_patched=count.format(side=0),
+        count_original=count.format(side=1),
     )
-    scope: dict[str, Any] = {}
+    scope: Namespace = {}
     exec(compile(code, "<kpatch guard>", "exec", dont_inherit=True), test.__globals__, scope)
     function = scope["_kpatch_make"](patch)
     # Compilers get the bare test: a count in a graph would break it, or have it compiled again for each call.
@@ -61,7 +62,7 @@ def _traced(patch: LivePatch, holds: Test) -> Test:
 
     vars(count)["_dynamo_marked_constant"] = True  # What `torch.compiler.assume_constant_result` sets
 
-    def traced(*arguments: Any) -> bool:
+    def traced(*arguments: object) -> bool:
         if holds(*arguments):
             count(True)
             return True

@@ -79,7 +79,9 @@ class Roster:
 
     def patches_for(self, bundle: Bundle) -> dict[str, LivePatch]:
         """By key. Those that stay as they are keep their counts."""
-        old = {key: change for part in self.bundle.parts for key, change in part.by_key.items()}
+        old = {}
+        for part in self.bundle.parts:
+            old.update(part.by_key)
         new = {}
         for part in bundle.parts:
             for key, change in part.by_key.items():
@@ -97,17 +99,18 @@ class Roster:
         """What `status` shows, as the fields of its `BoardRow`."""
         rows: list[dict[str, object]] = []
         for part in self.bundle.parts:
-            recipe = {"recipe": part.name, "paths": (part.path, *part.includers)}
+            recipe: dict[str, object] = {"recipe": part.name, "paths": (part.path, *part.includers)}
             if part.state == "absent" or part.is_upstream:
                 rows.append({**recipe, "state": part.state})
-            waiting = {patch.key for patch in part.patches}
-            waiting.update(key for key, change in part.changes.items() if change.waits_for_import)
             for key in part.by_key:
                 patch = self.patches[key]
-                state = "live" if patch.is_live else "armed"
-                own = {"key": key, "target": patch.target, "state": state, "note": patch.note}
-                slot = patch.slot if patch.is_guarded else None
-                rows.append({**recipe, **own, "slot": slot, "waits_for_import": key in waiting})
+                row = {**recipe, "key": key, "target": patch.target, "note": patch.note}
+                row["state"] = "live" if patch.is_live else "armed"
+                if patch.is_guarded:
+                    row["slot"] = patch.slot
+                if key in part.changes:
+                    row["waits_for_import"] = part.changes[key].waits_for_import
+                rows.append(row)
         return rows
 
     def tell_ancestors(self, event: board.Event, patch: LivePatch) -> None:

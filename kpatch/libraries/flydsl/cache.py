@@ -26,13 +26,13 @@ MODULE = "flydsl.compiler.jit_function"
 
 _MEMORIES = ("_mem_cache", "_call_state_cache", "_used_global_vals", "_global_refs_cache", "_globals_prefix_cache")
 _salt_in_use = contextvars.ContextVar("kpatch_salt", default="")
-_reach = reach.Reach(Patched({}, {}, ""))
+_reach = reach.PatchReach(Patched({}, {}, ""))
 
 
 def prepare(patched: Patched, late: Late | None) -> Commit:
     module = sys.modules[MODULE]
     _hook(module)
-    new_reach = reach.Reach(patched)
+    new_reach = reach.PatchReach(patched)
     stale = _stale_launchers(module, new_reach, late) if late else []
 
     def commit() -> None:
@@ -44,7 +44,7 @@ def prepare(patched: Patched, late: Late | None) -> Commit:
     return commit
 
 
-def _stale_launchers(module: Any, new_reach: reach.Reach, late: Late) -> list[Any]:
+def _stale_launchers(module: Any, new_reach: reach.PatchReach, late: Late) -> list[Any]:
     launchers = [each for each in late.kernels if isinstance(each, module.JitFunction)]
     stale = [each for each in launchers if _has_run(each) and new_reach.salt_of(each) != _salt_of(each)]
     may_affect_kernels = stale or new_reach.is_any_kernel_patched or _reach.is_any_kernel_patched

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 from kpatch import cache
 from kpatch.errors import KpatchError
 from kpatch.libraries.interface import Patched
+from kpatch.process.modules import attributes_of
 from kpatch.rewrite import difference
 from kpatch.rewrite.rendered import RenderedFile
 from kpatch.rewrite.source import Source, decode
@@ -75,7 +76,7 @@ def _changes_meaning(file: RenderedFile) -> bool:
     return bool(file.changed_names or file.guarded_names)
 
 
-class Reach:
+class PatchReach:
     def __init__(self, patched: Patched) -> None:
         self._patched = patched
         self._by_module = {file.module: file for file in patched.files.values()}
@@ -124,11 +125,11 @@ class Reach:
                 continue
             seen.add(used)
             path = self._file_of(used.module)
-            file = self._patched.files.get(os.path.realpath(path)) if path else None
-            if file and (used.name in file.changed_names or used.name in file.guarded_names):
-                return True
             if path is None:
                 continue
+            file = self._patched.files.get(os.path.realpath(path))
+            if file and (used.name in file.changed_names or used.name in file.guarded_names):
+                return True
             index = _index_of(file.content) if file else _index_of_file(path)
             if index:
                 pending += self._meanings(index, used, _Position(path, 0, used.module))
@@ -137,8 +138,10 @@ class Reach:
     def _file_of(self, module: str) -> str | None:
         if module in self._by_module:
             return self._by_module[module].path
-        path = getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or Sources().find(module)
-        return cache.unmirrored(path) if path and path.endswith(".py") else None
+        path = attributes_of(sys.modules.get(module)).get("__file__") or Sources().find(module)
+        if path is None or not path.endswith(".py"):
+            return None
+        return cache.unmirrored(path)
 
     def _meanings(self, index: _Index, used: _Name, place: _Position) -> Iterator[_Name]:
         """The names that give a module's name its meaning."""
@@ -217,8 +220,10 @@ def _imported(
     """What an imported name and its attributes may mean. Any part of the chain may be the last module."""
     if isinstance(node, ast.ImportFrom):
         module, chain = _home_of(node, place), (alias.name, *attributes)
-    else:
-        module, chain = alias.name if alias.asname else alias.name.partition(".")[0], attributes
+    elif alias.asname:
+        module, chain = alias.name, attributes
+    else:  # `import a.b` binds `a`.
+        module, chain = alias.name.partition(".")[0], attributes
     for name in chain:
         yield _Name(module, name)
         module = f"{module}.{name}"

@@ -10,11 +10,13 @@ from collections.abc import Sequence
 
 from kpatch import cache
 from kpatch.libraries.interface import Commit, Late, Patched
+from kpatch.libraries.triton.compiling import break_graphs_at_guarded_kernels
 
 _salt = ""
 
 
 def prepare(patched: Patched, late: Late | None) -> Commit:
+    break_graphs_at_guarded_kernels()
     own = [file.content for file in patched.files.values() if file.module.partition(".")[0] == "triton"]
 
     def commit() -> None:

@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
 from types import FrameType
-from typing import Any
 
 from kpatch.cache import installed_file
 from kpatch.errors import TooLateError
 from kpatch.process.modules import Namespace, loaded_modules, lookup
-from kpatch.rewrite.patch import Place
+from kpatch.rewrite.patch import ModuleMember
 from kpatch.runtime.late.heap import Cache, Heap
 
 _LONGEST_WAIT_SECONDS = 120
 
 
 class Clearing:
-    def __init__(self, listed: Iterable[Place], heap: Heap) -> None:
-        self._caches: list[Any] = []
+    def __init__(self, listed: Iterable[ModuleMember], heap: Heap) -> None:
+        self._caches: list[object] = []
         self._under_way: set[FrameType] = set()
         for place in listed:
             real = installed_file(place.path)
             made = heap.made_in(real).get(place.name)
-            self._caches += made.caches if made else ()
-            for _, namespace in loaded_modules((place.path.rpartition("/")[2],)):
+            if made:
+                self._caches += made.caches
+            for _, namespace in loaded_modules((os.path.basename(place.path),)):
                 if installed_file(namespace["__file__"]) == real:
                     self._add_named(namespace, place.name)
 
@@ -43,7 +44,7 @@ class Clearing:
     def covers(self, store: object) -> bool:
         return any(store is cache for cache in self._caches)
 
-    def add(self, caches: Iterable[Cache[Any]]) -> None:
+    def add(self, caches: Iterable[Cache[object]]) -> None:
         self._caches += caches
 
     def start(self) -> None:
@@ -64,7 +65,7 @@ class Clearing:
         for cache in self._caches:
             if hasattr(cache, "cache_clear"):
                 cache.cache_clear()
-            else:
+            elif hasattr(cache, "clear"):
                 cache.clear()
 
 

@@ -5,17 +5,18 @@ from __future__ import annotations
 import ast
 import functools
 import gc
+import itertools
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from types import CellType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kpatch.cache import installed_file
 from kpatch.errors import KpatchError
 from kpatch.process.modules import Namespace, attributes_of, is_half_imported, loaded_modules, lookup
 from kpatch.rewrite import difference
-from kpatch.rewrite.source import Source, decode, one_line
+from kpatch.rewrite.source import decode, one_line
 from kpatch.runtime.late.heap import Heap
 from kpatch.sources.folders import Sources
 from kpatch.support import keeping, launches
@@ -50,7 +51,7 @@ class Holder(NamedTuple):
     """Something that has a result of the function, or may have."""
 
     description: str
-    store: Any = None
+    store: object = None
     """A cache that could be emptied; None for a module's top level."""
 
 
@@ -133,23 +134,27 @@ class Callers:
         references: dict[str, list[_Reference]] = {}
         source = self._heap.source_of(filename)
         for node, key in difference.nodes_with_owners(source, is_skipped=_is_traced_later):
-            for each in [node] if key else _run_by(node):
-                if isinstance(each, (ast.Name, ast.Attribute)) and isinstance(each.ctx, ast.Load):
-                    word = each.id if isinstance(each, ast.Name) else each.attr
-                    references.setdefault(word, []).append(_Reference(each, key))
+            candidates = [node] if key else _run_by(node)
+            for each in candidates:
+                if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load):
+                    references.setdefault(each.id, []).append(_Reference(each, key))
+                elif isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Load):
+                    references.setdefault(each.attr, []).append(_Reference(each, key))
         return references
 
     def _on_import(self, namespace: Namespace, nodes: list[ast.expr]) -> Iterator[Holder]:
         # The code that is applying the recipe knows what it has called so far.
         if namespace.get("__name__") not in ("__main__", "__mp_main__") and not is_half_imported(namespace):
-            source: Source = self._heap.source_of(namespace["__file__"])
+            source = self._heap.source_of(namespace["__file__"])
             start = source.span(nodes[0])[0]
             line = one_line(source.text[source.line_start(start) : source.line_end(start)], 60)
             yield Holder(f"the top level of {namespace.get('__name__')}, at `{line}`,")
 
     def _caches(self, caller: Def) -> Iterator[Holder]:
         made = self._heap.made_in(installed_file(caller.namespace["__file__"])).get(caller.key)
-        for cache in made.caches if made else ():
+        if made is None:
+            return
+        for cache in made.caches:
             if cache.cache_info().currsize:
                 yield Holder(f"the cache of {caller.full_name}", cache)
 
@@ -189,24 +194,35 @@ def _is_filled(store: object) -> bool:
 def _memoisers(definition: Def) -> Iterator[Holder]:
     """The hand-made caches among a def's decorators: dicts in a wrapper's closure, or on a wrapping object."""
     wrappers = [lookup(definition.namespace, definition.key).value]
-    for wrapper in wrappers:
-        if len(wrappers) > _MOST_DECORATORS:
-            return
-        if isinstance(wrapper, FunctionType):
-            held = dict(zip(wrapper.__code__.co_freevars, map(_content_of, wrapper.__closure__ or ())))
-            node = keeping.definition_at(wrapper.__code__, wrapper.__code__.co_firstlineno) if held else None
-            kept = keeping.keepers_of_own_results(node, held) if node else []
-            stores = [held.get(keeper.name) for keeper in kept]
-        elif type(wrapper).__module__.partition(".")[0] not in _KNOWN_DECORATORS:
-            held = attributes_of(wrapper)
-            stores = [value for name, value in held.items() if not name.startswith("__")]
-        else:
-            held, stores = {"inner": getattr(wrapper, "__wrapped__", None)}, []
-        is_ours = isinstance(wrapper, FunctionType) and wrapper.__globals__ is vars(launches)
-        for store in stores:
-            if isinstance(store, dict) and store and not is_ours:
+    for wrapper in itertools.islice(wrappers, _MOST_DECORATORS):
+        held = _held_by(wrapper)
+        for store in _stores_of(wrapper, held):
+            if isinstance(store, dict) and store:
                 yield Holder(f"the decorator of {definition.full_name}", store)
-        wrappers += [each for each in held.values() if isinstance(each, FunctionType) and each not in wrappers]
+        for value in held.values():
+            if isinstance(value, FunctionType) and value not in wrappers:
+                wrappers.append(value)
+
+
+def _held_by(wrapper: object) -> Namespace:
+    if isinstance(wrapper, FunctionType):
+        contents = map(_content_of, wrapper.__closure__ or ())
+        return dict(zip(wrapper.__code__.co_freevars, contents))
+    if type(wrapper).__module__.partition(".")[0] in _KNOWN_DECORATORS:
+        return {"__wrapped__": getattr(wrapper, "__wrapped__", None)}
+    return attributes_of(wrapper)
+
+
+def _stores_of(wrapper: object, held: Namespace) -> list[object]:
+    """Of all that a wrapper holds, what may have the results of the function."""
+    if not isinstance(wrapper, FunctionType):
+        return [value for name, value in held.items() if not name.startswith("__")]
+    if not held or wrapper.__globals__ is vars(launches):
+        return []
+    node = keeping.definition_at(wrapper.__code__, wrapper.__code__.co_firstlineno)
+    if node is None:
+        return []
+    return [held.get(keeper.name) for keeper in keeping.keepers_of_own_results(node, held)]
 
 
 def _content_of(cell: CellType) -> object:

@@ -128,7 +128,7 @@ def _forwarder(callee: str, model: CodeType, free_names: tuple[str, ...]) -> Cod
     return code.replace(**{name: getattr(model, name) for name in place if hasattr(model, name)})
 
 
-def become_kernel(kernel: Any, version: Any) -> None:
+def become_kernel(kernel: object, version: object) -> None:
     """Triton and FlyDSL read a kernel's source when it is made, so it takes on all that the new one has."""
     kernel.__dict__ = vars(version)
     kernel.__class__ = type(version)

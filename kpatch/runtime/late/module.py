@@ -48,13 +48,15 @@ class ModuleChange:
 
     def require_possible(self) -> None:
         """Raises TooLateError if the module would have to run again."""
-        undone = difference.compare(self._original, self._current).obstacle
-        made = difference.compare(self._original, self.new).obstacle
+        undone = difference.compare(self._original, self._current).other_change
+        made = difference.compare(self._original, self.new).other_change
         if (undone or made) and _own_steps(self._current) != _own_steps(self.new):
-            advice = "start a new process" if undone else "apply the recipe before the import"
+            verb, advice = "made", "apply the recipe before the import"
+            if undone:
+                verb, advice = "undone", "start a new process"
             raise TooLateError(
                 f"{self.name} is already imported, and a change to its top level cannot be "
-                f"{'undone' if undone else 'made'} without running it again\n  at  {undone or made}\n"
+                f"{verb} without running it again\n  at  {undone or made}\n"
                 f"  nothing was changed; {advice}"
             )
         for key in self._keys_to_make():
@@ -150,8 +152,11 @@ class ModuleChange:
         if owner:
             setattr(owner, name, front)
             return
-        for namespace in [self.namespace, *(namespace for _, namespace in loaded_modules())]:
-            namespace.update({alias: front for alias, value in list(namespace.items()) if value is cached})
+        namespaces = [namespace for _, namespace in loaded_modules()]
+        for namespace in [self.namespace, *namespaces]:
+            for alias, value in list(namespace.items()):
+                if value is cached:
+                    namespace[alias] = front
 
     def _uncover_builtins(self) -> None:
         """A name that was added may stay for the calls that are under way, unless it hides a built-in."""
