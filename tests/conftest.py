@@ -4,6 +4,7 @@ import sys
 
 import hypothesis
 import pytest
+from forking import Forker
 from support import ROOT, Project
 
 import kpatch
@@ -28,6 +29,15 @@ def pytest_collection_modifyitems(items):
 def project(tmp_path):
     """A folder for a package named `lib` and its recipes, to be used from other processes."""
     return Project(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def with_torch():
+    """Runs scripts in processes that have torch imported already."""
+    pytest.importorskip("torch")
+    forker = Forker()
+    yield forker
+    forker.close()
 
 
 @pytest.fixture

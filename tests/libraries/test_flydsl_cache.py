@@ -58,7 +58,7 @@ STOCK = [1001, 2001, 3001]
 
 
 @pytest.fixture(params=FLYDSL_VERSIONS)
-def launches(request, project, tmp_path):
+def launches(request, project, tmp_path, with_torch):
     """Runs steps in a new process; for each launch, the constants in its code and whether it was compiled."""
     project.module("kernels", KERNELS)
     project.module("helpers", "class Shared:\n    @staticmethod\n    def bias(x):\n        return x + 2001\n")
@@ -85,7 +85,7 @@ def launches(request, project, tmp_path):
     }
 
     def run(steps, **more):
-        output = project.python(f"from harness import *\n{steps}", **variables, **more)
+        output = with_torch.python(project, f"from harness import *\n{steps}", **variables, **more)
         return [tuple(json.loads(line)) for line in output.splitlines()]
 
     assert run("run(1); run(2)") == [(STOCK, 1), (STOCK, 1)]

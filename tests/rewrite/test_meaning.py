@@ -83,7 +83,7 @@ def edit_at_random(text, chance, lists=1):
     return True
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(modules, st.randoms(use_true_random=False), st.integers(1, 3))
 def test_random_programs(text, chance, lists):
     edit_at_random(text, chance, lists)

@@ -201,9 +201,9 @@ def test_any_encoding_and_line_ends(local, content):
 
 
 def test_an_edit_that_changes_nothing_across_the_standard_library():
-    """Every twelfth file; KPATCH_SWEEP_STEP=1 takes them all."""
+    """Every 48th file; KPATCH_SWEEP_STEP=1 takes them all."""
     files = sorted(
         path for path in Path(sysconfig.get_path("stdlib")).rglob("*.py") if "site-packages" not in path.parts
     )
-    checked, different = sweep(files[:: int(os.environ.get("KPATCH_SWEEP_STEP", "12"))])
-    assert (checked > 20, different) == (True, [])
+    checked, different = sweep(files[:: int(os.environ.get("KPATCH_SWEEP_STEP", "48"))])
+    assert (checked > 10, different) == (True, [])

@@ -1,7 +1,6 @@
 """Other tools treat a patched module as if the edit had been made on disk."""
 
 import json
-import sys
 
 import pytest
 
@@ -79,9 +78,9 @@ RECIPE = """
     edit = [{ find = "2", replace = "3" }]
 """
 WITH_TORCH = """
-    import json, sys, torch, kpatch
+    import json, os, torch, kpatch
 
-    if sys.argv[1] == "late":
+    if os.environ["WHEN"] == "late":
         import lib.m
     kpatch.apply("r")
     from lib import m
@@ -122,14 +121,11 @@ WITH_TORCH = """
 
 
 @pytest.mark.parametrize("when", ["early", "late"])
-def test_torch(project, when):
-    pytest.importorskip("torch")
+def test_torch(project, when, with_torch):
     project.module("m", OPS)
     project.recipe("r", RECIPE)
     project.write("around.py", "def plus_one(original, *args, **kwargs):\n    return original(*args, **kwargs) + 1\n")
-    done = project.run(sys.executable, project.write("script.py", WITH_TORCH), when)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == {
+    assert json.loads(with_torch.python(project, WITH_TORCH, WHEN=when)) == {
         "compiled": [[3, 2, 3, 2], 1],
         "counts": [1, 1],
         "dynamic": [[[3, 3], [3, 3], [2, 2], [2, 2], [3, 3]], 3],
@@ -138,6 +134,38 @@ def test_torch(project, when):
         "scripted": [3, 2],
         "registered": [3, 2],
     }
+
+
+def test_torch_compile_does_not_pass_over_the_guard_of_a_triton_kernel(project, with_torch):
+    pytest.importorskip("triton")
+    source = """
+        import triton
+
+        @triton.jit
+        def kernel(x, SIZE):
+            x + 1
+
+        def run(x):
+            kernel[(1,)](x, 4)
+            return x + 1
+    """
+    project.module("m", source)
+    project.simple("r", "1", "2", "kernel", when="{ SIZE = 4 }")
+    program = """
+        import torch, torch.utils._triton, triton
+
+        torch.utils._triton.has_triton = lambda: True  # As on a GPU
+        triton.JITFunction.run = lambda kernel, *args, **options: print("x + 2" in kernel.src)
+        from lib import m
+
+        torch.compile(m.run, backend="eager")(torch.ones(4))
+        torch._dynamo.reset()
+        try:
+            torch.compile(m.run, backend="eager", fullgraph=True)(torch.ones(4))
+        except torch._dynamo.exc.Unsupported as error:
+            print("patch the kernel without a guard" in str(error))
+    """
+    assert with_torch.python(project, program, KPATCH="r").split() == ["True", "True"]
 
 
 def test_numba_compiles_both_sides_and_its_cache_follows_the_recipe(project):
