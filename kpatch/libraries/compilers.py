@@ -7,7 +7,7 @@ import enum
 import functools
 import re
 
-from kpatch.errors import DriftError
+from kpatch.errors import UnworkableError
 from kpatch.rewrite import difference
 from kpatch.rewrite.difference import Function
 from kpatch.rewrite.patch import SourcePatch
@@ -26,7 +26,7 @@ class Compiler(enum.Enum):
 
 
 def reviewed(patch: SourcePatch, resolver: Resolver, sources: TrackedSources) -> SourcePatch:
-    """The patch, with what a rendering must know of its function. Raises DriftError if it cannot work."""
+    """The patch, with what a rendering must know of its function. Raises UnworkableError if it cannot work."""
     source = resolver.root(patch.module, patch.label).source
     if patch.host_only:
         _require_host_code(patch, source)
@@ -38,14 +38,14 @@ def reviewed(patch: SourcePatch, resolver: Resolver, sources: TrackedSources) ->
     function = difference.functions_of(source)[patch.function or ""]
     compiler, depth = _compiler_of(function, source)
     if compiler is Compiler.FLYDSL_JIT:
-        raise DriftError(
+        raise UnworkableError(
             f"{patch.label}: {patch.function} is a @flyc.jit function, which callers compile and keep, so its calls "
             "cannot be routed; guard the function that builds it, or the kernel"
         )
     if compiler is Compiler.TRITON:
         _require_launched(patch, function, source, sources)
     if compiler is Compiler.HOST and (patch.wrapper or patch.launch):
-        raise DriftError(f"{patch.label}: {patch.function} is compiled, so only `when` can guard it; patch its caller")
+        raise UnworkableError(f"{patch.label}: {patch.function} is compiled, so only `when` can guard it; patch its caller")
     if compiler is Compiler.HOST:
         return patch._replace(is_compiled=True)
     return patch._replace(kernel_decorators=depth)
@@ -82,14 +82,14 @@ def _require_host_code(patch: SourcePatch, source: Source) -> None:
         for node in difference.statements_below(function):
             compiler = _compiler_of(node, source)[0] if isinstance(node, Function) else None
             if compiler in (Compiler.FLYDSL_KERNEL, Compiler.FLYDSL_JIT):
-                raise DriftError(f"{patch.label}: it edits a FlyDSL kernel or its builder, so it cannot be `host_only`")
+                raise UnworkableError(f"{patch.label}: it edits a FlyDSL kernel or its builder, so it cannot be `host_only`")
 
 
 def _require_plain_launch(patch: SourcePatch, source: Source, name: str) -> None:
     function = difference.functions_of(source)[name]
     yields = any(isinstance(node, (ast.Yield, ast.YieldFrom)) for node in difference.own_nodes(function))
     if yields or isinstance(function, ast.AsyncFunctionDef) or _compiler_of(function, source)[0]:
-        raise DriftError(f"{patch.label}, launch: {name} must be plain Python: no kernel, generator or coroutine")
+        raise UnworkableError(f"{patch.label}, launch: {name} must be plain Python: no kernel, generator or coroutine")
 
 
 def _require_launched(patch: SourcePatch, function: Function, source: Source, sources: TrackedSources) -> None:
@@ -103,7 +103,7 @@ def _require_launched(patch: SourcePatch, function: Function, source: Source, so
             text = sources.read(path).decode(errors="replace")
             is_called |= path != patch.path and stem in text and call.search(text) is not None
     if is_called:
-        raise DriftError(
+        raise UnworkableError(
             f"{patch.label}: {function.name} is a Triton function that kernels call, so no guard can choose its "
             "version; guard the kernel that is launched, or test a constexpr in the new code"
         )

@@ -187,3 +187,10 @@ def test_a_custom_op_that_is_declared_in_a_nested_emulation_runs():
         library.define("double(Tensor x) -> Tensor")
         library.impl("double", lambda x: x * 2, "CUDA")
         assert torch.ops.kpatch_nested.double(torch.ones(1, device="cuda")).item() == 2
+
+
+def test_assigning_fp8_with_the_gpu_as_the_default_device():
+    with torch.device("cuda"):
+        cache = torch.zeros(4).to(torch.float8_e4m3fn)
+        cache[torch.tensor([1])] = 2.0
+    assert cache.float().tolist() == [0, 2, 0, 0]

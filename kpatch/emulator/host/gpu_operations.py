@@ -69,7 +69,7 @@ def _move_bytes(function: Any, *args: Any, **kwargs: Any) -> Any:
 
 def _assign(function: Any, target: Any, index: Any, value: Any) -> None:
     if target.dtype in _NARROW:
-        value = torch.as_tensor(value).to(target.dtype)
+        value = torch.as_tensor(value, device="cpu").to(target.dtype)
     _move_bytes(function, target, index, value)
 
 
