@@ -12,7 +12,7 @@ from kpatch.emulator.findings import UNPROVEN, Access, Finding, collapse
 from kpatch.emulator.memory import Tensor
 from kpatch.emulator.native import state
 from kpatch.emulator.native.locating import LDS
-from kpatch.emulator.worker import Job, Worker
+from kpatch.emulator.worker import Dispatch, Worker
 from kpatch.errors import UnsupportedError
 
 _WORDS = {
@@ -38,7 +38,7 @@ class _Record(NamedTuple):
 
 
 def collect(
-    job: Job, workers: Sequence[Worker], tensors: BufferTable, harmless_kinds: Collection[int]
+    dispatch: Dispatch, workers: Sequence[Worker], tensors: BufferTable, harmless_kinds: Collection[int]
 ) -> list[Finding]:
     """Of each site's occurrences the earliest is shown, whichever thread met it."""
     earliest: dict[tuple[int, int], _Record] = {}
@@ -55,7 +55,7 @@ def collect(
     for key, record in sorted(earliest.items(), key=lambda item: item[1]):
         # Unwritten reads are seen only in the traces that a worker meets for the first time.
         count = 1 if record.kind == state.UNWRITTEN_READ else counts[key]
-        found.append(_finding(job, record, count, workers[0].allocations, tensors))
+        found.append(_finding(dispatch, record, count, workers[0].allocations, tensors))
     return collapse(found)
 
 
@@ -63,18 +63,20 @@ def _site_number(stamp: int) -> int:
     return (stamp >> state.SITE_SHIFT) % state.MAX_SITES
 
 
-def _access(job: Job, stamp: int) -> Access:
-    site = job.program.code.sites[_site_number(stamp)]
-    number = (stamp >> (state.CLOCK_SHIFT + job.epoch_bits)) - 1
-    workgroup = tuple(map(int, np.unravel_index(number % job.workgroups, job.grid, order="F")))
+def _access(dispatch: Dispatch, stamp: int) -> Access:
+    site = dispatch.program.code.sites[_site_number(stamp)]
+    number = (stamp >> (state.CLOCK_SHIFT + dispatch.epoch_bits)) - 1
+    workgroup = tuple(map(int, np.unravel_index(number % dispatch.workgroups, dispatch.grid, order="F")))
     wave, lane = (stamp >> state.WAVE_SHIFT) % state.MAX_WAVES, stamp % state.LANES
-    return Access(site.action, workgroup, wave, lane, job.program.lines_of(site.op.location))
+    return Access(site.action, workgroup, wave, lane, dispatch.program.lines_of(site.op.location))
 
 
-def _finding(job: Job, record: _Record, count: int, allocations: BufferTable, tensors: BufferTable) -> Finding:
-    program = job.program
+def _finding(
+    dispatch: Dispatch, record: _Record, count: int, allocations: BufferTable, tensors: BufferTable
+) -> Finding:
+    program = dispatch.program
     site = program.code.sites[_site_number(record.stamp)]
-    accesses = tuple(_access(job, stamp) for stamp in (record.stamp, record.other) if stamp)
+    accesses = tuple(_access(dispatch, stamp) for stamp in (record.stamp, record.other) if stamp)
     buffer = Tensor("", 0, 0)
     if site.space:
         buffer = (allocations if site.space == LDS else tensors).tensors.get(record.slot, NO_TENSOR)

@@ -18,7 +18,7 @@ from kpatch.emulator.kernel import KernelLaunch
 from kpatch.emulator.memory import Array
 from kpatch.emulator.native import state
 from kpatch.emulator.outcome import EVERYTHING, Outcome, Portion
-from kpatch.emulator.worker import Job, Worker
+from kpatch.emulator.worker import Dispatch, Worker
 from kpatch.errors import UsageError
 
 DEFAULT_STEP_LIMIT = 200_000_000
@@ -48,38 +48,38 @@ class Device:
     def run(self, launch: KernelLaunch, portion: Portion = EVERYTHING) -> Outcome:
         launch.check_limits()
         kernel, program = launch.kernel, launch.kernel.program
-        job = Job(program, launch.grid, launch.block, launch.dynamic_lds, launch.seen.dwords, self.step_limit)
-        wait_states = kernel.wait_states(job.threads <= state.LANES) if self.checks_races else None
-        job = dataclasses.replace(job, wait_states=wait_states, sample=_sample(job, portion))
+        dispatch = Dispatch(program, launch.grid, launch.block, launch.dynamic_lds, launch.seen.dwords, self.step_limit)
+        wait_states = kernel.wait_states(dispatch.threads <= state.LANES) if self.checks_races else None
+        dispatch = dataclasses.replace(dispatch, wait_states=wait_states, sample=_sample(dispatch, portion))
         block_runs = np.zeros_like(program.block_runs)
         found: list[Finding] = []
         workers: list[Worker] = []
         with self._lock:
-            table = self._table(launch, job)
-            if job.workgroups_to_run:
-                workers = scheduler.run(job, table, self.threads)
+            table = self._table(launch, dispatch)
+            if dispatch.workgroups_to_run:
+                workers = scheduler.run(dispatch, table, self.threads)
                 block_runs = np.sum([worker.block_runs for worker in workers], axis=0)
                 program.block_runs += block_runs
-                found = collect(job, workers, table, self._harmless_kinds(launch, job, table, workers))
+                found = collect(dispatch, workers, table, self._harmless_kinds(launch, dispatch, table, workers))
             if found:
                 self.findings = collapse([*self.findings, *found])
                 self.on_findings()
         whole = program.coverage_of(range(len(block_runs)))
         run = program.coverage_of(tuple(np.flatnonzero(block_runs).tolist()))
-        count = _workgroups_run(job, workers)
-        return Outcome(count, job.workgroups, whole.lines, run.lines, tuple(found), whole.arms, run.arms)
+        count = _workgroups_run(dispatch, workers)
+        return Outcome(count, dispatch.workgroups, whole.lines, run.lines, tuple(found), whole.arms, run.arms)
 
-    def _table(self, launch: KernelLaunch, job: Job, is_second_run: bool = False) -> BufferTable:
+    def _table(self, launch: KernelLaunch, dispatch: Dispatch, is_second_run: bool = False) -> BufferTable:
         table = BufferTable(launch.tensors_by_slot(), state.GLOBAL_SLOT_SHIFT, launch.foreign_tensors)
         written, is_read_too = [], False
         for stretch in table.stretches():
             tensors = {table.tensors[slot] for slot in stretch.slots}
-            if job.workgroups_to_run and tensors & launch.written_tensors:
+            if dispatch.workgroups_to_run and tensors & launch.written_tensors:
                 written.append(stretch)
                 is_read_too |= bool(tensors & launch.read_tensors)
-        keeps_backup = self.checks_races and (job.program.code.uses_lds or is_read_too)
+        keeps_backup = self.checks_races and (dispatch.program.code.uses_lds or is_read_too)
         for memory, slots in written:
-            is_dense = job.sample is None and _SMALLEST_DENSE_BYTES <= memory.size <= _LARGEST_DENSE_BYTES
+            is_dense = dispatch.sample is None and _SMALLEST_DENSE_BYTES <= memory.size <= _LARGEST_DENSE_BYTES
             if is_dense:
                 prefer_huge_pages(memory)
             if is_dense and not is_second_run:
@@ -89,43 +89,45 @@ class Device:
             table.attach(WrittenMemory(memory, shadow, keeps_backup), slots)
         return table
 
-    def _harmless_kinds(self, launch: KernelLaunch, job: Job, table: BufferTable, workers: list[Worker]) -> set[int]:
+    def _harmless_kinds(
+        self, launch: KernelLaunch, dispatch: Dispatch, table: BufferTable, workers: list[Worker]
+    ) -> set[int]:
         """Some reads are often made for nothing. They are harmless if the kernel ends alike when they see otherwise."""
-        unchecked = dataclasses.replace(job, wait_states=None)
+        unchecked = dataclasses.replace(dispatch, wait_states=None)
         other_runs = {state.UNWRITTEN_READ: [dataclasses.replace(unchecked, poison=each) for each in _OTHER_POISONS]}
         if launch.kernel.repeats_loads:
             orders = (state.FIRST_TO_LAST, state.LAST_TO_FIRST)
             other_runs[state.RACING_READ] = [dataclasses.replace(unchecked, wave_order=each) for each in orders]
         harmless = set()
-        for kind, jobs in other_runs.items():
+        for kind, dispatches in other_runs.items():
             is_found = any(worker.has_found(kind) for worker in workers)
-            if is_found and all(self._ends_alike(launch, other_job, table) for other_job in jobs):
+            if is_found and all(self._ends_alike(launch, other, table) for other in dispatches):
                 harmless.add(kind)
         return harmless
 
-    def _ends_alike(self, launch: KernelLaunch, job: Job, first: BufferTable) -> bool:
+    def _ends_alike(self, launch: KernelLaunch, dispatch: Dispatch, first: BufferTable) -> bool:
         """Runs a launch again from the start, and leaves memory as the first run left it."""
         results = _written_pages(first)
         first.undo_or_redo()
-        second = self._table(launch, job, is_second_run=True)
-        scheduler.run(job, second, self.threads)
+        second = self._table(launch, dispatch, is_second_run=True)
+        scheduler.run(dispatch, second, self.threads)
         is_alike = _written_pages(second) == results
         second.undo_or_redo()
         first.undo_or_redo()
         return is_alike
 
 
-def _sample(job: Job, portion: Portion) -> Array | None:
+def _sample(dispatch: Dispatch, portion: Portion) -> Array | None:
     """Workgroups that wait for each other cannot be sampled."""
     wanted = portion.workgroups
-    if wanted is None or wanted >= job.workgroups or (wanted and job.program.code.polls):
+    if wanted is None or wanted >= dispatch.workgroups or (wanted and dispatch.program.code.polls):
         return None
-    return np.linspace(0, job.workgroups - 1, wanted).round().astype(np.int64)
+    return np.linspace(0, dispatch.workgroups - 1, wanted).round().astype(np.int64)
 
 
-def _workgroups_run(job: Job, workers: list[Worker]) -> int:
+def _workgroups_run(dispatch: Dispatch, workers: list[Worker]) -> int:
     """After an abort, only those that came before it."""
-    return min((worker.position for worker in workers if worker.has_aborted), default=job.workgroups_to_run)
+    return min((worker.position for worker in workers if worker.has_aborted), default=dispatch.workgroups_to_run)
 
 
 def _written_pages(table: BufferTable) -> list[tuple[int, bytes]]:

@@ -14,7 +14,7 @@ from kpatch.emulator.modes import Modes
 from kpatch.emulator.native import state
 from kpatch.emulator.program import Program
 from kpatch.emulator.translate.elements import signed
-from kpatch.emulator.worker import Job, Worker
+from kpatch.emulator.worker import Dispatch, Worker
 from kpatch.errors import UnsupportedError
 
 
@@ -27,8 +27,8 @@ class Launcher:
 
     def launches(self, arguments: Sequence[Argument]) -> Iterator[KernelLaunch]:
         seen = Arguments(self._program, arguments)
-        job = Job(self._program, (1, 1, 1), (1, 1, 1), 0, seen.dwords, DEFAULT_STEP_LIMIT)
-        worker = Worker(job, BufferTable((), state.GLOBAL_SLOT_SHIFT))
+        dispatch = Dispatch(self._program, (1, 1, 1), (1, 1, 1), 0, seen.dwords, DEFAULT_STEP_LIMIT)
+        worker = Worker(dispatch, BufferTable((), state.GLOBAL_SLOT_SHIFT))
         worker.assign(0, 1)
         while (status := worker.run()) == state.LAUNCHING:
             yield self._decode(iter(worker.launch_operands()), seen)

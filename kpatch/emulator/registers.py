@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from kpatch.emulator.native import executor
 from kpatch.emulator.native.loader import routine
 from kpatch.emulator.native.state import FINISHED
-from kpatch.emulator.translate.code import BlockCode, Edge, FunctionCode, Given, Instruction
+from kpatch.emulator.translate.code import BlockCode, FlowEdge, FunctionCode, Given, Instruction
 
 Blocks = list[list[Instruction]]
 _MOVES_AT_ONCE = (32, 8, 2, 1)
@@ -107,7 +107,7 @@ def with_branches(code: FunctionCode) -> Blocks:
     return blocks
 
 
-def _moves(edge: Edge, condition: int) -> list[Instruction]:
+def _moves(edge: FlowEdge, condition: int) -> list[Instruction]:
     instructions = []
     targets = list(edge.moves)
     for count in _MOVES_AT_ONCE:

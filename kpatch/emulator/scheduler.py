@@ -14,7 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from kpatch.emulator.buffers import BufferTable
 from kpatch.emulator.native import state
-from kpatch.emulator.worker import Job, Worker
+from kpatch.emulator.worker import Dispatch, Worker
 
 _BATCH_SECONDS = 0.004
 _SECONDS_WORTH_A_THREAD = 0.002
@@ -22,21 +22,21 @@ _SECONDS_WORTH_FUSING = 0.01
 _RESIDENT_WORKGROUPS = 4096
 
 
-def run(job: Job, tensors: BufferTable, threads: int) -> list[Worker]:
+def run(dispatch: Dispatch, tensors: BufferTable, threads: int) -> list[Worker]:
     """Returns the workers, for what they have seen."""
-    if job.program.code.polls:
-        return _run_interleaved(job, tensors)
-    return _Batches(job, tensors).run(threads)
+    if dispatch.program.code.polls:
+        return _run_interleaved(dispatch, tensors)
+    return _Batches(dispatch, tensors).run(threads)
 
 
 class _Batches:
-    def __init__(self, job: Job, tensors: BufferTable) -> None:
-        self._job, self._tensors = job, tensors
-        self._count = job.workgroups_to_run
+    def __init__(self, dispatch: Dispatch, tensors: BufferTable) -> None:
+        self._dispatch, self._tensors = dispatch, tensors
+        self._count = dispatch.workgroups_to_run
         self._changed = threading.Condition()
         self._assigned = self._committed = 0
         self._is_stopped = False
-        self._workers = [Worker(job, tensors)]
+        self._workers = [Worker(dispatch, tensors)]
 
     def run(self, threads: int) -> list[Worker]:
         helpers: list[Future[None]] = []
@@ -46,10 +46,10 @@ class _Batches:
         def between_batches() -> None:
             seconds = time.perf_counter() - started
             if seconds > _SECONDS_WORTH_FUSING:
-                self._job.program.speed_up(self._workers[0].block_runs * (self._count / self._committed))
+                self._dispatch.program.speed_up(self._workers[0].block_runs * (self._count / self._committed))
             is_worth_more = seconds > _SECONDS_WORTH_A_THREAD / 2 and self._assigned + 1 < self._count
             while is_worth_more and len(self._workers) < threads:
-                self._workers.append(Worker(self._job, self._tensors))
+                self._workers.append(Worker(self._dispatch, self._tensors))
                 helpers.append(pool.submit(self._work, self._workers[-1], lambda: None))
 
         with pool:
@@ -107,16 +107,16 @@ class _Batches:
         return max((time.thread_time() - started) / _BATCH_SECONDS, 1.5 * log_share)
 
 
-def _run_interleaved(job: Job, tensors: BufferTable) -> list[Worker]:
+def _run_interleaved(dispatch: Dispatch, tensors: BufferTable) -> list[Worker]:
     """For a kernel that spin-waits. A workgroup that waits stays resident, and later ones run meanwhile."""
     workers: list[Worker] = []
     idle: list[Worker] = []
     waiting: deque[Worker] = deque()
     upcoming, started = 0, time.perf_counter()
-    while waiting or upcoming < job.workgroups_to_run:
-        if upcoming < job.workgroups_to_run and len(waiting) < _RESIDENT_WORKGROUPS:
+    while waiting or upcoming < dispatch.workgroups_to_run:
+        if upcoming < dispatch.workgroups_to_run and len(waiting) < _RESIDENT_WORKGROUPS:
             if not idle:
-                workers.append(Worker(job, tensors))
+                workers.append(Worker(dispatch, tensors))
                 idle.append(workers[-1])
             waiting.appendleft(idle.pop())
             waiting[0].assign(upcoming, upcoming + 1)
@@ -130,7 +130,7 @@ def _run_interleaved(job: Job, tensors: BufferTable) -> list[Worker]:
             if status == state.FINISHED:
                 idle.append(worker)
                 if time.perf_counter() - started > _SECONDS_WORTH_FUSING:
-                    job.program.speed_up(worker.block_runs * (job.workgroups_to_run / upcoming))
+                    dispatch.program.speed_up(worker.block_runs * (dispatch.workgroups_to_run / upcoming))
             else:
                 waiting.append(worker)
     return workers

@@ -22,7 +22,7 @@ _NO_WAITS = np.zeros(1, state.WaitState.layout())
 
 
 @dataclass(frozen=True)
-class Job:
+class Dispatch:
     """A launch as the workers run it."""
 
     program: Program
@@ -57,17 +57,17 @@ class Job:
 
 
 class Worker:
-    def __init__(self, job: Job, tensors: BufferTable) -> None:
-        program = job.program
+    def __init__(self, dispatch: Dispatch, tensors: BufferTable) -> None:
+        program = dispatch.program
         self._run = loader.function_of(routine(executor.run_workgroups))
-        self._kept: list[object] = [job, tensors]
+        self._kept: list[object] = [dispatch, tensors]
         self._record = np.zeros(1, state.WorkerState.layout())
         self._address = self._record.ctypes.data
         self.block_runs = np.zeros_like(program.block_runs)
         self.has_aborted = False
         self.findings = np.zeros((len(program.code.sites), state.FINDING_KINDS), state.FindingRecord.layout())
-        self.waves = self._make_waves(job)
-        self.allocations = self._make_lds(job)
+        self.waves = self._make_waves(dispatch)
+        self.allocations = self._make_lds(dispatch)
         self._set(
             blocks=program.block_addresses.ctypes.data,
             block_count=len(program.block_addresses),
@@ -75,13 +75,13 @@ class Worker:
             waves=self.waves.ctypes.data,
             wave_bytes=self.waves.strides[0],
             wave_count=len(self.waves),
-            wave_order=job.wave_order,
-            wait_states=(_NO_WAITS if job.wait_states is None else job.wait_states).ctypes.data,
-            sample=0 if job.sample is None else job.sample.ctypes.data,
-            grid_x=job.grid[0],
-            grid_y=job.grid[1],
-            epoch_bits=job.epoch_bits,
-            step_limit=job.step_limit,
+            wave_order=dispatch.wave_order,
+            wait_states=(_NO_WAITS if dispatch.wait_states is None else dispatch.wait_states).ctypes.data,
+            sample=0 if dispatch.sample is None else dispatch.sample.ctypes.data,
+            grid_x=dispatch.grid[0],
+            grid_y=dispatch.grid[1],
+            epoch_bits=dispatch.epoch_bits,
+            step_limit=dispatch.step_limit,
             tensors=tensors.records.ctypes.data,
             foreign_count=tensors.foreign_count,
             allocations=self.allocations.records.ctypes.data,
@@ -90,7 +90,7 @@ class Worker:
             log=self._allocate(_LOG_BYTES + 2 * state.MAX_ACCESS_LENGTH),
             log_limit=_LOG_BYTES,
         )
-        if job.wait_states is not None:
+        if dispatch.wait_states is not None:
             self._set(
                 check_read=loader.address_of(routine(races.check_tensor, state.READ)),
                 check_write=loader.address_of(routine(races.check_tensor, state.WRITE)),
@@ -107,24 +107,24 @@ class Worker:
         for name, value in fields.items():
             self._record[name] = value
 
-    def _make_waves(self, job: Job) -> Array:
+    def _make_waves(self, dispatch: Dispatch) -> Array:
         """By wave, register and lane. The place of the first register holds the Wave record."""
-        program, count = job.program, round_up(job.threads, LANES) // LANES
+        program, count = dispatch.program, round_up(dispatch.threads, LANES) // LANES
         size = count * (1 + program.register_count) * REGISTER_BYTES
         waves = zeros(size).view(np.uint32).reshape(count, -1, LANES)
         waves[:, 1 : 1 + len(program.constant_presets)] = program.constant_presets
         index = np.arange(count * LANES).reshape(count, LANES)
         for given, slot in program.given_slots.items():
             if given.what == "argument":
-                waves[:, 1 + slot] = job.argument_dwords[given.index]
+                waves[:, 1 + slot] = dispatch.argument_dwords[given.index]
             elif given.what == "thread":
-                waves[:, 1 + slot] = index // math.prod(job.block[: given.index]) % job.block[given.index]
+                waves[:, 1 + slot] = index // math.prod(dispatch.block[: given.index]) % dispatch.block[given.index]
             elif given.what != "workgroup":
-                waves[:, 1 + slot] = (job.grid if given.what == "grid" else job.block)[given.index]
+                waves[:, 1 + slot] = (dispatch.grid if given.what == "grid" else dispatch.block)[given.index]
         records = waves[:, 0, : state.Wave.bytes() // 4].view(state.Wave.layout())[:, 0]
         records["all_lanes"] = -1
-        if job.threads % LANES:
-            records["all_lanes"][-1] = (1 << (job.threads % LANES)) - 1
+        if dispatch.threads % LANES:
+            records["all_lanes"][-1] = (1 << (dispatch.threads % LANES)) - 1
         records["worker"] = self._address
         records["stamp"] = np.arange(count) << state.WAVE_SHIFT
         tables = {
@@ -136,10 +136,12 @@ class Worker:
             records[name] = self._allocate(8 * words * count) + 8 * words * np.arange(count)
         return waves
 
-    def _make_lds(self, job: Job) -> BufferTable:
+    def _make_lds(self, dispatch: Dispatch) -> BufferTable:
         """Private arrays lie there too, but outside the region that is checked for races."""
-        wanted = job.program.code.allocations
-        sizes = [each.size * job.threads if each.is_private else each.size or job.dynamic_lds for each in wanted]
+        wanted = dispatch.program.code.allocations
+        sizes = [
+            each.size * dispatch.threads if each.is_private else each.size or dispatch.dynamic_lds for each in wanted
+        ]
         total = sum(round_up(size, 64) for size in sizes)
         start = end = self._allocate(total)
         tensors = []
@@ -151,14 +153,14 @@ class Worker:
             end += round_up(size, 64)
         table = BufferTable(tensors, state.LDS_SLOT_SHIFT)
         table.records["thread_stride"][: len(wanted)] = [each.size if each.is_private else 0 for each in wanted]
-        self._set(lds_start=start, lds_bytes=total, poison=job.poison)
-        if job.program.code.uses_lds:
+        self._set(lds_start=start, lds_bytes=total, poison=dispatch.poison)
+        if dispatch.program.code.uses_lds:
             self._set(
                 trace=self._allocate(_TRACE_BYTES + 2 * state.MAX_ACCESS_LENGTH),
                 trace_limit=_TRACE_BYTES,
-                overlapping_sites=self._allocate(len(job.program.code.sites)),
+                overlapping_sites=self._allocate(len(dispatch.program.code.sites)),
             )
-        if job.wait_states is not None and total:
+        if dispatch.wait_states is not None and total:
             region = WrittenMemory(Tensor("LDS", start, total), Shadow(total, is_dense=False))
             table.attach(region, [slot for slot, each in enumerate(wanted) if not each.is_private])
             bitmap_bytes = total // 8 + 8

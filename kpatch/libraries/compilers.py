@@ -45,7 +45,9 @@ def reviewed(patch: SourcePatch, resolver: Resolver, sources: TrackedSources) ->
     if compiler is Compiler.TRITON:
         _require_launched(patch, function, source, sources)
     if compiler is Compiler.HOST and (patch.wrapper or patch.launch):
-        raise UnworkableError(f"{patch.label}: {patch.function} is compiled, so only `when` can guard it; patch its caller")
+        raise UnworkableError(
+            f"{patch.label}: {patch.function} is compiled, so only `when` can guard it; patch its caller"
+        )
     if compiler is Compiler.HOST:
         return patch._replace(is_compiled=True)
     return patch._replace(kernel_decorators=depth)
@@ -82,7 +84,9 @@ def _require_host_code(patch: SourcePatch, source: Source) -> None:
         for node in difference.statements_below(function):
             compiler = _compiler_of(node, source)[0] if isinstance(node, Function) else None
             if compiler in (Compiler.FLYDSL_KERNEL, Compiler.FLYDSL_JIT):
-                raise UnworkableError(f"{patch.label}: it edits a FlyDSL kernel or its builder, so it cannot be `host_only`")
+                raise UnworkableError(
+                    f"{patch.label}: it edits a FlyDSL kernel or its builder, so it cannot be `host_only`"
+                )
 
 
 def _require_plain_launch(patch: SourcePatch, source: Source, name: str) -> None:

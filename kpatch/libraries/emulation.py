@@ -22,7 +22,7 @@ from kpatch.emulator.findings import UNPROVEN, Finding, collapse
 from kpatch.errors import KpatchError, UnsupportedError, UsageError, log, suggestion
 from kpatch.libraries.aiter import merging, without_rocm
 from kpatch.libraries.registry import LIBRARIES, KernelLibrary
-from kpatch.libraries.runner import Runner
+from kpatch.libraries.runner import LaunchRunner
 from kpatch.libraries.variables import temporarily
 from kpatch.process import after_import
 from kpatch.process.environment import EMULATE
@@ -82,7 +82,7 @@ class Emulation:
             stack.enter_context(without_rocm.installed(self.arch, units))
             _when_imported(stack, merging.CORE, merging.make_private)
             _when_imported(stack, "torch", functools.partial(self._disguise_torch, stack))
-            _take_over_libraries(stack, Runner(self.arch, lambda: self.device))
+            _take_over_libraries(stack, LaunchRunner(self.arch, lambda: self.device))
             yield
 
     def _disguise_torch(self, stack: contextlib.ExitStack) -> None:
@@ -98,7 +98,7 @@ class Emulation:
 def watch_gpu() -> Iterator[None]:
     """Shows the launches on a real GPU to the watchers."""
     with contextlib.ExitStack() as stack:
-        _take_over_libraries(stack, Runner())
+        _take_over_libraries(stack, LaunchRunner())
         yield
 
 
@@ -107,7 +107,7 @@ def _when_imported(stack: contextlib.ExitStack, module: str, callback: Callable[
     stack.callback(after_import.cancel, module, callback)
 
 
-def _take_over_libraries(stack: contextlib.ExitStack, runner: Runner) -> None:
+def _take_over_libraries(stack: contextlib.ExitStack, runner: LaunchRunner) -> None:
     def take_over(library: KernelLibrary) -> None:
         stack.enter_context(library.seam().installed(runner))
 

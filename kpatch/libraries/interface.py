@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from kpatch.rewrite.rendered import RenderedFile
 
 if TYPE_CHECKING:
-    from kpatch.libraries.runner import Runner
+    from kpatch.libraries.runner import LaunchRunner
 
 Commit = Callable[[], object]
 
@@ -38,5 +38,5 @@ class Caches(Protocol):
 
 
 class Seam(Protocol):
-    def installed(self, runner: "Runner") -> AbstractContextManager[None]:
+    def installed(self, runner: "LaunchRunner") -> AbstractContextManager[None]:
         """In this block the library hands each launch to the runner."""

@@ -13,7 +13,7 @@ from kpatch.emulator.machine_code import MachineCode
 from kpatch.emulator.outcome import Outcome, Portion
 
 
-class Code(Protocol):
+class KernelCode(Protocol):
     """One compiled kernel."""
 
     @property
@@ -45,7 +45,7 @@ class Tuning:
 
 @dataclass(frozen=True)
 class Launch:
-    code: Code
+    code: KernelCode
     grid: tuple[int, ...]
     """Empty where it is unknown: on a GPU, FlyDSL's launcher computes it in native code."""
     block: tuple[int, ...]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from kpatch.emulator.outcome import EVERYTHING, Outcome
 from kpatch.errors import UnsupportedError
-from kpatch.libraries.launches import Code, Launch, Memory, Tuning, watchers
+from kpatch.libraries.launches import KernelCode, Launch, Memory, Tuning, watchers
 
 if TYPE_CHECKING:
     from kpatch.emulator.device import Device
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from kpatch.emulator.memory import Argument, Tensor
 
 
-class Runner:
+class LaunchRunner:
     def __init__(self, arch: str = "", device: Callable[[], Device] | None = None) -> None:
         """Without a device, kernels run on the GPU as usual."""
         self.arch, self._device = arch, device
@@ -39,7 +39,7 @@ class Runner:
             raise UnsupportedError(f"{kernel} was given a pointer, {name}, that is in no live torch tensor")
         return pointer or 0
 
-    def emulate(self, code: Code, launch: KernelLaunch, tuning: Tuning | None = None) -> None:
+    def emulate(self, code: KernelCode, launch: KernelLaunch, tuning: Tuning | None = None) -> None:
         assert self._device
         launch = dataclasses.replace(launch, other_tensors=self.tensors.live_tensors)
         if not watchers():

@@ -16,21 +16,21 @@ _NARROW = {
 """Types of one byte, for which a CPU lacks even some operations that only move data."""
 
 
-def run(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def run(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     replacement = _REPLACEMENTS.get(function)
     if replacement is None:
         return function(*args, **kwargs)
     return replacement(function, *args, **kwargs)
 
 
-def _histc(function: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
+def _histc(function: Callable[..., Any], input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """A GPU also counts integers, and gives the counts in their type."""
     if input.is_floating_point():
         return function(input, *args, **kwargs)
     return function(input.double(), *args, **kwargs).to(input.dtype)
 
 
-def _in_float32(function: Any, *args: Any, **kwargs: Any) -> Any:
+def _in_float32(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """A GPU multiplies half-precision matrices with float32 sums. Most CPUs have only a slow loop for them."""
     dtypes = {each.dtype for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)}
     if len(dtypes) != 1 or dtypes.isdisjoint(_HALVES) or "out" in kwargs:
@@ -40,7 +40,7 @@ def _in_float32(function: Any, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs).to(dtype)
 
 
-def _allocate(function: Any, *args: Any, **kwargs: Any) -> Any:
+def _allocate(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Torch cannot fill fp4, as it does with new tensors in its deterministic mode."""
     dtype = kwargs.get("dtype")
     if dtype is None and args and isinstance(args[0], torch.Tensor):
@@ -50,7 +50,7 @@ def _allocate(function: Any, *args: Any, **kwargs: Any) -> Any:
     return function(*args, **{**kwargs, "dtype": torch.uint8}).view(dtype)
 
 
-def _move_bytes(function: Any, *args: Any, **kwargs: Any) -> Any:
+def _move_bytes(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """For an operation whose first argument is its data, or a list of its data."""
     data = args[0] if args else None
     tensors = data if isinstance(data, (list, tuple)) else [data]
@@ -59,7 +59,7 @@ def _move_bytes(function: Any, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     dtype = dtypes.pop()
 
-    def as_bytes(tensor: Any) -> Any:
+    def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.view(torch.uint8) if tensor.dtype == dtype else tensor
 
     args, kwargs = tree_map_only(torch.Tensor, as_bytes, (args, kwargs))
@@ -67,7 +67,7 @@ def _move_bytes(function: Any, *args: Any, **kwargs: Any) -> Any:
     return result.view(dtype) if isinstance(result, torch.Tensor) else result
 
 
-def _assign(function: Any, target: Any, index: Any, value: Any) -> None:
+def _assign(function: Callable[..., Any], target: torch.Tensor, index: Any, value: Any) -> None:
     if target.dtype in _NARROW:
         value = torch.as_tensor(value, device="cpu").to(target.dtype)
     _move_bytes(function, target, index, value)

@@ -40,7 +40,7 @@ _state = _State()
 _installations: list[object] = []
 
 
-def adopt(tensor: Any) -> Any:
+def adopt(tensor: torch.Tensor) -> torch.Tensor:
     """Puts a tensor on the GPU without a copy, and returns it."""
     storage = _storage_of(tensor)
     if storage is not None:
@@ -48,14 +48,14 @@ def adopt(tensor: Any) -> Any:
     return tensor
 
 
-def is_on_gpu(tensor: Any) -> bool:
+def is_on_gpu(tensor: torch.Tensor) -> bool:
     storage = _storage_of(tensor)
     if storage is None:
         return False
     return _state.is_in_backward or hasattr(storage, _MARK)  # Autograd makes its gradients out of sight, in C++.
 
 
-def _storage_of(tensor: Any) -> Any:
+def _storage_of(tensor: torch.Tensor) -> torch.UntypedStorage | None:
     """None for a tensor without memory of its own, such as a meta or sparse one."""
     with torch._C.DisableTorchFunction():
         if not tensor.is_cpu or tensor.layout != torch.strided or not torch._C._has_storage(tensor):
@@ -63,7 +63,7 @@ def _storage_of(tensor: Any) -> Any:
         return tensor.untyped_storage()
 
 
-def tensors_in(value: object) -> Iterator[Any]:
+def tensors_in(value: object) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value
     elif isinstance(value, (list, tuple)):
@@ -77,7 +77,9 @@ def _names_gpu(device: Any) -> bool:
 
 
 class _Placement(TorchFunctionMode):
-    def __torch_function__(self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
         kwargs = dict(kwargs or {})
         if function in _GETTERS and is_on_gpu(args[0]):
             return _GETTERS[function]
@@ -97,7 +99,9 @@ class _Placement(TorchFunctionMode):
         return _place_as_asked(function, args, kwargs, operands, wants_gpu)
 
 
-def _redirect_to_cpu(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, bool | None]:
+def _redirect_to_cpu(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, bool | None]:
     """The arguments with the CPU in the place of the GPU, and whether they ask for the GPU; None if they do not say."""
     if function in (torch.Tensor.to, torch.Tensor.type_as) and len(args) > 1:
         target = args[1]
@@ -118,7 +122,7 @@ def _redirect_to_cpu(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     return args, wants_gpu
 
 
-def _place_like_operands(function: Any, args: Any, kwargs: Any, operands: list[Any]) -> Any:
+def _place_like_operands(function: Callable[..., Any], args: Any, kwargs: Any, operands: list[torch.Tensor]) -> Any:
     on_host = [each for each in operands if not is_on_gpu(each)]
     if len(on_host) == len(operands):
         return function(*args, **kwargs)
@@ -129,7 +133,9 @@ def _place_like_operands(function: Any, args: Any, kwargs: Any, operands: list[A
     return result
 
 
-def _place_as_asked(function: Any, args: Any, kwargs: Any, operands: list[Any], wants_gpu: bool) -> Any:
+def _place_as_asked(
+    function: Callable[..., Any], args: Any, kwargs: Any, operands: list[torch.Tensor], wants_gpu: bool
+) -> Any:
     """Where torch has seen no need to copy, because it is all one memory, the copy is made here."""
     result = gpu_operations.run(function, args, kwargs)
     if not isinstance(result, torch.Tensor):
@@ -143,7 +149,7 @@ def _place_as_asked(function: Any, args: Any, kwargs: Any, operands: list[Any], 
     return result
 
 
-def _shares_memory(tensor: Any, others: list[Any]) -> bool:
+def _shares_memory(tensor: torch.Tensor, others: list[torch.Tensor]) -> bool:
     if not others:
         return False
     storage = _storage_of(tensor)

@@ -19,14 +19,13 @@ _LAUNCHES_BETWEEN_SWEEPS = 64
 
 class _Span(NamedTuple):
     size: int
-    dtype: Any
-    storage: Any
-    """A weak reference."""
+    dtype: torch.dtype
+    storage: StorageWeakRef
     launch: int
     """How many launches there had been when its address was taken."""
 
 
-def _extent(tensor: Any) -> int:
+def _extent(tensor: torch.Tensor) -> int:
     """The bytes from its first element to the end of its last."""
     last = sum((length - 1) * stride for length, stride in zip(tensor.shape, tensor.stride()))
     return max(last + 1, 0) * tensor.element_size()
@@ -45,7 +44,7 @@ class Registry:
         data_ptr = torch.Tensor.data_ptr
 
         def noting(method: Callable[..., Any]) -> Callable[..., Any]:
-            def call(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+            def call(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
                 with torch._C.DisableTorchFunction():
                     self._note(data_ptr(tensor), tensor)
                     return method(tensor, *args, **kwargs)
@@ -55,7 +54,7 @@ class Registry:
         with mock.patch.multiple(torch.Tensor, data_ptr=noting(data_ptr), __dlpack__=noting(torch.Tensor.__dlpack__)):
             yield
 
-    def _note(self, address: int, tensor: Any) -> None:
+    def _note(self, address: int, tensor: torch.Tensor) -> None:
         if not address:
             return
         span = _Span(_extent(tensor), tensor.dtype, StorageWeakRef(tensor.untyped_storage()), self._launch)
@@ -65,7 +64,7 @@ class Registry:
             if not (known and known.launch == span.launch and known.size > span.size and not known.storage.expired()):
                 self._spans[address] = span
 
-    def start_of(self, tensor: Any, name: str) -> Pointer | None:
+    def start_of(self, tensor: object, name: str) -> Pointer | None:
         """For an argument that comes as a tensor, whatever other views share its address. None for anything else."""
         if not isinstance(tensor, torch.Tensor) or not tensor.data_ptr():
             return None
@@ -91,7 +90,7 @@ class Registry:
             tensors = [Tensor("a tensor known by its address", start, span.size) for start, span in self._spans.items()]
         return sorted(tensors, key=lambda each: each.size)
 
-    def flat_view(self, tensor: Tensor) -> Any:
+    def flat_view(self, tensor: Tensor) -> torch.Tensor | None:
         """A torch tensor over the same memory, or None if that has been freed."""
         span = self._spans.get(tensor.address)
         storage = span and torch.UntypedStorage._new_with_weak_ptr(span.storage.cdata)

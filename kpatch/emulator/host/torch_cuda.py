@@ -122,7 +122,7 @@ def _uncompiled(model: Any = None, **options: Any) -> Any:
 def _autocast_on_cpu() -> contextlib.AbstractContextManager[object]:
     initialise = torch.autocast.__init__
 
-    def on_cpu(autocast: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
+    def on_cpu(autocast: Any, device_type: str, dtype: Any = None, *args: object, **kwargs: object) -> None:
         if device_type == "cuda":
             device_type, dtype = "cpu", dtype or torch.get_autocast_dtype("cuda")
         initialise(autocast, device_type, dtype, *args, **kwargs)
@@ -130,21 +130,21 @@ def _autocast_on_cpu() -> contextlib.AbstractContextManager[object]:
     return mock.patch.object(torch.autocast, "__init__", on_cpu)
 
 
-def _refuse_graph(*args: Any, **kwargs: Any) -> NoReturn:
+def _refuse_graph(*args: object, **kwargs: object) -> NoReturn:
     raise UnsupportedError("the emulator does not capture graphs")
 
 
 class _Selection(contextlib.nullcontext[None]):
     """Of a device or a stream, where there is only one."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         super().__init__()
 
 
 class _Event:
     """Times the emulation, which says nothing about a GPU. Every launch has ended when it returns."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: object, **kwargs: object) -> None:
         self._time = 0.0
 
     def record(self, stream: object = None) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 
-from kpatch.emulator.ir.model import Block, Expression, Op, Symbol, Value
+from kpatch.emulator.ir.model import BasicBlock, Expression, IrValue, Op, Symbol
 from kpatch.emulator.ir.tokens import Tokens, unquoted
-from kpatch.emulator.ir.types import VOID, Type, scalar_type, vector_type
+from kpatch.emulator.ir.types import VOID, IrType, scalar_type, vector_type
 from kpatch.errors import UnsupportedError
 
 _BINARY = "add sub mul udiv sdiv urem srem shl lshr ashr and or xor fadd fsub fmul fdiv frem"
@@ -24,9 +24,9 @@ _CALL_KEYWORDS = ("tail", "musttail", "notail", "fastcc", "ccc")
 
 class InstructionParser:
     def __init__(self) -> None:
-        self.values: dict[str, Value] = defaultdict(lambda: Value(VOID))
+        self.values: dict[str, IrValue] = defaultdict(lambda: IrValue(VOID))
         """By name. A phi may use a value before the line that defines it."""
-        self.blocks: dict[str, Block] = defaultdict(Block)
+        self.blocks: dict[str, BasicBlock] = defaultdict(BasicBlock)
         self._forms: dict[str, Callable[[Tokens, Op], None]] = {
             **dict.fromkeys(_BINARY.split(), self._binary),
             **dict.fromkeys(_CASTS.split(), self._cast),
@@ -67,7 +67,7 @@ class InstructionParser:
             result.type = op.type
         return op
 
-    def parameter(self, tokens: Tokens) -> Value:
+    def parameter(self, tokens: Tokens) -> IrValue:
         kind = tokens.type()
         _skip_promises(tokens)
         if not tokens.next.startswith("%"):
@@ -88,7 +88,7 @@ class InstructionParser:
             elif (flag := tokens.take()) not in _CALL_KEYWORDS:
                 op.flags.append(flag)
 
-    def _value(self, tokens: Tokens, kind: Type) -> Value:
+    def _value(self, tokens: Tokens, kind: IrType) -> IrValue:
         if tokens.next.startswith("%"):
             return self.values[unquoted(tokens.take())]
         if tokens.next.startswith("@"):
@@ -97,7 +97,7 @@ class InstructionParser:
             return self._expression(tokens, kind)
         return tokens.constant(kind)
 
-    def _expression(self, tokens: Tokens, kind: Type) -> Value:
+    def _expression(self, tokens: Tokens, kind: IrType) -> IrValue:
         op = Op(tokens.take(), type=kind)
         self._flags(tokens, op)
         tokens.expect("(")
@@ -108,13 +108,13 @@ class InstructionParser:
         tokens.expect(")")
         return Expression(kind, op)
 
-    def _operand(self, tokens: Tokens, op: Op) -> Type:
+    def _operand(self, tokens: Tokens, op: Op) -> IrType:
         kind = tokens.type()
         _skip_promises(tokens)
         op.operands.append(self._value(tokens, kind))
         return kind
 
-    def _operands(self, tokens: Tokens, op: Op) -> list[Type]:
+    def _operands(self, tokens: Tokens, op: Op) -> list[IrType]:
         kinds = [self._operand(tokens, op)]
         while tokens.accept_comma():
             kinds.append(self._operand(tokens, op))
@@ -191,7 +191,7 @@ class InstructionParser:
 
     def _compare_exchange(self, tokens: Tokens, op: Op) -> None:
         self._atomic_update(tokens, op)
-        op.type = Type(members=(op.type, scalar_type("i1")))
+        op.type = IrType(members=(op.type, scalar_type("i1")))
 
     def _call(self, tokens: Tokens, op: Op) -> None:
         op.type = tokens.type()
@@ -252,7 +252,7 @@ class InstructionParser:
             self._operand(tokens, op)
 
 
-def _shaped_like(shape: Type, scalar: str) -> Type:
+def _shaped_like(shape: IrType, scalar: str) -> IrType:
     if shape.is_vector:
         return vector_type(scalar, shape.repeats)
     return scalar_type(scalar)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from kpatch.emulator.ir.types import VOID, Type
+from kpatch.emulator.ir.types import VOID, IrType
 
 LAUNCH = "kpatch.launch"
 """A launcher calls this with the kernel's number, the grid, the block, the dynamic LDS and the kernel's arguments."""
@@ -12,27 +12,27 @@ LAUNCH_OPERANDS = 8
 
 
 @dataclass(eq=False, slots=True)
-class Value:
+class IrValue:
     """A parameter, or the result of an operation."""
 
-    type: Type
+    type: IrType
 
 
 @dataclass(eq=False, slots=True)
-class Constant(Value):
+class Constant(IrValue):
     scalars: tuple[int, ...]
     """The bits of each. What LLVM leaves undefined is 0."""
 
 
 @dataclass(eq=False, slots=True)
-class Symbol(Value):
+class Symbol(IrValue):
     """The address of a global variable."""
 
     name: str
 
 
 @dataclass(eq=False, slots=True)
-class Expression(Value):
+class Expression(IrValue):
     """An operation on constants that stands in the place of an operand."""
 
     op: Op
@@ -42,14 +42,14 @@ class Expression(Value):
 class Op:
     name: str
     """An instruction, such as `add`, or for a call the callee."""
-    operands: list[Value] = field(default_factory=list)
-    type: Type = VOID
-    result: Value | None = None
+    operands: list[IrValue] = field(default_factory=list)
+    type: IrType = VOID
+    result: IrValue | None = None
     flags: list[str] = field(default_factory=list)
     """Keywords that qualify it, such as `nsw`, `volatile`, a predicate, an ordering or `syncscope(agent)`."""
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[BasicBlock] = field(default_factory=list)
     """Where a terminator goes, or where each operand of a phi comes from."""
-    element_type: Type = VOID
+    element_type: IrType = VOID
     """What `getelementptr` steps over, or `alloca` allocates."""
     indices: tuple[int, ...] = ()
     assembly: str = ""
@@ -59,7 +59,7 @@ class Op:
 
 
 @dataclass(eq=False)
-class Block:
+class BasicBlock:
     phis: list[Op] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
 
@@ -71,8 +71,8 @@ class Block:
 @dataclass(eq=False)
 class Function:
     name: str
-    parameters: list[Value]
-    blocks: list[Block]
+    parameters: list[IrValue]
+    blocks: list[BasicBlock]
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from kpatch.emulator.ir import simplify
 from kpatch.emulator.ir.debug import DebugInfo
 from kpatch.emulator.ir.instructions import InstructionParser
-from kpatch.emulator.ir.model import Block, Function, GlobalVariable
+from kpatch.emulator.ir.model import BasicBlock, Function, GlobalVariable
 from kpatch.emulator.ir.tokens import Tokens, unquoted
-from kpatch.emulator.ir.types import Type, bits_of
+from kpatch.emulator.ir.types import IrType, bits_of
 from kpatch.emulator.outcome import Line, describe
 from kpatch.errors import UnsupportedError
 
@@ -71,7 +71,7 @@ class Module:
             return
         if not function.blocks:  # An entry block without a label has the first number that no parameter has.
             function.blocks.append(parser.blocks[str(sum(name.isdigit() for name in parser.values))])
-        block: Block = function.blocks[-1]
+        block: BasicBlock = function.blocks[-1]
         op = parser.parse(Tokens(line, self._named_types))
         if op.name == "phi":
             block.phis.append(op)
@@ -99,7 +99,7 @@ class Module:
         return GlobalVariable(name, is_lds=False, size=kind.size, content=content)
 
 
-def _in_memory(kind: Type, remaining: list[int]) -> bytes:
+def _in_memory(kind: IrType, remaining: list[int]) -> bytes:
     """Takes a value's scalars from the end of `remaining`."""
     content = b""
     if kind.is_aggregate:

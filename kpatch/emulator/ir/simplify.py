@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 
-from kpatch.emulator.ir.model import Block, Function, Op, Value
+from kpatch.emulator.ir.model import BasicBlock, Function, IrValue, Op
 from kpatch.emulator.ir.types import scalar_type
 
 
@@ -20,8 +20,8 @@ def expand_switches(function: Function) -> None:
         default, *targets = switch.blocks
         chain = [block]
         for case, target in zip(cases, targets):
-            is_equal = Value(scalar_type("i1"))
-            chain.append(Block())
+            is_equal = IrValue(scalar_type("i1"))
+            chain.append(BasicBlock())
             chain[-2].ops += [
                 Op("icmp", [value, case], is_equal.type, is_equal, ["eq"], location=switch.location),
                 Op("br", [is_equal], blocks=[target, chain[-1]], location=switch.location),
@@ -45,7 +45,7 @@ def trap_at_once(function: Function) -> None:
         for successor in block.terminator.blocks:
             predecessors[successor].append(block)
 
-    def leading_to(ends: Iterable[Block]) -> set[Block]:
+    def leading_to(ends: Iterable[BasicBlock]) -> set[BasicBlock]:
         """Without passing a trap."""
         found = set(ends)
         pending = list(found)
@@ -77,10 +77,10 @@ def inline_calls(function: Function, defined: Container[str], copy_of: Callable[
                 break
 
 
-def _inline(function: Function, block: Block, index: int, callee: Function) -> Block:
+def _inline(function: Function, block: BasicBlock, index: int, callee: Function) -> BasicBlock:
     """Returns the block with the operations that followed the call."""
     call = block.ops[index]
-    rest = Block(ops=block.ops[index + 1 :])
+    rest = BasicBlock(ops=block.ops[index + 1 :])
     for successor in set(rest.terminator.blocks):
         _replace_predecessor(successor, block, [rest])
     block.ops[index:] = [Op("br", blocks=[callee.blocks[0]], location=call.location)]
@@ -98,13 +98,13 @@ def _inline(function: Function, block: Block, index: int, callee: Function) -> B
     return rest
 
 
-def _replace_predecessor(block: Block, old: Block, new: list[Block]) -> None:
+def _replace_predecessor(block: BasicBlock, old: BasicBlock, new: list[BasicBlock]) -> None:
     for phi in block.phis:
         incoming = dict(zip(phi.blocks, phi.operands))
         incoming.update(dict.fromkeys(new, incoming.pop(old)))
         phi.blocks, phi.operands = list(incoming), list(incoming.values())
 
 
-def _insert_after(function: Function, block: Block, new: list[Block]) -> None:
+def _insert_after(function: Function, block: BasicBlock, new: list[BasicBlock]) -> None:
     position = function.blocks.index(block) + 1
     function.blocks[position:position] = new

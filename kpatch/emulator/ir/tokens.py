@@ -6,7 +6,7 @@ import re
 import struct
 
 from kpatch.emulator.ir.model import Constant
-from kpatch.emulator.ir.types import FLOAT_BITS, POINTER_BITS, VOID, Type, bits_of, scalar_type, vector_type
+from kpatch.emulator.ir.types import FLOAT_BITS, POINTER_BITS, VOID, IrType, bits_of, scalar_type, vector_type
 from kpatch.errors import UnsupportedError
 
 _TOKEN = re.compile(r'[%@!c]?"[^"]*"|[%@!#]?[-+\w.$]+|\S')
@@ -75,7 +75,7 @@ class Tokens:
             return True
         return token.startswith("%") or (token.startswith("i") and token[1:].isdigit())
 
-    def type(self) -> Type:
+    def type(self) -> IrType:
         token = self.take()
         if token in _FLOAT_NAMES:
             return scalar_type(_FLOAT_NAMES[token])
@@ -86,7 +86,7 @@ class Tokens:
         if token == "<" and self.accept("{"):
             members = self._member_types()
             self.expect(">")
-            return Type(members=members, is_packed=True)
+            return IrType(members=members, is_packed=True)
         if token in ("<", "["):
             count = int(self.take())
             self.expect("x")
@@ -94,16 +94,16 @@ class Tokens:
             self.expect(_CLOSERS[token])
             if token == "<":
                 return vector_type(element.name, count)
-            return Type(members=(element,), repeats=count)
+            return IrType(members=(element,), repeats=count)
         if token == "{":
-            return Type(members=self._member_types())
+            return IrType(members=self._member_types())
         if token == "void":
             return VOID
         if token in self._named_types:
             return Tokens(self._named_types[token], self._named_types).type()
         raise UnsupportedError(f"the type `{token}` is not implemented")
 
-    def pointer_type(self) -> Type:
+    def pointer_type(self) -> IrType:
         """The pointer that `addrspace(N)` describes, or without that a generic one."""
         space = "0"
         if self.accept("addrspace"):
@@ -114,14 +114,14 @@ class Tokens:
             raise UnsupportedError(f"the address space {space} is not implemented")
         return scalar_type(f"ptr{space}")
 
-    def _member_types(self) -> tuple[Type, ...]:
+    def _member_types(self) -> tuple[IrType, ...]:
         members = []
         while not self.accept("}"):
             members.append(self.type())
             self.accept(",")
         return tuple(members)
 
-    def constant(self, kind: Type) -> Constant:
+    def constant(self, kind: IrType) -> Constant:
         token = self.take()
         if token in _ZEROS:
             return Constant(kind, (0,) * len(kind.scalars))

@@ -11,11 +11,11 @@ FLOAT_BITS = {"f16": 16, "bf16": 16, "f32": 32, "f64": 64}
 
 
 @dataclass(frozen=True)
-class Type:
+class IrType:
     """A scalar has a `name`, such as i32, bf16 or ptr3. Anything else is a sequence of `members`."""
 
     name: str = ""
-    members: tuple[Type, ...] = ()
+    members: tuple[IrType, ...] = ()
     repeats: int = 1
     """A vector or an array has one member, so many times."""
     is_vector: bool = False
@@ -65,7 +65,7 @@ class Type:
     def member_count(self) -> int:
         return len(self.members) * self.repeats
 
-    def member(self, index: int) -> Type:
+    def member(self, index: int) -> IrType:
         return self.members[index % len(self.members)]
 
     def offset_of(self, index: int) -> int:
@@ -79,7 +79,7 @@ class Type:
         return start
 
 
-VOID = Type()
+VOID = IrType()
 
 
 def round_up(value: int, step: int) -> int:
@@ -92,10 +92,10 @@ def bits_of(scalar: str) -> int:
 
 
 @functools.cache
-def scalar_type(name: str) -> Type:
-    return Type(name)
+def scalar_type(name: str) -> IrType:
+    return IrType(name)
 
 
 @functools.cache
-def vector_type(name: str, count: int) -> Type:
-    return Type(members=(scalar_type(name),), repeats=count, is_vector=True)
+def vector_type(name: str, count: int) -> IrType:
+    return IrType(members=(scalar_type(name),), repeats=count, is_vector=True)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from kpatch.emulator.native import tracing
 from kpatch.emulator.native.control import Variable, copy_bytes, count_up, fill_bytes, load, set_bits, store, when
-from kpatch.emulator.native.races import COARSEST_SHIFT, Check
+from kpatch.emulator.native.races import COARSEST_SHIFT, RaceCheck
 from kpatch.emulator.native.staging import (
     BOOL,
     U32,
@@ -109,7 +109,7 @@ def _check_trace(worker: WorkerState) -> Value:
         is_new = (access.flags & IS_CHECKED) == 0
         for kind in (READ, WRITE, ATOMIC):
             with when(is_new & (access.kind == kind)):
-                check = Check(access, worker, kind, is_lds=True)
+                check = RaceCheck(access, worker, kind, is_lds=True)
                 check.run()
                 is_repeatable.set(is_repeatable.get() & check.is_repeatable.get())
                 _track_written(worker, access, kind, bitmap, has_grown)

@@ -21,17 +21,17 @@ _FP4_BIAS = 12
 """The CPU multiplies unsigned bytes by signed ones, so those of A carry this, and its share is taken off again."""
 
 
-class Form(NamedTuple):
+class OperandForm(NamedTuple):
     per_dword: int
     add_products: Callable[[Value, Value, Value], Value]
 
 
-SINGLES = Form(1, cpu.add_products)
-PAIRS = Form(2, cpu.add_bf16_products)
-BYTES = Form(4, cpu.add_byte_products)
+SINGLES = OperandForm(1, cpu.add_products)
+PAIRS = OperandForm(2, cpu.add_bf16_products)
+BYTES = OperandForm(4, cpu.add_byte_products)
 
 
-def form_for(left: str, right: str) -> Form:
+def form_for(left: str, right: str) -> OperandForm:
     if left == right == "e2m1":
         return BYTES
     if left not in ("f16", "f32") and cpu.has("avx512bf16"):  # All other kinds fit bf16 exactly.
@@ -93,7 +93,7 @@ def unpack_fp4(row: Value, wave: Value, is_left: bool) -> None:
     step.proceed()
 
 
-class Place(NamedTuple):
+class OperandPlace(NamedTuple):
     """Where a dword of k lies for all rows or columns."""
 
     register: int
@@ -104,10 +104,10 @@ class Place(NamedTuple):
 class Product(NamedTuple):
     size: int
     """The result has so many rows and columns."""
-    form: Form
+    form: OperandForm
     register_count: int
     """Of each operand."""
-    blocks: tuple[tuple[tuple[Place, Place], ...], ...]
+    blocks: tuple[tuple[tuple[OperandPlace, OperandPlace], ...], ...]
     """The places in A and B that are multiplied. If there are several blocks, each has its own scales."""
 
 
@@ -129,7 +129,7 @@ def multiply(row: Value, wave: Value, product: Product) -> None:
         register = step.register_at(words + 8 * (4 * (quad // groups) + (matrix_row & 3)))
         return register.address + 4 * (size * (quad % groups) + column)
 
-    def in_operand(words: Value, place: Place, lane: Value) -> Value:
+    def in_operand(words: Value, place: OperandPlace, lane: Value) -> Value:
         return step.register_at(words + 8 * place.register).address + 4 * (size * place.group + lane)
 
     for column in count_up(0, size, 16):
@@ -153,7 +153,7 @@ def multiply(row: Value, wave: Value, product: Product) -> None:
     step.proceed()
 
 
-def _block_sums(form: Form, operands: list[tuple[Value, Value]], row_count: int) -> list[Value]:
+def _block_sums(form: OperandForm, operands: list[tuple[Value, Value]], row_count: int) -> list[Value]:
     if form != BYTES:
         return _add_products(form, operands, [like(0, _FLOATS)] * row_count)
     share = like(0, S32.times(16))
@@ -162,7 +162,7 @@ def _block_sums(form: Form, operands: list[tuple[Value, Value]], row_count: int)
     return [each.to(F32) for each in _add_products(form, operands, [-share] * row_count)]
 
 
-def _add_products(form: Form, operands: list[tuple[Value, Value]], sums: list[Value]) -> list[Value]:
+def _add_products(form: OperandForm, operands: list[tuple[Value, Value]], sums: list[Value]) -> list[Value]:
     for left, right in operands:
         columns = load(right, _DWORDS)
         for index, total in enumerate(sums):

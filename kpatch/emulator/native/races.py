@@ -50,10 +50,10 @@ SPARE_STAMPS = 2 << COARSEST_SHIFT
 
 def check_tensor(access: Value, worker: Value, kind: int) -> None:
     """It sees each access before memory does."""
-    Check(AccessRecord(access), WorkerState(worker), kind, is_lds=False).run()
+    RaceCheck(AccessRecord(access), WorkerState(worker), kind, is_lds=False).run()
 
 
-class Check:
+class RaceCheck:
     """Writes the code that checks one access and stamps it."""
 
     def __init__(self, access: AccessRecord, worker: WorkerState, kind: int, is_lds: bool) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Iterable
 
-from kpatch.emulator.ir.model import Op, Value
+from kpatch.emulator.ir.model import IrValue, Op
 from kpatch.emulator.ir.module import Module
 from kpatch.emulator.modes import Modes
 from kpatch.emulator.native import executor, lanes, rules
@@ -42,7 +42,7 @@ class Builder:
         self.module, self.modes = module, modes
         self.code = FunctionCode()
         self.variable = functools.cache(module.variable)
-        self.used_values: set[Value] = set()
+        self.used_values: set[IrValue] = set()
         self.is_in_loop = False
         self.last_lds_was_write: bool | None = None
         """None after a barrier."""

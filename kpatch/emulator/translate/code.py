@@ -11,7 +11,7 @@ from kpatch.emulator.ir.model import Op
 from kpatch.emulator.native.lanes import Formula
 from kpatch.emulator.native.loader import Routine
 from kpatch.emulator.native.locating import LDS
-from kpatch.emulator.translate.speculation import Reach, Side
+from kpatch.emulator.translate.speculation import SelectSide, Tried
 
 
 @dataclass(slots=True)
@@ -26,7 +26,7 @@ class Instruction:
 
 
 @dataclass
-class Edge:
+class FlowEdge:
     target: int
     wanted: int
     """Lanes take it where the block's condition has this value."""
@@ -38,7 +38,7 @@ class Edge:
 class BlockCode:
     instructions: list[Instruction] = field(default_factory=list)
     condition: int = 0
-    edges: list[Edge] = field(default_factory=list)
+    edges: list[FlowEdge] = field(default_factory=list)
     site: int = 0
     locations: set[int] = field(default_factory=set)
 
@@ -89,7 +89,7 @@ class FunctionCode:
     """Block 0 is the prologue: what is the same in every workgroup."""
     loops: list[Loop] = field(default_factory=list)
     """Inner ones first."""
-    sides: list[tuple[Side, Reach]] = field(default_factory=list)
+    sides: list[tuple[SelectSide, Tried]] = field(default_factory=list)
     """The sides of selects that are counted, like blocks, when a lane takes them."""
     presets: dict[Preset, int] = field(default_factory=dict)
     register_widths: list[int] = field(default_factory=list)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from kpatch.emulator.ir.types import Type, bits_of
+from kpatch.emulator.ir.types import IrType, bits_of
 from kpatch.errors import UnsupportedError
 
 CONSTANT = -1
@@ -114,6 +114,6 @@ def shifted_right(element: Element, count: int) -> Element:
     return joined(split(element, count)[1:]) if count else element
 
 
-def as_type(bits: Element, wanted: Type) -> Elements:
+def as_type(bits: Element, wanted: IrType) -> Elements:
     """Bits as the elements of a type whose scalars are all alike."""
     return split(bits, bits_of(wanted.scalar))

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from kpatch.emulator.ir.model import Block, Function, Op
+from kpatch.emulator.ir.model import BasicBlock, Function, Op
 from kpatch.errors import UnsupportedError
 
-Jump = tuple[Block, Block]
+Jump = tuple[BasicBlock, BasicBlock]
 
 
 @dataclass
 class Layout:
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[BasicBlock] = field(default_factory=list)
     loops: list[Jump] = field(default_factory=list)
     """The first and last block of each loop, inner ones first. The last only jumps back to the first."""
-    latches: dict[Jump, Block] = field(default_factory=dict)
+    latches: dict[Jump, BasicBlock] = field(default_factory=dict)
     """Where each backward jump goes instead, so that all lanes finish a round before any starts the next."""
 
 
@@ -29,7 +29,7 @@ def lay_out(function: Function) -> Layout:
         missing[block] = sum((each, block) not in backward for each in before)
     layout = Layout()
     ready = {function.blocks[0]}
-    open_loops: list[Block] = []
+    open_loops: list[BasicBlock] = []
     while ready or open_loops:
         candidates = ready & bodies[open_loops[-1]] if open_loops else ready
         if not candidates:
@@ -48,8 +48,8 @@ def lay_out(function: Function) -> Layout:
     return layout
 
 
-def _close_loop(layout: Layout, header: Block, backward: set[Jump]) -> None:
-    latch = Block(ops=[Op("br", blocks=[header], location=header.terminator.location)])
+def _close_loop(layout: Layout, header: BasicBlock, backward: set[Jump]) -> None:
+    latch = BasicBlock(ops=[Op("br", blocks=[header], location=header.terminator.location)])
     layout.blocks.append(latch)
     layout.loops.append((header, latch))
     for tail, target in backward:
@@ -58,9 +58,9 @@ def _close_loop(layout: Layout, header: Block, backward: set[Jump]) -> None:
 
 
 def _loop_bodies(
-    function: Function, backward: set[Jump], predecessors: dict[Block, list[Block]]
-) -> dict[Block, set[Block]]:
-    bodies: dict[Block, set[Block]] = {}
+    function: Function, backward: set[Jump], predecessors: dict[BasicBlock, list[BasicBlock]]
+) -> dict[BasicBlock, set[BasicBlock]]:
+    bodies: dict[BasicBlock, set[BasicBlock]] = {}
     for tail, header in backward:
         body, pending = bodies.setdefault(header, {header}), [tail]
         while pending:
@@ -75,10 +75,10 @@ def _loop_bodies(
     return bodies
 
 
-def _find_jumps(entry: Block) -> tuple[set[Jump], dict[Block, list[Block]]]:
+def _find_jumps(entry: BasicBlock) -> tuple[set[Jump], dict[BasicBlock, list[BasicBlock]]]:
     """The jumps that close a loop, and each reachable block's predecessors."""
     backward = set()
-    predecessors: dict[Block, list[Block]] = {entry: []}
+    predecessors: dict[BasicBlock, list[BasicBlock]] = {entry: []}
     path = {entry: iter(entry.terminator.blocks)}
     while path:
         block = next(reversed(path))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from kpatch.emulator.ir.model import Block, Constant, Expression, Function, Op, Symbol, Value
+from kpatch.emulator.ir.model import BasicBlock, Constant, Expression, Function, IrValue, Op, Symbol
 from kpatch.emulator.ir.module import Module
-from kpatch.emulator.ir.types import Type, bits_of
+from kpatch.emulator.ir.types import IrType, bits_of
 from kpatch.emulator.modes import Modes
 from kpatch.emulator.native import executor, rules
 from kpatch.emulator.native.loader import routine
@@ -12,7 +12,7 @@ from kpatch.emulator.native.state import TRAP
 from kpatch.emulator.outcome import describe
 from kpatch.emulator.translate import flow, operations, speculation
 from kpatch.emulator.translate.builder import Builder
-from kpatch.emulator.translate.code import BlockCode, Edge, FunctionCode, Given, Loop
+from kpatch.emulator.translate.code import BlockCode, FlowEdge, FunctionCode, Given, Loop
 from kpatch.emulator.translate.elements import Element, Elements, as_type, constant, joined, split
 from kpatch.emulator.translate.table import run_handler
 from kpatch.errors import UnsupportedError
@@ -29,13 +29,13 @@ class _Translation:
         self._numbers = {block: number for number, block in enumerate(self._layout.blocks, start=1)}
         self._exit = len(self._numbers) + 1
         """Lanes that have returned wait at this block, which never runs."""
-        self._values: dict[Value, Elements] = {}
+        self._values: dict[IrValue, Elements] = {}
 
     def run(self) -> FunctionCode:
         b, code = self._b, self._b.code
         code.loops = [Loop(self._numbers[first], self._numbers[last]) for first, last in self._layout.loops]
         self._define_parameters()
-        crossing: set[Value] = set()  # The values that are used outside the block that computes them
+        crossing: set[IrValue] = set()  # The values that are used outside the block that computes them
         for block in self._layout.blocks:
             own = {op.result for op in block.ops}
             for op in block.ops:
@@ -56,7 +56,7 @@ class _Translation:
             self._translate(block, block.terminator)
         return code
 
-    def _count_sides(self, block: Block, crossing: set[Value]) -> None:
+    def _count_sides(self, block: BasicBlock, crossing: set[IrValue]) -> None:
         code = self._b.code
         for side, reach in speculation.sides_in(block, crossing).items():
             counter = self._exit + len(code.sides)
@@ -75,12 +75,12 @@ class _Translation:
                     dword_count += 1
                 self._values[parameter].append(joined(dwords))
 
-    def _fresh(self, kind: Type) -> Elements:
+    def _fresh(self, kind: IrType) -> Elements:
         if kind.is_vector:  # Packed, so that a loop carries as few registers as it can
             return as_type(self._b.fresh(kind.bits), kind)
         return [self._b.fresh(bits_of(scalar)) for scalar in kind.scalars]
 
-    def _translate(self, block: Block, op: Op) -> None:
+    def _translate(self, block: BasicBlock, op: Op) -> None:
         name = op.name
         try:
             if op is block.terminator:
@@ -98,7 +98,7 @@ class _Translation:
     def _result_of(self, op: Op) -> Elements:
         return run_handler(self._b, op, [self._elements(operand) for operand in op.operands])
 
-    def _elements(self, value: Value) -> Elements:
+    def _elements(self, value: IrValue) -> Elements:
         if isinstance(value, Constant):
             return [constant(bits, bits_of(scalar)) for bits, scalar in zip(value.scalars, value.type.scalars)]
         if isinstance(value, Symbol):
@@ -107,7 +107,7 @@ class _Translation:
             return self._result_of(value.op)
         return self._values[value]
 
-    def _leave(self, block: Block) -> None:
+    def _leave(self, block: BasicBlock) -> None:
         b, op, code = self._b, block.terminator, self._b.code.blocks[-1]
         condition = constant(1, 1)
         if op.name == "unreachable":
@@ -115,7 +115,7 @@ class _Translation:
         elif op.name == "br" and op.operands:
             (condition,) = self._elements(op.operands[0])
         code.edges = [self._edge(block, target, wanted) for target, wanted in zip(op.blocks, (1, 0))]
-        code.edges = code.edges or [Edge(self._exit, 1)]
+        code.edges = code.edges or [FlowEdge(self._exit, 1)]
         overwritten = {target for edge in code.edges for target in edge.moves}
 
         def kept(register: int) -> int:
@@ -130,10 +130,10 @@ class _Translation:
         if code.edges[0].target <= self._numbers[block]:
             code.site = b.site(op, "loop")
 
-    def _edge(self, block: Block, target: Block, wanted: int) -> Edge:
+    def _edge(self, block: BasicBlock, target: BasicBlock, wanted: int) -> FlowEdge:
         if target.terminator.name == "ret" and len(target.ops) == 1:
-            return Edge(self._exit, wanted)  # A barrier does not wait for lanes that have ended.
-        edge = Edge(self._numbers[self._layout.latches.get((block, target), target)], wanted)
+            return FlowEdge(self._exit, wanted)  # A barrier does not wait for lanes that have ended.
+        edge = FlowEdge(self._numbers[self._layout.latches.get((block, target), target)], wanted)
         for phi in target.phis:
             if block in phi.blocks:  # A latch has nothing left to move.
                 assert phi.result
@@ -142,7 +142,7 @@ class _Translation:
                 edge.moves.update((each, source) for each, source in zip(targets, sources) if each != source)
         return edge
 
-    def _registers(self, value: Value) -> list[int]:
+    def _registers(self, value: IrValue) -> list[int]:
         elements = self._elements(value)
         whole: list[Element] = [joined(elements)] if value.type.is_vector else elements
         return self._b.registers(*(dword for element in whole for dword in split(element, 32)))

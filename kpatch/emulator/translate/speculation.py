@@ -10,20 +10,20 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from kpatch.emulator.ir.model import Block, Op, Value
+from kpatch.emulator.ir.model import BasicBlock, IrValue, Op
 
 T = TypeVar("T")
 
 
-class Side(NamedTuple):
+class SelectSide(NamedTuple):
     """The operand that a `select` takes where its condition has the wanted value."""
 
-    condition: Value
+    condition: IrValue
     wanted: int
 
 
 @dataclass
-class Reach:
+class Tried:
     """What has been tried once a lane has taken a side. The numbers are debug locations."""
 
     locations: set[int] = field(default_factory=set)
@@ -34,10 +34,10 @@ class Reach:
     """Whether any operation serves just this side."""
 
 
-def sides_in(block: Block, used_elsewhere: Collection[Value]) -> dict[Side, Reach]:
-    served_by_value: dict[Value | None, set[Side | None]] = defaultdict(set)
-    served_at: dict[int, set[Side | None]] = defaultdict(set)
-    conditions_at: dict[int, set[Value]] = defaultdict(set)
+def sides_in(block: BasicBlock, used_elsewhere: Collection[IrValue]) -> dict[SelectSide, Tried]:
+    served_by_value: dict[IrValue | None, set[SelectSide | None]] = defaultdict(set)
+    served_at: dict[int, set[SelectSide | None]] = defaultdict(set)
+    conditions_at: dict[int, set[IrValue]] = defaultdict(set)
     for op in reversed(block.ops):
         side = None
         if op.result not in used_elsewhere and not _may_have_effect(op):
@@ -48,18 +48,18 @@ def sides_in(block: Block, used_elsewhere: Collection[Value]) -> dict[Side, Reac
             conditions_at[op.location].add(op.operands[0])
         for position, operand in enumerate(op.operands):
             if is_select and position > 0:
-                served_by_value[operand].add(Side(op.operands[0], wanted=int(position == 1)))
+                served_by_value[operand].add(SelectSide(op.operands[0], wanted=int(position == 1)))
             else:
                 served_by_value[operand].add(side)
 
-    sides: dict[Side, Reach] = defaultdict(Reach)
+    sides: dict[SelectSide, Tried] = defaultdict(Tried)
     for location, served in served_at.items():
         if side := _only(served):
             sides[side].locations.add(location)
     for location, conditions in conditions_at.items():
         if condition := _only(conditions):
             for wanted in (0, 1):
-                sides[Side(condition, wanted)].selects.add(location)
+                sides[SelectSide(condition, wanted)].selects.add(location)
     with_work = set().union(*served_at.values())
     for side, reach in sides.items():
         reach.has_work = side in with_work

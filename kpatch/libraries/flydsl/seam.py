@@ -16,11 +16,11 @@ from flydsl._mlir import ir as mlir
 from flydsl.compiler import jit_function
 from flydsl.expr import meta
 
-from kpatch.emulator.ir.types import Type
+from kpatch.emulator.ir.types import IrType
 from kpatch.errors import UnsupportedError
 from kpatch.libraries.flydsl import compiler
 from kpatch.libraries.launches import Launch
-from kpatch.libraries.runner import Runner
+from kpatch.libraries.runner import LaunchRunner
 
 if TYPE_CHECKING:
     from kpatch.emulator.ir.module import Module
@@ -40,11 +40,11 @@ class _Tracing(threading.local):
 
 
 _tracing = _Tracing()
-_runners: list[Runner] = []
+_runners: list[LaunchRunner] = []
 
 
 @contextlib.contextmanager
-def installed(runner: Runner) -> Iterator[None]:
+def installed(runner: LaunchRunner) -> Iterator[None]:
     stock_compile, stock_convert = jit_function.MlirCompiler.compile, jit_function.convert_to_jit_arguments
 
     def convert(*args: Any) -> Any:
@@ -116,7 +116,7 @@ class _Compiled:
         return self._lowered.llvm.module(self._lowered.llvm.launcher)
 
     @functools.cached_property
-    def _parameters(self) -> list[Type]:
+    def _parameters(self) -> list[IrType]:
         return [each.type for each in self._module.function(self._name).parameters]
 
     @functools.cached_property
@@ -140,7 +140,7 @@ class _Compiled:
         launches = [Launch(code, (), (), 0) for code in self._lowered.codes.values()]
         _runners[-1].run_on_gpu(launches, self._arguments(_runners[-1], packed), lambda: run(packed))
 
-    def _arguments(self, runner: Runner, packed: Any) -> list[Argument]:
+    def _arguments(self, runner: LaunchRunner, packed: Any) -> list[Argument]:
         pointer_names, integer_names = iter(self._pointer_names), iter(self._integer_names)
         arguments: list[Argument] = []
         for kind, address in zip(self._parameters, packed):
@@ -155,7 +155,7 @@ class _Compiled:
         return arguments
 
 
-def _scalars_at(address: int, kind: Type) -> list[int]:
+def _scalars_at(address: int, kind: IrType) -> list[int]:
     if kind.name:
         return [int.from_bytes(ctypes.string_at(address, kind.size), "little")]
     scalars = []

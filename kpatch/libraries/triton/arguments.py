@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kpatch.libraries.runner import Runner
+from kpatch.libraries.runner import LaunchRunner
 
 if TYPE_CHECKING:
     from kpatch.emulator.memory import Argument
@@ -22,14 +22,14 @@ class _Leaf(NamedTuple):
     value: Any
 
 
-def flattened(runner: Runner, compiled: Any, values: Sequence[Any]) -> list[Argument]:
+def flattened(runner: LaunchRunner, compiled: Any, values: Sequence[Any]) -> list[Argument]:
     scalars = []
     for (name, kind), value in zip(compiled.src.signature.items(), values, strict=True):
         scalars += [_scalar(runner, leaf, compiled.name) for leaf in _leaves(str(name), kind, value)]
     return scalars
 
 
-def _scalar(runner: Runner, leaf: _Leaf, kernel: str) -> Argument:
+def _scalar(runner: LaunchRunner, leaf: _Leaf, kernel: str) -> Argument:
     name, kind, value = leaf
     if kind.startswith("*"):
         if pointer := runner.tensors.start_of(value, name):

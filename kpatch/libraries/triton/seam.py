@@ -14,7 +14,7 @@ from triton.compiler.compiler import ASTSource, CompiledKernel
 from kpatch import cache
 from kpatch.emulator.machine_code import MachineCode
 from kpatch.libraries.launches import Launch
-from kpatch.libraries.runner import Runner
+from kpatch.libraries.runner import LaunchRunner
 from kpatch.libraries.triton import arguments, autotuning, driver
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class TritonCode:
 
 
 @contextlib.contextmanager
-def installed(runner: Runner) -> Iterator[None]:
+def installed(runner: LaunchRunner) -> Iterator[None]:
     stock, stock_hash = CompiledKernel.run, ASTSource.hash
 
     def launcher_of(compiled: Any) -> Callable[..., None]:
@@ -72,7 +72,7 @@ def installed(runner: Runner) -> Iterator[None]:
         yield
 
 
-def _launch(runner: Runner, compiled: Any, stock_launcher: Callable[..., None], *given: Any) -> None:
+def _launch(runner: LaunchRunner, compiled: Any, stock_launcher: Callable[..., None], *given: Any) -> None:
     code, metadata = compiled.kpatch_code, compiled.metadata
     grid = tuple(map(int, given[:3]))
     block = (metadata.num_warps * metadata.target.warp_size, 1, 1)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from kpatch.emulator.ir.model import Op
-from kpatch.emulator.ir.types import Type, bits_of, round_up
+from kpatch.emulator.ir.types import IrType, bits_of, round_up
 from kpatch.emulator.native import memory, rules
 from kpatch.emulator.native.loader import routine
 from kpatch.emulator.native.locating import LDS
@@ -100,7 +100,7 @@ def store(b: Builder, op: Op, address: Address, value: Element) -> None:
         b.emit(routine(memory.write, address.space, len(piece)), 0, [part, *inputs], *immediates, *performers)
 
 
-def _load_type(b: Builder, op: Op, address: Address, wanted: Type) -> Elements:
+def _load_type(b: Builder, op: Op, address: Address, wanted: IrType) -> Elements:
     if not wanted.is_aggregate:
         return as_type(load(b, op, address, wanted.bits), wanted)
     elements = []
@@ -109,7 +109,7 @@ def _load_type(b: Builder, op: Op, address: Address, wanted: Type) -> Elements:
     return elements
 
 
-def _store_type(b: Builder, op: Op, address: Address, kind: Type, value: Elements) -> None:
+def _store_type(b: Builder, op: Op, address: Address, kind: IrType, value: Elements) -> None:
     if not kind.is_aggregate:
         store(b, op, address, joined(value))
         return

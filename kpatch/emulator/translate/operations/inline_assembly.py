@@ -22,7 +22,7 @@ from kpatch.emulator.translate.elements import (
 )
 from kpatch.emulator.translate.operations import accesses, conversions, crosslane, floats, integers, mfma, ordering
 from kpatch.emulator.translate.operations.pointers import Address, address_of, in_resource
-from kpatch.emulator.translate.operations.statements import Statement
+from kpatch.emulator.translate.operations.statements import AssemblyLine
 from kpatch.emulator.translate.table import FAST_MATH, handles
 from kpatch.emulator.waits import NO_LDS_WAIT, NO_VECTOR_WAIT, unpack_counts
 from kpatch.errors import UnsupportedError
@@ -57,7 +57,7 @@ class Assembly:
             if line == self.awaited_label:
                 self.condition = None
             return
-        statement = Statement(line, self.values)
+        statement = AssemblyLine(line, self.values)
         if statement.mnemonic not in INSTRUCTIONS:
             raise UnsupportedError(f"the instruction `{line}` is not implemented")
         if self.condition and line != "s_barrier":
@@ -66,8 +66,8 @@ class Assembly:
         statement.finish()
 
 
-Reader = TypeVar("Reader", bound=Callable[[Assembly, Statement], None])
-INSTRUCTIONS: dict[str, Callable[[Assembly, Statement], None]] = {}
+Reader = TypeVar("Reader", bound=Callable[[Assembly, AssemblyLine], None])
+INSTRUCTIONS: dict[str, Callable[[Assembly, AssemblyLine], None]] = {}
 
 
 def _reads(*mnemonics: str) -> Callable[[Reader], Reader]:
@@ -111,17 +111,17 @@ def inline_assembly(b: Builder, op: Op, *operands: Elements) -> Elements:
     return results
 
 
-def _dword(s: Statement) -> Element:
+def _dword(s: AssemblyLine) -> Element:
     return resized(s.value(), 32)
 
 
 @_reads("s_nop", "s_setprio", "s_sleep")
-def _hint(a: Assembly, s: Statement) -> None:
+def _hint(a: Assembly, s: AssemblyLine) -> None:
     s.value()
 
 
 @_reads("s_waitcnt")
-def _wait(a: Assembly, s: Statement) -> None:
+def _wait(a: Assembly, s: AssemblyLine) -> None:
     if s.has_operand:
         ordering.wait(a.b, *unpack_counts(s.number_of(s.word())))
         return
@@ -130,17 +130,17 @@ def _wait(a: Assembly, s: Statement) -> None:
 
 
 @_reads("s_barrier")
-def _barrier(a: Assembly, s: Statement) -> None:
+def _barrier(a: Assembly, s: AssemblyLine) -> None:
     ordering.barrier(a.b, a.op, a.condition or constant(1, 1))
 
 
 @_reads("s_cmp_eq_u32")
-def _scalar_compare(a: Assembly, s: Statement) -> None:
+def _scalar_compare(a: Assembly, s: AssemblyLine) -> None:
     a.values["scc"] = integers.compare(a.b, "eq", _dword(s), _dword(s))
 
 
 @_reads("s_cbranch_scc0")
-def _branch(a: Assembly, s: Statement) -> None:
+def _branch(a: Assembly, s: AssemblyLine) -> None:
     target = s.word()
     if not re.fullmatch(r"\d+f", target):
         raise s.refusal("a branch to anything but a numbered label ahead")
@@ -148,18 +148,18 @@ def _branch(a: Assembly, s: Statement) -> None:
 
 
 @_reads("buffer_inv", "buffer_wbl2")
-def _flush_cache(a: Assembly, s: Statement) -> None:
+def _flush_cache(a: Assembly, s: AssemblyLine) -> None:
     _take_cache_policy(s)
 
 
 @_reads("s_mov_b32", "v_mov_b32")
-def _move(a: Assembly, s: Statement) -> None:
+def _move(a: Assembly, s: AssemblyLine) -> None:
     target = s.word()
     a.values[target] = _dword(s)
 
 
 @_reads("v_rcp_f32", "v_rndne_f32")
-def _unary(a: Assembly, s: Statement) -> None:
+def _unary(a: Assembly, s: AssemblyLine) -> None:
     target, value = s.word(), _dword(s)
     if s.mnemonic == "v_rcp_f32":
         a.values[target] = floats.hardware_math(a.b, "rcp", "f32", value)
@@ -168,19 +168,19 @@ def _unary(a: Assembly, s: Statement) -> None:
 
 
 @_reads(*_BINARY)
-def _binary(a: Assembly, s: Statement) -> None:
+def _binary(a: Assembly, s: AssemblyLine) -> None:
     target, rule = s.word(), floats.RULES[_BINARY[s.mnemonic]]
     a.values[target] = floats.floating(a.b, rule, "f32", _dword(s), _dword(s))
 
 
 @_reads("v_cvt_pk_bf16_f32")
-def _pack_bf16(a: Assembly, s: Statement) -> None:
+def _pack_bf16(a: Assembly, s: AssemblyLine) -> None:
     target = s.word()
     a.values[target] = joined([floats.convert(a.b, _dword(s), "f32", "bf16") for _ in range(2)])
 
 
 @_reads("v_cvt_scalef32_pk_fp4_f32")
-def _pack_fp4(a: Assembly, s: Statement) -> None:
+def _pack_fp4(a: Assembly, s: AssemblyLine) -> None:
     """It writes the low byte. The rest of a register that nothing has written is undefined."""
     target, pair, scale = s.word(), [_dword(s), _dword(s)], _dword(s)
     old = resized(a.values.get(target, constant(0)), 32)
@@ -188,7 +188,7 @@ def _pack_fp4(a: Assembly, s: Statement) -> None:
 
 
 @_reads("v_cvt_off_f32_i4", "v_cvt_off_f32_i4_sdwa")
-def _from_nibble(a: Assembly, s: Statement) -> None:
+def _from_nibble(a: Assembly, s: AssemblyLine) -> None:
     target, value = s.word(), _dword(s)
     s.choice("dst_sel", ["DWORD"])
     s.choice("dst_unused", ["UNUSED_PRESERVE", "UNUSED_PAD", "UNUSED_SEXT"])  # A whole dword leaves nothing unused.
@@ -197,20 +197,20 @@ def _from_nibble(a: Assembly, s: Statement) -> None:
 
 
 @_reads(*(f"v_cmp_{name}_i32{form}" for name in _PREDICATES for form in ("", "_e64")))
-def _compare(a: Assembly, s: Statement) -> None:
+def _compare(a: Assembly, s: AssemblyLine) -> None:
     target = s.word()
     condition = integers.compare(a.b, _PREDICATES[s.mnemonic.split("_")[2]], _dword(s), _dword(s))
     a.values[target] = crosslane.lane_mask(a.b, condition)
 
 
 @_reads("v_cndmask_b32", "v_cndmask_b32_e64")
-def _select(a: Assembly, s: Statement) -> None:
+def _select(a: Assembly, s: AssemblyLine) -> None:
     target, if_false, if_true = s.word(), _dword(s), _dword(s)
     a.values[target] = a.b.select(crosslane.own_bit(a.b, resized(s.value(), 64)), if_true, if_false)
 
 
 @_reads(*(f"v_mfma{scale}_f32_{shape}_f8f6f4" for scale in ("", "_scale") for shape in ("16x16x128", "32x32x64")))
-def _scaled_product(a: Assembly, s: Statement) -> None:
+def _scaled_product(a: Assembly, s: AssemblyLine) -> None:
     target, left, right, start = s.word(), s.value(), s.value(), s.value()
     width = 128 if "16x16" in s.mnemonic else 512
     if width_of(start) != width:  # A literal stands for each element.
@@ -225,18 +225,18 @@ def _scaled_product(a: Assembly, s: Statement) -> None:
     a.values[target] = mfma.scaled_product(a.b, first, second, start)
 
 
-def _take_cache_policy(s: Statement) -> bool:
+def _take_cache_policy(s: AssemblyLine) -> bool:
     """Returns whether a load is meant to see what other workgroups store."""
     for hint in ("sc0", "nt"):
         s.switch(hint)
     return s.switch("sc1")
 
 
-def _size(s: Statement) -> int:
+def _size(s: AssemblyLine) -> int:
     return (_LDS_BYTES | _GLOBAL_BYTES)[s.mnemonic.split("_")[2]]
 
 
-def _address(a: Assembly, s: Statement, pointer: Element) -> Address:
+def _address(a: Assembly, s: AssemblyLine, pointer: Element) -> Address:
     """Takes what follows the other operands."""
     if s.mnemonic.startswith("ds_"):
         return Address(LDS, resized(pointer, 32)).advanced(a.b, s.number("offset"))
@@ -246,7 +246,7 @@ def _address(a: Assembly, s: Statement, pointer: Element) -> Address:
 
 
 @_reads(*(f"ds_read_{size}" for size in _LDS_BYTES), *(f"ds_read_b64_tr_b{bits}" for bits in (4, 8, 16)))
-def _read_lds(a: Assembly, s: Statement) -> None:
+def _read_lds(a: Assembly, s: AssemblyLine) -> None:
     target = s.word()
     loaded = accesses.load(a.b, a.op, _address(a, s, s.value()), 8 * _size(s))
     if "_tr_" in s.mnemonic:
@@ -255,7 +255,7 @@ def _read_lds(a: Assembly, s: Statement) -> None:
 
 
 @_reads(*(f"global_load_{size}" for size in _GLOBAL_BYTES))
-def _read_tensor(a: Assembly, s: Statement) -> None:
+def _read_tensor(a: Assembly, s: AssemblyLine) -> None:
     target = s.word()
     if _take_cache_policy(s):
         ordering.watch_others(a.b, is_lds=False)
@@ -263,7 +263,7 @@ def _read_tensor(a: Assembly, s: Statement) -> None:
 
 
 @_reads(*(f"ds_write_{size}" for size in _LDS_BYTES), *(f"global_store_{size}" for size in _GLOBAL_BYTES))
-def _write(a: Assembly, s: Statement) -> None:
+def _write(a: Assembly, s: AssemblyLine) -> None:
     pointer, value = s.value(), s.value()
     if s.mnemonic.startswith("global_"):
         _take_cache_policy(s)
@@ -271,7 +271,7 @@ def _write(a: Assembly, s: Statement) -> None:
 
 
 @_reads("buffer_load_dword", "buffer_load_dwordx4")
-def _transfer(a: Assembly, s: Statement) -> None:
+def _transfer(a: Assembly, s: AssemblyLine) -> None:
     if not (s.switch("lds") and s.switch("offen")):
         raise s.refusal("a form without `offen` and `lds`")
     _take_cache_policy(s)

@@ -11,7 +11,7 @@ from kpatch.emulator.native import cpu, matrix, rules
 from kpatch.emulator.native.formats import bits_in
 from kpatch.emulator.native.lanes import LaneRule
 from kpatch.emulator.native.loader import routine
-from kpatch.emulator.native.matrix import BYTES, PAIRS, Form, Place, Product
+from kpatch.emulator.native.matrix import BYTES, PAIRS, OperandForm, OperandPlace, Product
 from kpatch.emulator.native.state import LANES
 from kpatch.emulator.translate.builder import Builder
 from kpatch.emulator.translate.elements import Element, Elements, constant, immediate, joined, resized, split, width_of
@@ -27,14 +27,14 @@ UNIT_SCALE = constant(127, 8)
 _SCALE_BLOCK = 32
 
 
-class Shape(NamedTuple):
+class MatrixShape(NamedTuple):
     size: int
     depth: int
     left: str
     right: str
 
 
-def _shapes() -> dict[str, Shape]:
+def _shapes() -> dict[str, MatrixShape]:
     """The names for 16 x 16 have twice the depth of those for 32 x 32."""
     patterns = [("f32.{}f32", 2, "f32", "f32"), ("f32.{}f16", 8, "f16", "f16"), ("f32.{}bf16.1k", 8, "bf16", "bf16")]
     patterns += [("f32.{}.f16", 16, "f16", "f16"), ("f32.{}.bf16", 16, "bf16", "bf16")]
@@ -43,7 +43,7 @@ def _shapes() -> dict[str, Shape]:
         patterns += [(f"f32.{{}}.{left}.{right}", 16, left, right) for right in ("fp8", "bf8")]
     shapes = {}
     for pattern, depth, left, right in patterns:
-        for shape in (Shape(16, 2 * depth, left, right), Shape(32, depth, left, right)):
+        for shape in (MatrixShape(16, 2 * depth, left, right), MatrixShape(32, depth, left, right)):
             shapes["llvm.amdgcn.mfma." + pattern.format(f"{shape.size}x{shape.size}x{shape.depth}")] = shape
     return shapes
 
@@ -51,7 +51,7 @@ def _shapes() -> dict[str, Shape]:
 SHAPES = _shapes()
 
 
-def _in_form(b: Builder, operand: Element, kind: str, count: int, form: Form, is_left: bool) -> Element:
+def _in_form(b: Builder, operand: Element, kind: str, count: int, form: OperandForm, is_left: bool) -> Element:
     """An operand of `count` elements for each lane. One that an earlier MFMA has unpacked is used again."""
     bits, width = resized(operand, count * bits_in(kind)), 32 * count // form.per_dword
     if form == BYTES:
@@ -63,13 +63,13 @@ def _in_form(b: Builder, operand: Element, kind: str, count: int, form: Form, is
     return b.emit_pure(routine(matrix.unpack, kind, count, form.per_dword), width, [bits])
 
 
-def product(b: Builder, shape: Shape, left: Element, right: Element, start: Element) -> Element:
+def product(b: Builder, shape: MatrixShape, left: Element, right: Element, start: Element) -> Element:
     """Lane l holds row or column l % size, for the (l // size)th run of k."""
     kinds, groups = (small_float(b, shape.left), small_float(b, shape.right)), LANES // shape.size
     form, count = matrix.form_for(*kinds), shape.depth // groups
     operands = [_in_form(b, left, kinds[0], count, form, True), _in_form(b, right, kinds[1], count, form, False)]
     register_count = count // form.per_dword
-    places = [Place(register, group) for group in range(groups) for register in range(register_count)]
+    places = [OperandPlace(register, group) for group in range(groups) for register in range(register_count)]
     multiply = routine(matrix.multiply, Product(shape.size, form, register_count, (tuple(zip(places, places)),)))
     if shape.left != "s8":
         return b.emit_pure(multiply, width_of(start), [start, *operands])
@@ -99,7 +99,7 @@ def reduced_precision(
 ) -> Element:
     """gfx942's tf32, which drops all but ten bits of each mantissa."""
     _require_no_broadcast(cbsz, abid, blgp)
-    shape = Shape(16, 8, "f32", "f32") if "16x16" in op.name else Shape(32, 4, "f32", "f32")
+    shape = MatrixShape(16, 8, "f32", "f32") if "16x16" in op.name else MatrixShape(32, 4, "f32", "f32")
     first, second = (joined(integer(b, "and", each, constant(0xFFFFE000)) for each in side) for side in (left, right))
     return product(b, shape, first, second, joined(start))
 
@@ -157,7 +157,7 @@ class Scaled(NamedTuple):
     kind: str
     scale: Element
 
-    def places(self, block: int, groups: int, form: Form) -> list[Place]:
+    def places(self, block: int, groups: int, form: OperandForm) -> list[OperandPlace]:
         """Narrow formats fill a lane with one block. With 8 bits, 16 are in one half of k, and 16 in the other."""
         per_run = 16 // form.per_dword
         places = []
@@ -166,7 +166,7 @@ class Scaled(NamedTuple):
                 half, group = divmod(run, groups)
             else:
                 group, half = divmod(run, 2)
-            places += [Place(half * per_run + index, group) for index in range(per_run)]
+            places += [OperandPlace(half * per_run + index, group) for index in range(per_run)]
         return places
 
 

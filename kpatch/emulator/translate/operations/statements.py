@@ -13,7 +13,7 @@ _MODIFIER = re.compile(r"([a-z]\w*)(?::(.+)|\((.*)\))")
 _SWITCHES = ("offen", "lds", "sc0", "sc1", "nt", "glc", "slc", "clamp")
 
 
-class Statement:
+class AssemblyLine:
     def __init__(self, line: str, values: dict[str, Element]) -> None:
         """`values` has the operands of the whole block, and the registers that it has written by name."""
         self.line, self._values = line, values
