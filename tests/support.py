@@ -56,12 +56,10 @@ class Project:
             name, "\n".join([*lines, f"edit = [{{ find = {json.dumps(find)}, replace = {json.dumps(replace)} }}]"])
         )
 
-    def planted(self, header, edits, check):
+    def planted(self, header, edits, check, name="planted"):
         """A recipe of a patch's header, edits as dicts, and the lines of its [check]."""
         tables = ["".join(f"{key} = {json.dumps(value)}\n" for key, value in each.items()) for each in edits]
-        return self.recipe(
-            "planted", "[[patch.edit]]\n".join([f"[[patch]]\n{header}\n", *tables]) + f"[check]\n{check}"
-        )
+        return self.recipe(name, "[[patch.edit]]\n".join([f"[[patch]]\n{header}\n", *tables]) + f"[check]\n{check}")
 
     def load(self, name="m"):
         return importlib.import_module(f"{self.package}.{name}")

@@ -21,13 +21,14 @@ from kpatch.verifier.options import DEFAULT_TIMEOUT, Options
 from kpatch.verifier.report import COLUMNS, Count, Report
 
 if TYPE_CHECKING:
-    from kpatch.verifier.bench import Benchmark
+    from kpatch.verifier.bench import Benchmark, Timing
     from kpatch.verifier.verify import Verifier
 
 _FAILED = 1
 _INCONCLUSIVE = 3
 _MOST_ROWS = 40
 _MOST_KERNELS = 6
+_TIMING_COLUMNS = ("case", "recipe", "original us", "patched us", "speed-up", "95% interval", "")
 
 
 @contextlib.contextmanager
@@ -168,12 +169,14 @@ def bench_command(arguments: Namespace) -> int:
 
 
 def _benchmark_as_json(benchmark: Benchmark) -> dict[str, object]:
-    timings = [{**dataclasses.asdict(each), "conclusion": each.conclusion} for each in benchmark.timings]
-    return {**_as_json(benchmark.report), "timings": timings}
+    timings = [each for each in (*benchmark.timings, benchmark.mean) if each]
+    described = [{**dataclasses.asdict(each), "conclusion": each.conclusion} for each in timings]
+    return {**_as_json(benchmark.report), "timings": described}
 
 
 def _print_benchmarks(benchmarks: list[Benchmark]) -> None:
-    rows = []
+    by_case: dict[str, list[Sequence[str]]] = {}  # The variants of a case stand together.
+    means = []
     for benchmark in benchmarks:
         report = benchmark.report
         outcome = report.verdict if benchmark.timings else f"{report.verdict}, and not timed"
@@ -181,13 +184,15 @@ def _print_benchmarks(benchmarks: list[Benchmark]) -> None:
         if report.verdict != "pass":
             _print_remarks(report)
         for timing in benchmark.timings:
-            times = f"{timing.original_us:.2f}", f"{timing.patched_us:.2f}"
-            interval = f"{timing.low:.3f} to {timing.high:.3f}"
-            rows.append((timing.case, report.name, *times, f"{timing.speedup:.3f}x", interval, timing.conclusion))
-    if rows:
-        cases = list(dict.fromkeys(row[0] for row in rows))
-        rows.sort(
-            key=lambda row: (row[0] == "geometric mean", cases.index(row[0]))
-        )  # Variants of a case stand together.
+            by_case.setdefault(timing.case, []).append(_timing_row(report.name, timing))
+        if benchmark.mean:
+            means.append(_timing_row(report.name, benchmark.mean))
+    if means:
         show()
-        print_table([("case", "recipe", "original us", "patched us", "speed-up", "95% interval", ""), *rows], "  ")
+        print_table([_TIMING_COLUMNS, *(row for rows in by_case.values() for row in rows), *means], "  ")
+
+
+def _timing_row(recipe: str, timing: Timing) -> Sequence[str]:
+    times = f"{timing.original_us:.2f}", f"{timing.patched_us:.2f}"
+    interval = f"{timing.low:.3f} to {timing.high:.3f}"
+    return (timing.case, recipe, *times, f"{timing.speedup:.3f}x", interval, timing.conclusion)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 import threading
 from collections.abc import Callable
 
@@ -18,8 +17,8 @@ from kpatch.emulator.kernel import KernelLaunch
 from kpatch.emulator.memory import Array
 from kpatch.emulator.native import state
 from kpatch.emulator.outcome import EVERYTHING, Outcome, Portion
+from kpatch.emulator.settings import available_threads, positive_setting
 from kpatch.emulator.worker import Dispatch, Worker
-from kpatch.errors import UsageError
 
 DEFAULT_STEP_LIMIT = 200_000_000
 _SMALLEST_DENSE_BYTES, _LARGEST_DENSE_BYTES = 1 << 20, 64 << 20
@@ -28,18 +27,11 @@ _OTHER_POISONS = (0x00, 0x7B, 0xFB)
 """Zero, and large numbers of both signs. A maximum ignores the first poison, a NaN, and of magnitudes also zero."""
 
 
-def _setting(name: str, default: int) -> int:
-    text = os.environ.get(name, "").strip() or str(default)
-    if not text.isdecimal() or not 0 < int(text[:20]) < 1 << 62:
-        raise UsageError(f"{name} must be a positive whole number, not {text!r}")
-    return int(text)
-
-
 class Device:
     def __init__(self, checks_races: bool = True, threads: int | None = None) -> None:
         self.checks_races = checks_races
-        self.threads = threads or _setting("KPATCH_THREADS", len(os.sched_getaffinity(0)))
-        self.step_limit = _setting("KPATCH_STEP_LIMIT", DEFAULT_STEP_LIMIT)
+        self.threads = threads or available_threads()
+        self.step_limit = positive_setting("KPATCH_STEP_LIMIT", DEFAULT_STEP_LIMIT)
         self.findings: list[Finding] = []
         self.on_findings: Callable[[], object] = lambda: None
         self._lock = threading.RLock()

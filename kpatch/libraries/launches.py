@@ -6,11 +6,19 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 from unittest import mock
 
 from kpatch.emulator.machine_code import MachineCode
 from kpatch.emulator.outcome import Outcome, Portion
+
+
+class Span(NamedTuple):
+    """A stretch of source. Its ends are a line and a column each."""
+
+    file: str
+    start: tuple[int, int]
+    end: tuple[int, int]
 
 
 class KernelCode(Protocol):
@@ -21,6 +29,9 @@ class KernelCode(Protocol):
 
     def machine_code(self) -> MachineCode:
         """What the real code generator makes of it. Raises CompileError if that rejects the kernel."""
+
+    def source_read(self) -> frozenset[Span]:
+        """What the library read of the kernel's source without having Python run it."""
 
 
 @dataclass(frozen=True)

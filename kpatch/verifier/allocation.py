@@ -5,26 +5,34 @@ from __future__ import annotations
 import contextlib
 import math
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
 
+from kpatch.emulator.host import gpu_operations
 from kpatch.emulator.host.placement import adopt
 
 HUGE_BYTES = 256 << 20
 
 
 @contextlib.contextmanager
-def poisoning_empty_tensors() -> Iterator[None]:
+def poisoning_empty_tensors(is_gpu: bool) -> Iterator[None]:
     """`torch.empty` gives NaN, so that an output which nothing wrote is the same in every run, and says nothing."""
-    # The public function also imports torch's compiler, which takes seconds.
-    torch._C._set_deterministic_algorithms(True, warn_only=True)
-    try:
+    with contextlib.ExitStack() as stack:
+        # The public function also imports torch's compiler, which takes seconds.
+        torch._C._set_deterministic_algorithms(True, warn_only=True)
+        stack.callback(torch._C._set_deterministic_algorithms, False)
+        if is_gpu:  # In that mode torch refuses to allocate fp4. Emulation has its own way round that.
+            stack.enter_context(mock.patch.object(torch, "empty", _also_for_fp4(torch.empty)))
+            stack.enter_context(mock.patch.object(torch, "empty_like", _also_for_fp4(torch.empty_like)))
         yield
-    finally:
-        torch._C._set_deterministic_algorithms(False)
+
+
+def _also_for_fp4(allocate: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    return lambda *args, **kwargs: gpu_operations.run(allocate, args, kwargs)
 
 
 class UntouchedHugeTensors(TorchFunctionMode):

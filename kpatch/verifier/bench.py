@@ -13,12 +13,12 @@ from kpatch.plan.plan import worst
 from kpatch.recipe import catalog
 from kpatch.recipe.check import Case
 from kpatch.verifier import judging, workload_check
-from kpatch.verifier.checking import Checking
 from kpatch.verifier.command import running
-from kpatch.verifier.command.check import command_of, label_of, reaches_patch
-from kpatch.verifier.command.journal import Call, Orders
-from kpatch.verifier.job import Job
+from kpatch.verifier.command.check import command_of, reaches_patch
+from kpatch.verifier.command.journal import Call, ProbeSettings
+from kpatch.verifier.job import SideJob
 from kpatch.verifier.observations import Failure
+from kpatch.verifier.prepared import PreparedCheck
 from kpatch.verifier.remote import Both, Remote
 from kpatch.verifier.report import Report, Rule, Weight
 from kpatch.verifier.requests import Time
@@ -63,7 +63,8 @@ class Timing:
 class Benchmark:
     report: Report
     timings: list[Timing] = field(default_factory=list)
-    """One for each case, and last their geometric mean. A recipe whose outputs are in doubt has none."""
+    """One for each case. A recipe whose outputs are in doubt has none."""
+    mean: Timing | None = None
 
 
 def bench(verifier: Verifier, path: str) -> Benchmark:
@@ -72,32 +73,36 @@ def bench(verifier: Verifier, path: str) -> Benchmark:
     report = Report(catalog.name_of(path), plan.state)
     if plan.state == "not-needed":
         return Benchmark(report)
-    checkings = verifier.checkings(path, verifier.options)
-    if not checkings:
+    checks = verifier.prepare(path, verifier.options)
+    if not checks:
         raise RecipeError(
             f"recipe {report.name!r} has no [check] section; add one, or give a test: bench RECIPE -- COMMAND"
         )
-    evidence = [verifier.gather(checking) for checking in checkings]
-    judging.judge(report, evidence)
+    gathered = [verifier.gather_all(check) for check in checks]
+    judging.judge(report, [evidence for each in gathered for evidence in each])
     if report.failures or set(report.missing) - _NOT_ABOUT_OUTPUTS:
         return Benchmark(report)
     rounds: dict[str, list[Round]] = {}
-    for checking, gathered in zip(checkings, evidence):
-        timer = _time_command if checking.check.command else _time_workload
-        for label, each in timer(checking, gathered).items():
+    for check, (evidence, *_) in zip(checks, gathered):
+        timer = _time_command if check.section.command else _time_workload
+        for label, each in timer(check, evidence).items():
             rounds[label if label not in rounds else f"{label} #{len(rounds) + 1}"] = each
     if not rounds:
-        report.add(Weight.DOUBT, "no case both reaches the patched code and runs on both sides, so none was timed")
+        report.add(
+            Weight.DOUBT,
+            Rule.BOTH_SIDES_RAN,
+            "no case both reaches the patched code and runs on both sides, so none was timed",
+        )
         return Benchmark(report)
     timings = [summarise(label, each) for label, each in rounds.items()]
-    return Benchmark(report, [*timings, summarise("geometric mean", _means(list(rounds.values())))])
+    return Benchmark(report, timings, summarise("geometric mean", _means(list(rounds.values()))))
 
 
-def _time_workload(checking: Checking, evidence: CheckEvidence) -> dict[str, list[Round]]:
+def _time_workload(check: PreparedCheck, evidence: CheckEvidence) -> dict[str, list[Round]]:
     trials = [
         trial for trial in evidence.trials if trial.role is Role.LISTED and trial.both_returned and trial.is_evidence
     ]
-    with workload_check.both_sides(checking) as sides:
+    with workload_check.both_sides(check) as sides:
         return {trial.label: _rounds(sides, trial.label, trial.case) for trial in trials}
 
 
@@ -120,28 +125,28 @@ def _seconds(answer: float | Failure) -> float:
     return answer
 
 
-def _time_command(checking: Checking, evidence: CheckEvidence) -> dict[str, list[Round]]:
+def _time_command(check: PreparedCheck, evidence: CheckEvidence) -> dict[str, list[Round]]:
     """Each round runs the command once on each side. Calls with the same label count as one case."""
     checked = [trial for trial in evidence.trials if trial.both_returned and trial.is_evidence]
     reaching = [trial for trial in checked if reaches_patch(trial)]
     rounds: dict[str, list[Round]] = {trial.label: [] for trial in reaching or checked}
-    jobs = checking.jobs(1)
+    jobs = check.jobs(1)
     for number in range(COMMAND_ROUNDS):
         order = [jobs.original, jobs.patched]
         if number % 2:
             order.reverse()
-        seconds = {job: _time_calls(checking, job) for job in order}
+        seconds = {job: _time_calls(check, job) for job in order}
         for label in rounds.keys() & seconds[jobs.original].keys() & seconds[jobs.patched].keys():
             rounds[label].append(Round(seconds[jobs.original][label], seconds[jobs.patched][label]))
     return {label: each for label, each in rounds.items() if len(each) == COMMAND_ROUNDS}
 
 
-def _time_calls(checking: Checking, job: Job) -> dict[str, float]:
-    run = running.run(command_of(checking), Orders(job, REPEATS), checking.patience.seconds, checking.tell)
+def _time_calls(check: PreparedCheck, job: SideJob) -> dict[str, float]:
+    run = running.run(command_of(check), ProbeSettings(job, REPEATS), check.patience.seconds, check.tell)
     seconds: dict[str, list[float]] = {}
     for call in run.all_of(Call):
         if call.seconds:
-            seconds.setdefault(label_of(call), []).append(call.seconds)
+            seconds.setdefault(call.title, []).append(call.seconds)
     return {label: statistics.median(each) for label, each in seconds.items()}
 
 

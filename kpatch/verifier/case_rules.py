@@ -8,8 +8,9 @@ from typing import NamedTuple
 from kpatch.verifier import comparison, findings
 from kpatch.verifier.comparison import Mismatch
 from kpatch.verifier.observations import Cause
-from kpatch.verifier.recording import is_returned
 from kpatch.verifier.report import Remark, Rule, Weight
+from kpatch.verifier.snapshots import is_returned
+from kpatch.verifier.spread import has_float_atomics
 from kpatch.verifier.trials import Role, Trial
 
 
@@ -42,6 +43,8 @@ def both_sides_ran(trial: Trial) -> Iterator[Objection]:
             yield doubt(f"neither side runs: {original.message}")
         elif original.exception != patched.exception:  # A test may well expect an error.
             yield failure(f"the original raises {original.exception}, and the patched side {patched.message}")
+    elif original and trial.test and not trial.test.original and not trial.is_repair:
+        yield failure(f"the patched side takes a call that the original refuses: {original.message}")
     elif original and not trial.is_repair:
         yield doubt(
             f"the original does not run: {original.message}\n"
@@ -49,13 +52,13 @@ def both_sides_ran(trial: Trial) -> Iterator[Objection]:
         )
     elif patched:
         advice = ""
-        if trial.is_repair and patched.cause is Cause.RAISED:
+        if trial.is_repair and patched.is_deliberate:
             advice = '\nif the recipe is meant to refuse this case, give the case expect = "raises"'
         yield failure(f"the patched side fails: {patched.message}{advice}")
 
 
 def same_inputs(trial: Trial) -> Iterator[Objection]:
-    if not trial.different_inputs or trial.is_repair:
+    if not trial.different_inputs or trial.is_repair or not trial.both_returned:
         return
     if trial.follows_difference and not trial.disagreements:
         return
@@ -63,7 +66,10 @@ def same_inputs(trial: Trial) -> Iterator[Objection]:
     if trial.follows_difference:
         yield doubt(f"an earlier difference has reached its inputs ({names}), and its outputs differ too")
     else:
-        yield doubt(f"the sides were given different inputs ({names}); seed whatever makes them")
+        yield doubt(
+            f"the sides were given different inputs ({names}); seed whatever makes them. "
+            "An address is followed only into a kernel"
+        )
 
 
 def steady_original(trial: Trial) -> Iterator[Objection]:
@@ -80,6 +86,10 @@ def everything_compared(trial: Trial) -> Iterator[Objection]:
             # What a command does with a kernel or a function that it is given shows in its later calls.
             if is_returned(name) and not (value.is_code and trial.role is Role.CALL):
                 yield doubt(f"{name} is {value}, which cannot be compared; return what it holds or computes")
+    if any(kernel.has_trapped for kernel in trial.patched.activity.kernels):
+        yield doubt("a kernel aborts, so the rest of its work was never done")
+    for name in trial.patched.unseen:
+        yield doubt(f"{name} is in no tensor, so it cannot be compared")
     if trial.is_sampled and not trial.is_sample_comparable:
         yield doubt(
             "it is too large to run whole, and the patch changes which workgroup does what, so their samples cannot "
@@ -102,6 +112,8 @@ def agreement(trial: Trial) -> Iterator[Objection]:
         elif not trial.is_repair:
             yield failure(f"the outputs differ: {mismatch.where}{_advice_on_a_difference(trial)}")
             return
+        elif trial.test:
+            yield doubt(f"the fix changes {mismatch.name}, which no assertion was seen to check: {mismatch.where}")
         elif trial.patched_accuracy:
             yield doubt(f"the fix also changes {mismatch.name}, of which the reference says nothing: {mismatch.where}")
 
@@ -110,6 +122,8 @@ def _advice_on_a_difference(trial: Trial) -> str:
     before, after = trial.original_accuracy, trial.patched_accuracy
     if before and after and before.miss and not after.miss:
         return '\nonly the original misses the reference; if the recipe is meant to cure that, give it expect = "fixes"'
+    if any(has_float_atomics(kernel.code) for kernel in trial.patched.activity.kernels) and not trial.setup.tolerance:
+        return "\nthe kernel adds floats atomically; if the patch is meant to change their order, set a `tolerance`"
     return ""
 
 
@@ -143,7 +157,8 @@ def fix_is_a_fix(trial: Trial) -> Iterator[Objection]:
                 "that the patch removes"
             )
     elif not trial.patched.failure and not _is_shown_right(trial):
-        yield doubt("the original is wrong, but nothing shows the patched side right; the workload needs a `reference`")
+        advice = "the command must assert what it returns" if trial.test else "the workload needs a `reference`"
+        yield doubt(f"the original is wrong, but nothing shows the patched side right; {advice}")
     elif trial.original.failure:
         yield note(f"the original is wrong: {trial.fault_of_original}")
 
@@ -151,11 +166,11 @@ def fix_is_a_fix(trial: Trial) -> Iterator[Objection]:
 def _is_shown_right(trial: Trial) -> bool:
     if trial.patched_accuracy is not None:
         return True  # If it misses, the rule on the reference says so.
-    if trial.test and trial.test.patched_error is None and not trial.original.failure:
-        return True
-    if trial.test and trial.test.is_fixed:
-        return True
-    return trial.both_returned and not trial.disagreements
+    if trial.test is None:
+        return trial.both_returned and not trial.disagreements
+    # Beside a counterpart, the rule on agreement asks for each output that differs. What builds an object or a kernel
+    # is put to the test by the calls that follow.
+    return trial.has_counterpart or bool(trial.asserted) or trial.returns_code or not trial.says_something
 
 
 def no_new_finding(trial: Trial) -> Iterator[Objection]:
@@ -171,7 +186,8 @@ def no_new_finding(trial: Trial) -> Iterator[Objection]:
             continue
         for finding in kernel.outcome.findings:
             if not findings.is_fault(finding):
-                yield doubt(f"{finding}\nonly a run on a GPU can add evidence")
+                placed = findings.with_installed_lines(finding, trial.setup.patching)
+                yield doubt(f"{placed}\nthe patch changes this kernel, so it may have broken what cannot be checked")
 
 
 def guard_holds(trial: Trial) -> Iterator[Objection]:
@@ -183,8 +199,6 @@ def guard_holds(trial: Trial) -> Iterator[Objection]:
     own |= {change.label for change in patching.others if change.is_own and change.is_counted and not change.wrapper}
     if trial.role is Role.OUTSIDE and activity.chosen & own:
         yield failure("the guard chose the patched side")
-    elif trial.role is Role.BEYOND_EDGE and trial.guard in activity.chosen:
-        yield note("the guard chose the patched side, so the workload does not pass this value on as it is")
     elif trial.role is Role.LISTED and activity.declined & own and not activity.chosen and patching.is_all_guarded:
         yield doubt(f"its guard chose the original; {_guard_advice(trial)}")
     elif trial.must_be_original and (trial.has_changed_code or trial.has_changed_stand_ins):
@@ -202,7 +216,7 @@ def no_stand_in_hides_the_change(trial: Trial) -> Iterator[Objection]:
         return
     for call in sorted(trial.patched.activity.stand_ins - trial.original.activity.stand_ins):
         yield doubt(
-            f"the patch selects {call}, a HIP or CK kernel for which torch code stood in; "
+            f"the patch selects {call}, a HIP or CK kernel that the original does not call here. Torch code stood in; "
             "run `verify --on gpu` on an AMD GPU"
         )
 

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kpatch.verifier.snapshots import Array, Opaque, Snapshot, Store, Text, Value, as_numbers, is_float
+from kpatch.verifier.snapshots import NOTHING, Array, Opaque, Snapshot, Store, Text, Value, as_numbers, is_float
 
-PEAK_FACTOR = 4
+_PEAK_IN_TOLERANCES = 16
 """One value may be off by this many times the tolerance."""
-
+_LARGEST_IN_RMS = 4
+"""The largest of a row's values is about this many times its RMS."""
+_CHANCE_OF_CANCELLING = 1e-6
 _CHUNK_ELEMENTS = 1 << 20
 _SHORTEST_ROW = 8  # Fewer values give no scale: one that has cancelled to nearly zero would be held to its own size.
 _LARGEST_SCALE_IN_MEDIANS = 32
@@ -56,107 +58,117 @@ class Mismatch:
     """The RMS error of the worst row, relative to that row's size."""
     peak: float = math.inf
     """The largest error of one value, relative to its row's size."""
+    own_peak: float = math.inf
+    """The same, but relative to the value itself where that is larger."""
     count: int = 1
     size: int = 1
     precision: Precision = _FLOAT32
 
     def is_within(self, tolerance: float) -> bool:
-        return tolerance > 0 and self.error <= tolerance and self.peak <= PEAK_FACTOR * tolerance
+        return tolerance > 0 and self.error <= tolerance and self.peak <= _PEAK_IN_TOLERANCES * tolerance
 
 
 def compare(
-    store: Store, expected: Snapshot, found: Snapshot, names: Names, same_dtypes: bool = True
+    store: Store, expected: Snapshot, found: Snapshot, names: Names, only_values: bool = False
 ) -> list[Mismatch]:
-    """One entry for each output that differs."""
+    """One entry for each output that differs. With `only_values`, dtypes, layouts and the signs of zeros may."""
     differences = []
     for name in {**expected, **found}:
         if name not in found:
             differences.append(Mismatch(name, f"{name} is set by the {names.expected}, and not by the {names.found}"))
         elif name not in expected:
             differences.append(Mismatch(name, f"{name} is set by the {names.found}, and not by the {names.expected}"))
-        elif difference := _compare_values(store, name, expected[name], found[name], names, same_dtypes):
+        elif difference := _compare_values(store, name, expected[name], found[name], names, only_values):
             differences.append(difference)
     return differences
 
 
 def _compare_values(
-    store: Store, name: str, expected: Value, found: Value, names: Names, same_dtypes: bool
+    store: Store, name: str, expected: Value, found: Value, names: Names, only_values: bool
 ) -> Mismatch | None:
     if expected == found:
         return None
-    if isinstance(expected, Array) and isinstance(found, Array):
-        are_dtypes_fit = expected.dtype == found.dtype or not same_dtypes
-        if expected.shape == found.shape and are_dtypes_fit:
-            return _compare_arrays(store, name, expected, found, names, signed_zeros=same_dtypes)
-    return Mismatch(name, f"{name}: {names.expected} {expected}, {names.found} {found}")
-
-
-def _compare_arrays(
-    store: Store, name: str, expected: Array, found: Array, names: Names, signed_zeros: bool
-) -> Mismatch | None:
-    precision = _PRECISIONS.get(found.dtype, _FLOAT32)
+    unlike = Mismatch(name, f"{name}: {names.expected} {expected}, {names.found} {found}")
+    if not isinstance(expected, Array) or not isinstance(found, Array) or expected.shape != found.shape:
+        return unlike
+    if expected.dtype != found.dtype and not only_values:
+        return unlike
+    if expected.layout != found.layout and not only_values:
+        before, after = expected.layout or "a number", found.layout or "a number"
+        return Mismatch(name, f"{name}: {names.expected} {before}, {names.found} {after}")
+    tally = _Tally(found)
     row_length = _row_length(found.shape)
-    tally = _Tally(found.shape)
     for (start, raw_want), (_, raw_got) in zip(_rows(store, expected, row_length), _rows(store, found, row_length)):
         rows = np.arange(len(raw_got))
         if expected.dtype == found.dtype:  # Most rows of a large array may be equal, and bits are quick to compare.
             rows = np.flatnonzero((raw_want.view(np.uint8) != raw_got.view(np.uint8)).any(axis=1))
         want, got = as_numbers(expected, raw_want[rows]), as_numbers(found, raw_got[rows])
-        differs = _differs(want, got, signed_zeros)
-        if not differs.any():
-            continue
-        row_indices, columns = np.nonzero(differs)
-        offsets = start + rows[row_indices] * row_length + columns
-        tally.count_in(offsets)
-        if tally.error < _HOPELESS_ERROR:
-            errors = np.where(differs, math.inf, 0)
-            if is_float(found):
-                errors = _relative_errors(want, got, differs, precision)
-            tally.measure(offsets, want[differs], got[differs], errors, errors[differs])
-    if not tally.count:
-        return None
-    box = ", ".join(f"{low}:{high + 1}" for low, high in zip(tally.low, tally.high))
-    worst = f"{names.expected} {tally.expected_at_peak}, {names.found} {tally.found_at_peak}"
-    where = f"{name}: {worst}"
-    if found.shape:
-        where = (
-            f"{tally.count} of {found.size} values differ, within {name}[{box}]; the worst is at {tally.place}: {worst}"
-        )
-    return Mismatch(name, where, tally.error, tally.peak, tally.count, found.size, precision)
+        tally.add(start + rows * row_length, want, got, _differs(want, got, signed_zeros=not only_values))
+    return tally.mismatch(name, names)
 
 
 class _Tally:
     """Sums up the differences of an array, a chunk of rows at a time."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self._shape = shape or (1,)
-        self.count = 0
-        self.error = self.peak = -1.0
-        self.low = list(self._shape)
-        self.high = [0] * len(self._shape)
-        self.place: list[int] = []
-        self.expected_at_peak = self.found_at_peak = ""
+    def __init__(self, array: Array) -> None:
+        self._array = array
+        self._shape = array.shape or (1,)
+        self._precision = _PRECISIONS.get(array.dtype, _FLOAT32)
+        self._count = 0
+        self._error = self._peak = self._own_peak = -1.0
+        self._low = list(self._shape)
+        self._high = [0] * len(self._shape)
+        self._worst_offset = 0
+        self._worst_wanted = self._worst_got = ""
 
-    def count_in(self, offsets: np.ndarray) -> None:
-        self.count += len(offsets)
+    def add(self, row_offsets: np.ndarray, want: np.ndarray, got: np.ndarray, differs: np.ndarray) -> None:
+        if not differs.any():
+            return
+        rows, columns = np.nonzero(differs)
+        offsets = row_offsets[rows] + columns
+        self._count += len(offsets)
         for axis, indices in enumerate(np.unravel_index(offsets, self._shape)):
-            self.low[axis] = min(self.low[axis], int(indices.min()))
-            self.high[axis] = max(self.high[axis], int(indices.max()))
-
-    def measure(
-        self, offsets: np.ndarray, want: np.ndarray, got: np.ndarray, by_row: np.ndarray, errors: np.ndarray
-    ) -> None:
-        """`by_row` has the errors of whole rows, and the others have an entry for each value that differs."""
+            self._low[axis] = min(self._low[axis], int(indices.min()))
+            self._high[axis] = max(self._high[axis], int(indices.max()))
+        if self._error >= _HOPELESS_ERROR:
+            return
+        errors = own_errors = np.where(differs, math.inf, 0)
+        if is_float(self._array):
+            errors, own_errors = self._relative_errors(want, got, differs)
         with np.errstate(over="ignore"):
-            row_errors = np.sqrt(np.square(by_row).mean(axis=1))
-        self.error = max(self.error, float(row_errors.max()))
-        worst = errors.argmax()
-        peak = float(errors[worst]) / PEAK_FACTOR  # The largest of a row's values is about this many times its RMS.
-        if peak > self.peak:
-            self.peak = peak
-            self.place = [int(index) for index in np.unravel_index(offsets[worst], self._shape)]
-            self.expected_at_peak = str(want[worst])
-            self.found_at_peak = str(got[worst])
+            self._error = max(self._error, float(np.sqrt(np.square(errors).mean(axis=1)).max()))
+        self._own_peak = max(self._own_peak, float(own_errors.max()))
+        worst = errors[differs].argmax()
+        if errors[differs][worst] > self._peak:
+            self._peak = float(errors[differs][worst])
+            self._worst_offset = offsets[worst]
+            self._worst_wanted, self._worst_got = str(want[differs][worst]), str(got[differs][worst])
+
+    def _relative_errors(self, want: np.ndarray, got: np.ndarray, differs: np.ndarray) -> list[np.ndarray]:
+        """Each value's error over the size of its row, and over its own size if that is larger.
+
+        For the first, a value that stands far above its row still counts with a part of its own size.
+        """
+        wide = np.result_type(want, got, np.float64)
+        with np.errstate(all="ignore"):
+            gaps = np.where(differs, np.abs(want.astype(wide) - got), 0)
+            gaps[gaps <= self._precision.smallest / 2] = 0  # The type cannot come closer.
+            sizes = np.nan_to_num(np.abs(want.astype(wide)), posinf=0)
+            scales = np.minimum(_row_scales(sizes, differs), _short_row_limits(sizes, self._shape[-1]))
+            both = [gaps / np.maximum(scales, sizes / _LARGEST_IN_RMS), gaps / np.maximum(scales, sizes)]
+        return [np.nan_to_num(np.where(gaps == 0, 0, each), nan=math.inf, posinf=math.inf) for each in both]
+
+    def mismatch(self, name: str, names: Names) -> Mismatch | None:
+        if not self._count:
+            return None
+        size = self._array.size
+        worst = f"{names.expected} {self._worst_wanted}, {names.found} {self._worst_got}"
+        where = f"{name}: {worst}"
+        if self._array.shape:
+            box = ", ".join(f"{low}:{high + 1}" for low, high in zip(self._low, self._high))
+            place = [int(index) for index in np.unravel_index(self._worst_offset, self._shape)]
+            where = f"{self._count} of {size} values differ, within {name}[{box}]; the worst is at {place}: {worst}"
+        return Mismatch(name, where, self._error, self._peak, self._own_peak, self._count, size, self._precision)
 
 
 def _row_length(shape: tuple[int, ...]) -> int:
@@ -187,16 +199,13 @@ def _differs(want: np.ndarray, got: np.ndarray, signed_zeros: bool) -> np.ndarra
     return differs
 
 
-def _relative_errors(want: np.ndarray, got: np.ndarray, differs: np.ndarray, precision: Precision) -> np.ndarray:
-    """Each value's error over the size of its row, or over its own size if it stands far above the row."""
-    wide = np.result_type(want, got, np.float64)
-    with np.errstate(all="ignore"):
-        gaps = np.where(differs, np.abs(want.astype(wide) - got), 0)
-        gaps[gaps <= precision.smallest / 2] = 0  # The type cannot come closer.
-        sizes = np.nan_to_num(np.abs(want.astype(wide)), posinf=0)
-        scales = np.maximum(_row_scales(sizes, differs), sizes / PEAK_FACTOR)
-        errors = np.where(gaps == 0, 0, gaps / scales)
-    return np.nan_to_num(errors, nan=math.inf, posinf=math.inf)
+def _short_row_limits(sizes: np.ndarray, length: int) -> np.ndarray:
+    """Short rows share a scale, but one that is smaller than its values could have become by chance gets its own."""
+    if length >= _SHORTEST_ROW:
+        return np.array(math.inf)
+    own_rms = np.sqrt(np.square(sizes.reshape(-1, length)).mean(axis=1))
+    limits = np.where(own_rms == 0, math.inf, own_rms * _CHANCE_OF_CANCELLING ** (-1 / length))
+    return limits.repeat(length).reshape(sizes.shape)
 
 
 def _row_scales(sizes: np.ndarray, differs: np.ndarray) -> np.ndarray:
@@ -222,7 +231,7 @@ def says_something(store: Store, snapshot: Snapshot) -> bool:
         return any(_has_values(store, array) for array in large)
     if any(_has_values(store, array) for array in arrays):
         return True
-    return any(isinstance(value, Text) and value.text != "None" for value in snapshot.values())
+    return any(isinstance(value, Text) and value != NOTHING for value in snapshot.values())
 
 
 def _has_values(store: Store, array: Array) -> bool:

@@ -3,46 +3,80 @@
 from __future__ import annotations
 
 import os
+import stat
 import sys
+from types import FrameType
 from typing import Any
 
 from kpatch import cache
 
 _READS = ("open", "os.listdir", "os.scandir")
+_ASKS_ELSEWHERE = ("subprocess.Popen", "os.system", "os.posix_spawn", "socket.connect")
+_TOOLCHAIN = ("kpatch", "torch", "triton", "flydsl", "numpy", "pandas")
+"""These start processes only to compile, or to ask about the machine."""
 _NOT_DATA = ("/proc/", "/sys/", "/dev/")
 
-_paths: set[str] = set()
+
+class Dependencies:
+    """It notes them for the rest of the process."""
+
+    def __init__(self) -> None:
+        self._paths: set[str] = set()
+        self._are_known = True
+        self._stat = os.stat
+        sys.addaudithook(self._note)
+        vars(os)["stat"] = self._stat_and_note  # It raises no audit event.
+
+    def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _READS and (event != "open" or arguments[2] & os.O_ACCMODE == os.O_RDONLY):
+            self._add(arguments[0])
+        elif event in _ASKS_ELSEWHERE and _package_behind(sys._getframe(1)) not in _TOOLCHAIN:
+            self._are_known = False
+
+    def _stat_and_note(self, path: Any, **options: Any) -> os.stat_result:
+        """Code may ask only whether a file is there. A folder that is there says too little to count."""
+        try:
+            status = self._stat(path, **options)
+        except OSError:
+            self._add(path)
+            raise
+        if stat.S_ISREG(status.st_mode):
+            self._add(path)
+        return status
+
+    def _add(self, path: object) -> None:
+        if isinstance(path, (str, bytes, os.PathLike)):
+            self._paths.add(os.path.abspath(os.fsdecode(path)))
+
+    def paths(self) -> frozenset[str] | None:
+        """With each file's folder. None if the process has also asked another one, whose answer could change."""
+        if not self._are_known:
+            return None
+        paths = set(self._paths)
+        for module in list(sys.modules.values()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if isinstance(file, str):
+                paths.add(os.path.abspath(file))
+        paths = {path for path in paths if "__pycache__" not in path and not path.startswith(_NOT_DATA)}
+        return frozenset(paths | {os.path.dirname(path) for path in paths if os.path.isfile(path)})
 
 
-def start_noting() -> None:
-    sys.addaudithook(_note)
-
-
-def _note(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _READS or not isinstance(arguments[0], (str, bytes, os.PathLike)):
-        return
-    if event != "open" or arguments[2] & os.O_ACCMODE == os.O_RDONLY:
-        _paths.add(os.path.abspath(os.fsdecode(arguments[0])))
-
-
-def paths_read() -> frozenset[str]:
-    """With each file's folder, since code may test for a file without opening it."""
-    paths = set(_paths)
-    for module in list(sys.modules.values()):
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str):
-            paths.add(os.path.abspath(file))
-    paths = {path for path in paths if "__pycache__" not in path and not path.startswith(_NOT_DATA)}
-    return frozenset(paths | {os.path.dirname(path) for path in paths if os.path.isfile(path)})
+def _package_behind(frame: FrameType | None) -> str:
+    """The nearest caller outside the standard library."""
+    while frame:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in sys.stdlib_module_names:
+            return package
+        frame = frame.f_back
+    return ""
 
 
 def stamp(path: str) -> str | None:
     """Changes whenever what can be read there does. In a folder, recipes and editors' files do not count."""
     try:
-        if os.path.isdir(path):
-            names = [name for name in os.listdir(path) if not _is_beside_the_point(name)]
-            return cache.digest(sorted(names))
         status = os.stat(path)
+        if stat.S_ISDIR(status.st_mode):
+            return cache.digest(sorted(name for name in os.listdir(path) if not _is_beside_the_point(name)))
     except OSError:
         return None
     return f"{status.st_mtime_ns} {status.st_ctime_ns} {status.st_size}"

@@ -4,35 +4,37 @@ from __future__ import annotations
 
 import random
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kpatch import cache
 from kpatch.recipe.check import Case
 from kpatch.verifier import case_rules
+from kpatch.verifier.case_runner import CaseRunner, Order
 from kpatch.verifier.report import Weight
-from kpatch.verifier.runner import Order, Runner
 from kpatch.verifier.trials import CheckEvidence, Role, Trial
-from kpatch.verifier.workload import Outline, as_toml, describe
+from kpatch.verifier.workload import Outline, as_toml, describe, without
 
 _MOST_CHANGES = 4
 _QUICK_CASES = 50
 """A case is quick if so many of its kind fit into the time."""
 _QUICK_BYTES = 256 << 20
 _SHRINKING_RUNS = 40
+_SHRINKING_SECONDS = 5
+"""Shrinking ends once both are spent."""
+_GUESSES_AT_A_SIZE = 30
 _DRAWS_FOR_A_NEW_CASE = 1000
 
 
 class Explorer:
-    def __init__(self, runner: Runner, outline: Outline, evidence: CheckEvidence) -> None:
+    def __init__(self, runner: CaseRunner, outline: Outline, evidence: CheckEvidence) -> None:
         self._runner = runner
         self._outline = outline
         self._evidence = evidence
         self._random = random.Random(0)
         listed = [trial for trial in evidence.trials if trial.role is Role.LISTED and trial.is_evidence]
         self._bases = [
-            _without(trial.case, "expect") for trial in listed if not trial.is_refusal and not trial.is_sampled
+            without(trial.case, "expect") for trial in listed if not trial.is_refusal and not trial.is_sampled
         ]
         self._choices = self._what_varies()
         self._ceilings = {name: 4 * self._largest_in_use(name) for name in self._choices}
@@ -44,7 +46,7 @@ class Explorer:
             self._evidence.note("nothing was explored, since no listed case gave evidence")
             return
         deadline = time.monotonic() + seconds
-        tally: Counter[str] = Counter()
+        refused = outside = 0
         doubtful: list[Trial] = []
         for case in self._cases():
             if time.monotonic() > deadline:
@@ -54,22 +56,20 @@ class Explorer:
             if time.monotonic() - began < seconds / _QUICK_CASES and trial.patched.input_bytes < _QUICK_BYTES:
                 self._raise_ceilings(case)
             if case_rules.fails(trial) and trial.is_valid:
-                self._report_failure(trial, tally["inside"])
+                self._report_failure(trial)
                 return
             if not trial.is_valid:
-                tally["refused"] += 1
+                refused += 1
             elif trial.patched.activity.declined and not trial.patched.activity.chosen:
-                tally["outside"] += 1
+                outside += 1
             elif _is_doubtful(trial):
-                tally["doubtful"] += 1
                 doubtful.append(trial)
             else:
-                tally["inside"] += 1
                 self._evidence.explored.append(trial)
-        self._report_no_failure(tally, doubtful)
+        self._report_no_failure(doubtful, outside, refused)
 
     def _largest_in_use(self, name: str) -> int:
-        values = [{**self._outline.defaults, **base}.get(name) for base in self._bases]
+        values = [self._outline.complete(base).get(name) for base in self._bases]
         return max((value for value in values if isinstance(value, int)), default=1)
 
     def _raise_ceilings(self, case: Case) -> None:
@@ -81,7 +81,7 @@ class Explorer:
         """Without VARIES, flags are flipped and sizes go up to twice the largest in use."""
         choices = dict(self._outline.varies)
         if not choices:
-            for name, default in {**self._outline.defaults, **(self._bases or [{}])[0]}.items():
+            for name, default in self._outline.complete(self._bases[0] if self._bases else {}).items():
                 if isinstance(default, bool):
                     choices[name] = (False, True)
                 elif isinstance(default, int) and default > 0 and name not in ("seed", "sample"):
@@ -127,37 +127,37 @@ class Explorer:
     def _is_worth_running(self, case: Case) -> bool:
         if self._identity(case) in self._seen:
             return False
-        complete = {**self._outline.defaults, **case}
+        complete = self._outline.complete(case)
         arguments = {**complete}
         for name, parameter in self._outline.guard_names.items():
             if parameter in complete:
                 arguments[name] = complete[parameter]
-        own = [guard for guard in self._evidence.setup.patching.guards if guard.is_own]
+        patching = self._evidence.setup.patching
+        own = [guard for guard in patching.guards if guard.is_own]
+        if not own or not patching.is_all_guarded:
+            return True
         ruled_out = {guard.label for guard in own if guard.rules_out(arguments)}
-        return not (
-            self._evidence.setup.patching.is_all_guarded and own and ruled_out == {guard.label for guard in own}
-        )
+        return any(guard.label not in ruled_out for guard in own)
 
     def _identity(self, case: Case) -> str:
         return cache.digest(sorted({"extreme": False, **self._outline.defaults, **case}.items()))
 
     def _run(self, case: Case) -> Trial:
         self._seen.add(self._identity(case))
-        (trial,) = self._runner.run([Order(f"explored: {describe(case)}", case, Role.DERIVED)])
-        return trial
+        return self._runner.run_one(Order(f"explored: {describe(case)}", case, Role.DERIVED))
 
-    def _report_failure(self, trial: Trial, passed: int) -> None:
+    def _report_failure(self, trial: Trial) -> None:
         trial = self._shrunk(trial)
         self._evidence.trials.append(trial)
-        self._evidence.note(
-            f"exploring found a failure after {passed} good cases; to keep it, add this to `cases`:\n"
-            + as_toml(trial.case)
-        )
+        headline = f"exploring found a failure after {len(self._evidence.explored)} good cases"
+        self._evidence.note(f"{headline}; to keep it, add this to `cases`:\n{as_toml(trial.case)}")
 
-    def _report_no_failure(self, tally: Counter[str], doubtful: list[Trial]) -> None:
-        text = f"explored {tally['inside']} more cases inside the guard, varying {', '.join(self._choices)}"
-        if tally["outside"] or tally["refused"]:
-            text += f"; {tally['outside']} fell outside it, and the workload or the original refused {tally['refused']}"
+    def _report_no_failure(self, doubtful: list[Trial], outside: int, refused: int) -> None:
+        text = (
+            f"explored {len(self._evidence.explored)} more cases inside the guard, varying {', '.join(self._choices)}"
+        )
+        if outside or refused:
+            text += f"; {outside} fell outside it, and the workload or the original refused {refused}"
         self._evidence.note(text)
         self._evidence.trials += doubtful[:1]
         if len(doubtful) > 1:
@@ -166,11 +166,12 @@ class Explorer:
     def _shrunk(self, trial: Trial) -> Trial:
         """Takes each simplification that still fails, until none does."""
         runs = 0
+        deadline = time.monotonic() + _SHRINKING_SECONDS
         is_smaller = True
         while is_smaller:
             is_smaller = False
             for case in self._simpler(trial.case):
-                if runs == _SHRINKING_RUNS:
+                if runs >= _SHRINKING_RUNS and time.monotonic() > deadline:
                     return trial
                 if not self._is_worth_running(case):
                     continue
@@ -182,21 +183,28 @@ class Explorer:
         return trial
 
     def _simpler(self, case: Case) -> Iterator[Case]:
-        """Without each key, and then with each size smaller: the least first, then halfway there, and so on."""
+        """Without each key, and then with each size smaller."""
         for name in case:
             if not isinstance(self._choices.get(name), range):
-                yield _without(case, name)
-        for name, choices in self._choices.items():
-            value = {**self._outline.defaults, **case}.get(name)
-            if isinstance(choices, range) and isinstance(value, int) and value in choices:
-                distance = position = choices.index(value)
-                while distance:
-                    yield {**case, name: choices[position - distance]}
-                    distance //= 2
+                yield without(case, name)
+        for smaller_positions in (_halving, self._guessing):
+            for name, choices in self._choices.items():
+                value = self._outline.complete(case).get(name)
+                if isinstance(choices, range) and isinstance(value, int) and value in choices:
+                    yield from ({**case, name: choices[each]} for each in smaller_positions(choices.index(value)))
+
+    def _guessing(self, position: int) -> Iterator[int]:
+        """A fault of ragged tiles comes and goes as a size grows, so halving passes most of its cases by."""
+        guesses = {int(position ** self._random.random()) for _ in range(_GUESSES_AT_A_SIZE)}
+        return iter(sorted(guess for guess in guesses if guess < position))
 
 
-def _without(case: Case, key: str) -> Case:
-    return {name: value for name, value in case.items() if name != key}
+def _halving(position: int) -> Iterator[int]:
+    """The least first, then halfway there, and so on."""
+    distance = position
+    while distance:
+        yield position - distance
+        distance //= 2
 
 
 def _is_doubtful(trial: Trial) -> bool:

@@ -11,6 +11,8 @@ from kpatch.emulator.outcome import Line
 from kpatch.verifier.patching import Patching
 from kpatch.verifier.tracing import real_path
 
+_PAGE_BYTES = 4096
+
 
 def is_fault(finding: Finding) -> bool:
     return finding.kind != UNPROVEN
@@ -22,10 +24,21 @@ def added(original: Sequence[Finding], patched: Sequence[Finding], patching: Pat
     for finding in patched:
         counterparts = [each for each in original if _is_same(each, finding, patching)]
         # A race is counted in the order in which waves happen to run, but a stray access is the same in any.
-        has_grown = finding.kind == "out-of-bounds" and finding.count > sum(each.count for each in counterparts)
-        if not counterparts or has_grown or finding.kind == "never-ends":
+        is_worse = finding.kind == "out-of-bounds" and _strays_more(finding, counterparts)
+        if not counterparts or is_worse or finding.kind == "never-ends":
             new.append(finding)
     return new
+
+
+def _strays_more(finding: Finding, counterparts: Sequence[Finding]) -> bool:
+    """More often, or first at a place that is over a page further out."""
+    if finding.count > sum(each.count for each in counterparts):
+        return True
+    return all(_distance_outside(finding) > _distance_outside(each) + _PAGE_BYTES for each in counterparts)
+
+
+def _distance_outside(finding: Finding) -> int:
+    return max(-finding.offset, finding.offset - finding.size)
 
 
 def removed(original: Sequence[Finding], patched: Sequence[Finding], patching: Patching) -> list[Finding]:
@@ -33,16 +46,10 @@ def removed(original: Sequence[Finding], patched: Sequence[Finding], patching: P
 
 
 def with_installed_lines(finding: Finding, patching: Patching) -> Finding:
-    """A finding of the patched side, in which only the edits' own lines are still those of the patched file."""
+    """A finding of the patched side, with lines of the installed files as in the rest of the report."""
     accesses = []
     for access in finding.accesses:
-        lines = []
-        for line in access.lines:
-            origins = patching.origins(line)
-            if real_path(line.file) in patching.files and origins and not patching.edits_at(line):
-                line = origins.pop()
-            lines.append(line)
-        accesses.append(replace(access, lines=tuple(lines)))
+        accesses.append(replace(access, lines=tuple(map(patching.installed_line, access.lines))))
     return replace(finding, accesses=tuple(accesses))
 
 

@@ -7,16 +7,10 @@ import pickle
 import sys
 from typing import Any
 
-import numpy as np
-
 from kpatch import cache
 from kpatch.recipe.check import Case
-from kpatch.verifier import values
+from kpatch.verifier import tampering, values
 from kpatch.verifier.workload import Workload
-
-_FLOATS = ("float64", "float32", "float16", "bfloat16")
-_EXTREMES = (0.0, -0.0, 2.0**-24, -(2.0**-14), 2.0**15, -(2.0**15), 1.0, -1.0)
-"""Every float type holds them, so that a case with them is still one that a kernel can be given."""
 
 
 class InputMaker:
@@ -30,14 +24,13 @@ class InputMaker:
         inputs = self._workload.inputs(case, blank)
         if case.get("extreme") and not self._workload.takes("extreme"):
             inputs = values.copied(inputs)  # The workload may keep some for later.
-            _scatter_extremes(inputs, case.get("seed", 0))
+            tampering.scatter_extremes(inputs, case.get("seed", 0))
         return inputs
 
     def make_others(self, case: Case, is_shared: bool) -> Any:
         """Inputs of the same case with other values, even from a workload that draws no random numbers."""
         others = values.copied(self.make(_reseeded(case), is_shared))
-        for array in _floats(others):
-            array *= 0.75
+        tampering.rescale(others)
         return others
 
     def share(self, case: Case) -> None:
@@ -65,29 +58,6 @@ def _load(path: str) -> Any:
         if "torch" in sys.modules:
             return sys.modules["torch"].load(file, weights_only=False)
         return pickle.load(file)
-
-
-def _floats(inputs: object) -> list[Any]:
-    """The float arrays that can be written to. Each element of an expanded view is not its own."""
-    arrays = []
-    for _, leaf in values.leaves(inputs):
-        if not values.is_array(leaf) or str(leaf.dtype).removeprefix("torch.") not in _FLOATS:
-            continue
-        if values.is_tensor(leaf) and 0 not in leaf.stride():
-            arrays.append(leaf.detach())
-        elif values.is_ndarray(leaf) and leaf.flags.writeable:
-            arrays.append(leaf)
-    return arrays
-
-
-def _scatter_extremes(inputs: object, seed: int) -> None:
-    generator = np.random.default_rng(seed)
-    for array in _floats(inputs):
-        if len(array.shape) == 0 or 0 in array.shape:
-            continue
-        for extreme in _EXTREMES:
-            place = tuple(int(generator.integers(extent)) for extent in array.shape)
-            array[place] = extreme
 
 
 def refill(old: Any, new: Any) -> Any:

@@ -28,6 +28,19 @@ class WatchedFunction:
     """The expressions that its guard holds to a bound, such as `x.shape[0]`."""
 
 
+@dataclass(frozen=True, order=True)
+class Setting:
+    """An environment variable, or an entry at the top level of a JSON file. The empty key is the file as a whole."""
+
+    key: str
+    file: str = ""
+
+    def __str__(self) -> str:
+        if self.key and self.file:
+            return f"{self.key!r} in {self.file}"
+        return self.key or self.file
+
+
 @dataclass(frozen=True)
 class Watch:
     """What to look out for. Files go by the real paths of the installed ones."""
@@ -37,13 +50,13 @@ class Watch:
     branching_files: frozenset[str] = frozenset()
     """Those in which an edit lies in a branch of an expression, so that its line does not show whether it ran."""
     functions: tuple[WatchedFunction, ...] = ()
-    variables: frozenset[str] = frozenset()
+    settings: frozenset[Setting] = frozenset()
     wrappers: frozenset[str] = frozenset()
     """The names of the functions that the recipe wraps around the target's."""
 
 
 @dataclass(frozen=True)
-class Job:
+class SideJob:
     recipe: str | None
     """None on the original side."""
     source: str | None
@@ -55,3 +68,5 @@ class Job:
     folder: str
     """Where arrays and records go."""
     threads: int
+    configuration: str = ""
+    """The one that an autotuned kernel takes if it has it, in the place of its first."""

@@ -10,6 +10,7 @@ from kpatch.verifier.report import Remark, Report, Rule, Weight
 from kpatch.verifier.trials import CheckEvidence
 
 _MOST_CASES_FOR_A_RULE = 5
+_BESIDE_A_FAILURE = (Rule.EVERY_EDIT_RAN, Rule.OUTPUTS_SAY_SOMETHING, Rule.CODE_IS_REAL)
 
 
 def judge(report: Report, checks: Sequence[CheckEvidence]) -> None:
@@ -29,7 +30,7 @@ def judge(report: Report, checks: Sequence[CheckEvidence]) -> None:
         report.remarks += recipe_rules.remarks_on(checks)
         report.is_judged = True
     if report.failures:  # A side that goes wrong leaves much unreached, which is beside the point.
-        report.remarks = [remark for remark in report.remarks if remark.rule is not Rule.EVERY_EDIT_RAN]
+        report.remarks = [remark for remark in report.remarks if remark.rule not in _BESIDE_A_FAILURE]
 
 
 def _labelled(labels: dict[Remark, list[str]]) -> list[Remark]:
@@ -56,16 +57,19 @@ def add_emulation(report: Report, emulated: Report) -> None:
     """A GPU shows no races and no lines of a kernel, so the emulator's evidence is added to its numbers."""
     report.hardware += f"; {emulated.hardware}"
     report.rows += [row._replace(case=f"emulated: {row.case}") for row in emulated.rows]
-    has_run = not {Rule.BOTH_SIDES_RAN, Rule.EVERY_EDIT_RAN} & set(emulated.missing)
-    if has_run:
+    if Rule.BOTH_SIDES_RAN not in emulated.missing and not emulated.failures:  # It alone can tell, and so decides.
         report.remarks = [remark for remark in report.remarks if remark.rule is not Rule.EVERY_EDIT_RAN]
-    has_stand_ins = Rule.STAND_INS in emulated.missing
     for remark in emulated.remarks:
-        if remark in report.remarks or remark.rule is Rule.STAND_INS:
-            continue
-        # The GPU has settled what the emulator doubts, and its real kernels outrank stand-ins.
-        is_counterexample = remark.weight is Weight.FAILURE and (
-            remark.rule is Rule.NO_NEW_FINDING or not has_stand_ins
-        )
-        weight = Weight.FAILURE if is_counterexample else Weight.NOTE
-        report.remarks.append(Remark(weight, remark.rule, f"emulated: {remark.text}"))
+        if remark not in report.remarks and remark.rule is not Rule.STAND_INS:
+            report.add(_weight_beside_a_gpu(remark, emulated), remark.rule, f"emulated: {remark.text}")
+
+
+def _weight_beside_a_gpu(remark: Remark, emulated: Report) -> Weight:
+    """The GPU has settled what the emulator doubts of the numbers, and its real kernels outrank stand-ins."""
+    if remark.rule is Rule.EVERY_EDIT_RAN and Rule.BOTH_SIDES_RAN not in emulated.missing:
+        return remark.weight
+    if remark.weight is not Weight.FAILURE:
+        return Weight.NOTE
+    if remark.rule is Rule.NO_NEW_FINDING or Rule.STAND_INS not in emulated.missing:
+        return Weight.FAILURE
+    return Weight.NOTE

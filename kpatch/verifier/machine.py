@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 from collections.abc import Iterator
 
@@ -13,7 +12,7 @@ from kpatch.libraries import emulation
 from kpatch.libraries.aiter import builds, merging, without_rocm
 from kpatch.process.after_import import when_imported
 from kpatch.support import gpu
-from kpatch.verifier.job import Backend, Job, Machine
+from kpatch.verifier.job import Backend, Machine, SideJob
 
 
 def emulated(arch: str) -> Machine:
@@ -46,15 +45,8 @@ def _is_amd(card: str) -> bool:
     return card.startswith("gfx")
 
 
-def available_threads() -> int:
-    wanted = os.environ.get("KPATCH_THREADS", "").strip()
-    if wanted.isdigit() and int(wanted) > 0:
-        return int(wanted)
-    return len(os.sched_getaffinity(0))
-
-
 @contextlib.contextmanager
-def prepared_for(job: Job) -> Iterator[None]:
+def prepared_for(job: SideJob) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if job.machine.is_gpu:
             builds.contain(job.source)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import dis
 import enum
 import traceback
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from kpatch import cache
 from kpatch.emulator.findings import Finding
 from kpatch.emulator.machine_code import MachineCode
 from kpatch.emulator.outcome import Line, Outcome
 from kpatch.errors import KpatchError, UnsupportedError, UsageError
+from kpatch.libraries.launches import Span, Tuning
 from kpatch.libraries.stand_ins import StandInCall
+from kpatch.verifier.job import Setting
+from kpatch.verifier.recording import Recording
 from kpatch.verifier.snapshots import Snapshot
-
-RETURNED = "output"
-"""The name of what a call returns, among its outputs."""
 
 
 class Cause(enum.Enum):
@@ -32,6 +34,8 @@ class Failure:
     message: str
     exception: str = ""
     """The name of its class."""
+    is_deliberate: bool = False
+    """It comes from a `raise` or an `assert`, and not from a slip such as a misspelt name."""
 
 
 def failure_of(error: BaseException) -> Failure:
@@ -43,7 +47,16 @@ def failure_of(error: BaseException) -> Failure:
     text = str(error)[:1000]
     if isinstance(error, KpatchError):
         return Failure(Cause.RAISED, text, name)
-    return Failure(Cause.RAISED, f"{name}: {text}{_place_of(error)}", name)
+    return Failure(Cause.RAISED, f"{name}: {text}{_place_of(error)}", name, _is_deliberate(error))
+
+
+def _is_deliberate(error: BaseException) -> bool:
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    if trace is None or isinstance(error, (AttributeError, NameError)):
+        return False
+    return dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]] == "RAISE_VARARGS"
 
 
 def unsupported_cause(error: BaseException) -> BaseException | None:
@@ -65,18 +78,10 @@ def _place_of(error: BaseException) -> str:
     if not frames:
         return ""
     frame = (own or frames)[-1]
-    return f"\n  at  {frame.filename}:{frame.lineno}  {frame.line}"
+    return f"\n  at  {cache.unmirrored(frame.filename)}:{frame.lineno}  {frame.line}"
 
 
-class Span(NamedTuple):
-    """A stretch of source. Its ends are a line and a column each."""
-
-    file: str
-    start: tuple[int, int]
-    end: tuple[int, int]
-
-
-class Shape(NamedTuple):
+class LaunchShape(NamedTuple):
     """What makes two launches the same work, apart from their data."""
 
     digest: str
@@ -89,21 +94,29 @@ class Shape(NamedTuple):
 class KernelRun:
     name: str
     code: MachineCode
-    shape: Shape
+    shape: LaunchShape
     outcome: Outcome | None
     """None on a GPU."""
+    tuning: Tuning | None = None
 
     @property
     def is_partial(self) -> bool:
-        return self.outcome is not None and self.outcome.workgroups_run < self.outcome.workgroups
+        """Only a sample of its workgroups ran."""
+        return (
+            self.outcome is not None and self.outcome.workgroups_run < self.outcome.workgroups and not self.has_trapped
+        )
+
+    @property
+    def has_trapped(self) -> bool:
+        return self.outcome is not None and any(finding.kind == "trap" for finding in self.outcome.findings)
 
 
 @dataclass
 class Activity:
     lines: set[Line] = field(default_factory=set)
-    """The Python lines that ran, in the watched files."""
+    """The lines of the watched files that Python ran, or that Triton's front end read."""
     spans: set[Span] = field(default_factory=set)
-    """The expressions that ran, in the branching files."""
+    """The same for expressions, as far as an edit needs them."""
     kernels: list[KernelRun] = field(default_factory=list)
     stand_ins: set[StandInCall] = field(default_factory=set)
     chosen: set[str] = field(default_factory=set)
@@ -113,10 +126,12 @@ class Activity:
     """By label and parameter, the plain values that guarded functions were given."""
     subjects: dict[str, int] = field(default_factory=dict)
     """The values of the expressions that guards hold to a bound."""
-    variables_read: set[str] = field(default_factory=set)
+    settings_read: set[Setting] = field(default_factory=set)
+    has_handled_arrays: bool = False
+    """A function of the watched files was given one."""
 
     @property
-    def shapes(self) -> set[Shape]:
+    def shapes(self) -> set[LaunchShape]:
         return {kernel.shape for kernel in self.kernels}
 
     @property
@@ -147,3 +162,12 @@ class Observation:
     input_bytes: int = 0
     overwrote_earlier: bool = False
     """The call changed what an earlier one had returned."""
+    state_names: frozenset[str] = frozenset()
+    """Of the arrays that the target's modules held before the call."""
+    unseen: list[str] = field(default_factory=list)
+    """Memory that the call was given and that cannot be read."""
+
+    def add_run(self, recording: Recording, result: object) -> None:
+        self.runs.append(recording.outputs(result))
+        self.state_names = recording.state_names
+        self.unseen = recording.unseen

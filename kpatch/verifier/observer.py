@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any, NamedTuple
-from unittest import mock
 
 from kpatch.emulator.outcome import EVERYTHING, Outcome, Portion
-from kpatch.libraries import stand_ins
+from kpatch.libraries import launches, stand_ins
 from kpatch.libraries.launches import Launch
 from kpatch.runtime import api
-from kpatch.verifier.job import Job
-from kpatch.verifier.observations import Activity, KernelRun, Shape
+from kpatch.verifier import settings, state
+from kpatch.verifier.job import Setting, SideJob
+from kpatch.verifier.observations import Activity, KernelRun, LaunchShape
 from kpatch.verifier.tracing import Tracer, large_imports_untraced
 
 
@@ -30,7 +30,7 @@ def _guard_choices() -> dict[str, _Choices]:
 class Observer:
     """It sees launches while it is among their watchers, and lines while its tracer is started."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: SideJob) -> None:
         self.tracer = Tracer(job.watch)
         self._job = job
         self._stand_ins: set[stand_ins.StandInCall] = set()
@@ -40,7 +40,8 @@ class Observer:
     def installed(self) -> Iterator[None]:
         with (
             stand_ins.recording() as self._stand_ins,
-            self._noting_variables(),
+            settings.noting(self._job.watch.settings, self._job.packages, self._note_setting),
+            launches.preferring(self._job.configuration),
             large_imports_untraced(self._job.packages),
         ):
             yield
@@ -61,32 +62,25 @@ class Observer:
                 activity.declined.add(label)
         return activity
 
+    def module_state(self, frame: FrameType | None = None) -> dict[str, Any]:
+        """The arrays that the patched modules hold, and those around a function that is called."""
+        namespaces = [vars(sys.modules[name]) for name in sorted(self._job.watch.modules) if name in sys.modules]
+        if frame:
+            closure = {name: frame.f_locals.get(name) for name in frame.f_code.co_freevars}
+            namespaces.append({**frame.f_globals, **closure})
+        return state.of_modules(namespaces, self._job.packages)
+
+    def _note_setting(self, setting: Setting) -> None:
+        self.tracer.activity.settings_read.add(setting)
+
     def before(self, launch: Launch) -> Portion:
         return EVERYTHING
 
     def after(self, launch: Launch, outcome: Outcome | None) -> None:
         code = launch.code.machine_code()
-        shape = Shape(code.digest, launch.grid, launch.block, launch.dynamic_lds)
-        kernel = KernelRun(launch.code.name, code, shape, outcome)
+        shape = LaunchShape(code.digest, launch.grid, launch.block, launch.dynamic_lds)
+        kernel = KernelRun(launch.code.name, code, shape, outcome, launch.tuning)
         if kernel not in self.tracer.activity.kernels:
             self.tracer.activity.kernels.append(kernel)
-
-    def _noting_variables(self) -> contextlib.AbstractContextManager[object]:
-        """That the target reads a variable is the evidence that setting it did anything."""
-        if not self._job.watch.variables:
-            return contextlib.nullcontext()
-        read = type(os.environ).__getitem__
-
-        def read_and_note(environment: Any, name: str) -> str:
-            if name in self._job.watch.variables and self._is_target_asking():
-                self.tracer.activity.variables_read.add(name)
-            return read(environment, name)
-
-        return mock.patch.object(type(os.environ), "__getitem__", read_and_note)
-
-    def _is_target_asking(self) -> bool:
-        frame = sys._getframe(2)
-        while frame.f_back and frame.f_code.co_name in ("get", "getenv", "__contains__"):
-            frame = frame.f_back
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        return package in self._job.packages
+            if self._job.watch.files and self.tracer.recording:
+                self.tracer.note_source_read(launch.code.source_read())

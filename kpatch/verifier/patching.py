@@ -6,8 +6,12 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from kpatch import cache
 from kpatch.changes.interface import Change
+from kpatch.changes.json_files import JsonKeys
+from kpatch.changes.json_values import parse_json
 from kpatch.changes.moe import MoeChange
+from kpatch.changes.tables import TableRows
 from kpatch.changes.variables import EnvironmentVariable
 from kpatch.emulator.outcome import Line
 from kpatch.libraries.aiter.moe.rule import KernelRule
@@ -17,6 +21,7 @@ from kpatch.rewrite.patch import SourcePatch
 from kpatch.rewrite.rendered import RenderedFile
 from kpatch.sources.folders import Sources
 from kpatch.verifier.guards import ParsedGuard
+from kpatch.verifier.job import Setting
 from kpatch.verifier.statements import ModuleStatements
 from kpatch.verifier.tracing import real_path
 
@@ -52,6 +57,8 @@ class EditSite:
     original_lines: frozenset[int]
     is_own: bool
     """False for an edit of an included recipe."""
+    prescribed_names: frozenset[str] = frozenset()
+    """The arguments whose values its guard prescribes."""
 
 
 @dataclass(frozen=True)
@@ -61,8 +68,11 @@ class OtherChange:
     label: str
     is_counted: bool
     """Whether it counts the calls that it decides."""
-    variable: str | None
     is_own: bool
+    settings: tuple[Setting, ...] = ()
+    """What the target must look up for it to have been tried."""
+    is_data: bool = False
+    """A table or a file, which must also change what runs."""
     wrapper: str | None = None
     """The name of its function."""
 
@@ -87,6 +97,12 @@ class Patching:
             numbers |= edit.original_lines
         return {Line(path, number) for number in numbers if number}
 
+    def installed_line(self, line: Line) -> Line:
+        path = real_path(line.file)
+        if path not in self.files:
+            return Line(cache.unmirrored(line.file), line.number)
+        return Line(path, self.files[path].nearest_original_line(line.number))
+
     def edits_at(self, line: Line) -> list[EditSite]:
         path = real_path(line.file)
         return [edit for edit in self.edits if edit.file.path == path and line.number in edit.lines]
@@ -98,53 +114,61 @@ def patching_of(plans: Sequence[Plan], sources: Sources) -> Patching:
     own_plans = plans[-1:]
     if not plans[-1].patches and not plans[-1].changes:  # It only includes others, so they are what is verified.
         own_plans = plans
-    own_keys = {patch.key for plan in own_plans for patch in plan.patches}
     for rendered in bundle_of(plans, sources).files:
-        _add_file(patching, rendered, sources, own_keys)
+        original = b"" if rendered.stamp is None else sources.read(rendered.path)
+        patching.files[real_path(rendered.path)] = PatchedFile(real_path(rendered.path), rendered, original)
     for plan in plans:
         patching.packages.update(module.partition(".")[0] for module in plan.modules)
         for patch in plan.patches:
             _add_patch(patching, patch, is_own=plan in own_plans)
         for change in plan.changes:
-            _add_change(patching, change, is_own=plan in own_plans)
+            _add_change(patching, change, sources, is_own=plan in own_plans)
     return patching
 
 
-def _add_file(patching: Patching, rendered: RenderedFile, sources: Sources, own_keys: set[str]) -> None:
-    original = b""
-    if rendered.stamp is not None:
-        original = sources.read(rendered.path)
-    file = PatchedFile(real_path(rendered.path), rendered, original)
-    patching.files[file.path] = file
-    for edit in rendered.edits:
-        lines = frozenset(edit.lines)
-        patching.edits.append(EditSite(edit.label, file, lines, frozenset(edit.original_lines), edit.patch in own_keys))
-
-
 def _add_patch(patching: Patching, patch: SourcePatch, is_own: bool) -> None:
-    if patch.wrapper:
-        file = patching.files[real_path(patch.wrapper.path)]
-        lines = frozenset(file.patched.lines_of_def(patch.wrapper.name))
-        patching.edits.append(EditSite(patch.label, file, lines, frozenset(), is_own))
-        patching.others.append(
-            OtherChange(patch.label, is_counted=True, variable=None, is_own=is_own, wrapper=patch.wrapper.name)
-        )
-    if not patch.is_guarded and not patch.creates:
-        patching.is_all_guarded = False
+    prescribed: frozenset[str] = frozenset()
     if patch.when is not None and patch.function:
-        patching.guards.append(ParsedGuard(patch.label, patch.when, real_path(patch.path), patch.function, is_own))
+        guard = ParsedGuard(patch.label, patch.when, real_path(patch.path), patch.function, is_own)
+        patching.guards.append(guard)
+        prescribed = guard.prescribed_names
     if patch.launch:
         place = patch.launch.place
         patching.guards.append(
             ParsedGuard(patch.label, patch.launch.when, real_path(place.path), place.name, is_own, is_on_launch=True)
         )
+    if not patch.is_guarded and not patch.creates:
+        patching.is_all_guarded = False
+    for file in patching.files.values():
+        for edit in file.rendered.edits:
+            if edit.patch == patch.key:
+                lines, original_lines = frozenset(edit.lines), frozenset(edit.original_lines)
+                patching.edits.append(EditSite(edit.label, file, lines, original_lines, is_own, prescribed))
+    if patch.wrapper:
+        file = patching.files[real_path(patch.wrapper.path)]
+        lines = frozenset(file.patched.lines_of_def(patch.wrapper.name))
+        patching.edits.append(EditSite(patch.label, file, lines, frozenset(), is_own))
+        patching.others.append(OtherChange(patch.label, is_counted=True, is_own=is_own, wrapper=patch.wrapper.name))
 
 
-def _add_change(patching: Patching, change: Change, is_own: bool) -> None:
-    variable = None
+def _settings_of(change: Change, sources: Sources) -> tuple[Setting, ...]:
     if isinstance(change, EnvironmentVariable):
-        variable = change.name
-    patching.others.append(OtherChange(change.label, change.is_guarded, variable, is_own))
+        return (Setting(change.name),)
+    if isinstance(change, TableRows):
+        return (Setting(change.table.variable),)
+    if not isinstance(change, JsonKeys):
+        return ()
+    stock = {} if change.creates else parse_json(sources.read(change.path))
+    changed = change.applied_to(stock)
+    keys = []
+    if isinstance(stock, dict) and isinstance(changed, dict):
+        keys = [key for key in changed if changed[key] != stock.get(key)]
+    return tuple(Setting(key, real_path(change.path)) for key in keys or [""])
+
+
+def _add_change(patching: Patching, change: Change, sources: Sources, is_own: bool) -> None:
+    is_data = isinstance(change, (TableRows, JsonKeys))
+    patching.others.append(OtherChange(change.label, change.is_guarded, is_own, _settings_of(change, sources), is_data))
     if not change.is_guarded:
         patching.is_all_guarded = False
     if isinstance(change, MoeChange) and isinstance(change.steering, KernelRule):

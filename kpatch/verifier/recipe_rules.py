@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
+from kpatch.emulator.outcome import Line
 from kpatch.verifier import comparison, coverage
 from kpatch.verifier.case_rules import Objection, doubt, failure, note
-from kpatch.verifier.coverage import Executed, Unreached
-from kpatch.verifier.observations import Activity
+from kpatch.verifier.coverage import Unreached
+from kpatch.verifier.executed import Executed
+from kpatch.verifier.observations import Activity, Cause
 from kpatch.verifier.patching import EditSite, OtherChange, Patching
-from kpatch.verifier.recording import is_returned
 from kpatch.verifier.report import Remark, Rule
-from kpatch.verifier.trials import CheckEvidence, Role, Trial
+from kpatch.verifier.snapshots import is_returned
+from kpatch.verifier.trials import CheckEvidence, Role, Test, Trial
 
+_MOST_EDITS = 5
 _MOST_LINES = 5
 
 
@@ -37,6 +40,10 @@ class Cases:
             self.original += check.original_imports
 
     @property
+    def has_effect(self) -> bool:
+        return any(trial.has_changed_code or trial.has_changed_stand_ins or trial.differences for trial in self.telling)
+
+    @property
     def were_cut_short(self) -> bool:
         """If so, another rule has said why, and what did not run is no news."""
         if any(trial.patched.failure and trial.role is Role.LISTED and not trial.is_refusal for trial in self.inside):
@@ -47,23 +54,32 @@ class Cases:
 def assertions_hold(cases: Cases) -> Iterator[Objection]:
     for check in cases.checks:
         for test in check.tests:
-            if test.is_unsupported:
-                yield doubt(f"{test.name} cannot run here: {test.patched_error or test.original_error}")
-            elif test.patched_error is not None and test.original_error is not None:
-                yield doubt(f"{test.name} fails on both sides: {test.original_error}")
-            elif test.patched_error is not None:
-                if not any(trial.test is test and trial.is_refusal for trial in check.trials):
-                    yield failure(f"{test.name} fails only on the patched side: {test.patched_error}")
-            elif test.is_fixed and check.setup.expect == "same":
-                yield doubt(f'{test.name} fails only on the original; if the recipe cures that, say expect = "fixes"')
-            elif test.is_fixed:
-                yield note(f"the patch fixes {test.name}, which the original fails: {test.original_error}")
+            yield from _objections_to_test(test, check)
+
+
+def _objections_to_test(test: Test, check: CheckEvidence) -> Iterator[Objection]:
+    original, patched = test.original, test.patched
+    unsupported = [each for each in (patched, original) if each and each.cause is Cause.UNSUPPORTED]
+    if unsupported:
+        yield doubt(f"{test.name} cannot run here: {unsupported[0].message}")
+    elif original and patched:
+        messages = "\nand with the patch: ".join(dict.fromkeys([original.message, patched.message]))
+        yield doubt(f"{test.name} fails on both sides: {messages}")
+    elif patched:
+        if not any(trial.test is test and trial.is_refusal for trial in check.trials):
+            yield failure(f"{test.name} fails only on the patched side: {patched.message}")
+    elif original and not test.is_fixed:
+        yield doubt(f"the original did not get through {test.name}: {original.message}")
+    elif original and check.setup.expect == "same":
+        yield doubt(f'{test.name} fails only on the original; if the recipe cures that, say expect = "fixes"')
+    elif original:
+        yield note(f"the patch fixes {test.name}, which the original fails: {original.message}")
 
 
 def outputs_say_something(cases: Cases) -> Iterator[Objection]:
     returned = [trial for trial in cases.inside if trial.patched.runs and not trial.patched.failure]
     if returned and not any(trial.says_something or trial.is_refusal for trial in cases.inside):
-        yield doubt("the outputs are all zero, NaN or never written, so that they agree shows nothing")
+        yield doubt("the outputs are all zero, NaN or never written, or hold none of the data that was computed")
         return
     is_always_nan: dict[str, bool] = {}
     for trial in returned:
@@ -83,38 +99,38 @@ def every_edit_ran(cases: Cases) -> Iterator[Objection]:
         yield doubt("no case both reached the target and gave outputs to compare")
     patched = Executed(cases.patched, cases.has_changed_code)
     original = Executed(cases.original, cases.has_changed_code)
-    for edit in cases.patching.edits:
-        missed = coverage.unreached(edit, patched, original)
-        if missed and not _is_only_cause_of_change(edit, cases, patched):
-            text = _unreached_text(edit, missed, patched.is_blind)
-            yield doubt(text) if edit.is_own else note(text)
+    missed = {edit: coverage.unreached(edit, patched, original) for edit in cases.patching.edits}
+    anywhere = Executed([*cases.patched, *(trial.patched.activity for trial in cases.inside)], cases.has_changed_code)
+    for is_own, objection in ((True, doubt), (False, note)):
+        edits = [edit for edit in missed if missed[edit] and edit.is_own == is_own]
+        for edit in edits[:_MOST_EDITS]:
+            if coverage.unreached(edit, anywhere, original):
+                yield objection(_unreached_text(edit, missed[edit]))
+            else:
+                yield objection(f"{edit.label} has code that ran only in cases which gave no evidence")
+        if edits[_MOST_EDITS:]:
+            yield objection(_summary([missed[edit][0].line for edit in edits[_MOST_EDITS:]]))
     for change in cases.patching.others:
         if reason := _why_without_effect(change, cases):
             text = f"{change.label}: {reason}"
             yield doubt(text) if change.is_own else note(text)
 
 
-def _is_only_cause_of_change(edit: EditSite, cases: Cases, patched: Executed) -> bool:
-    """Triton settles a statement on constants as it compiles, which leaves no trace but the code that results."""
-    if len(cases.patching.edits) + len(cases.patching.others) > 1 or not cases.has_changed_code or patched.is_blind:
-        return False
-    statements = edit.file.patched.at(edit.lines)
-    if len(statements) != 1 or not statements[0].kernel:
-        return False
-    return not patched.has_instructions_near(statements[0])
-
-
-def _unreached_text(edit: EditSite, missed: list[Unreached], is_blind: bool) -> str:
+def _unreached_text(edit: EditSite, missed: list[Unreached]) -> str:
     lines = [f"{edit.label} has code that no case ran"]
     for each in missed[:_MOST_LINES]:
         lines.append(f"at  {each.line}  {each.code.splitlines()[0][:100]}")
     if len(missed) > _MOST_LINES:
         lines.append(f"and {len(missed) - _MOST_LINES} more statements")
-    if is_blind and any(each.is_in_kernel for each in missed):
-        lines.append("a GPU does not tell which branches a kernel took; `--on auto` adds the emulator, which does")
-    else:
-        lines.append("add a case that reaches it")
-    return "\n".join(lines)
+    return "\n".join([*lines, *dict.fromkeys(each.advice for each in missed[:_MOST_LINES])])
+
+
+def _summary(places: list[Line]) -> str:
+    numbers: dict[str, list[str]] = {}
+    for place in places:
+        numbers.setdefault(place.file, []).append(str(place.number))
+    lines = [f"at  {file}:{', '.join(numbers[file])}" for file in numbers]
+    return "\n".join([f"{len(places)} more edits have code that no case ran", *lines])
 
 
 def _why_without_effect(change: OtherChange, cases: Cases) -> str:
@@ -122,14 +138,18 @@ def _why_without_effect(change: OtherChange, cases: Cases) -> str:
         if any(change.label in activity.chosen for activity in cases.patched):
             return ""
         return "it decided no call; add a case for which it holds, and that no earlier rule takes"
-    if change.variable and any(change.variable in activity.variables_read for activity in cases.patched):
-        return ""
-    for trial in cases.telling:
-        if trial.has_changed_code or trial.has_changed_stand_ins or trial.differences:
-            return ""
-    if change.variable:
-        return f"the target never read {change.variable}"
-    return "every case ran the same kernels as without it; add a case that it applies to"
+    read = {setting for activity in cases.patched for setting in activity.settings_read}
+    unread = [str(setting) for setting in change.settings if setting not in read]
+    if unread and not _is_only_cause_of_an_effect(change, cases):
+        return f"the target never read {', '.join(unread)}"
+    if change.is_data and not cases.has_effect:
+        return "every case ran the same kernels as without it; add a case that it applies to"
+    return ""
+
+
+def _is_only_cause_of_an_effect(change: OtherChange, cases: Cases) -> bool:
+    """Native code reads a variable unseen."""
+    return cases.has_effect and not cases.patching.edits and cases.patching.others == [change] and not change.is_data
 
 
 def code_is_real(cases: Cases) -> Iterator[Objection]:

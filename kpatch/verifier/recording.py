@@ -3,57 +3,119 @@
 from __future__ import annotations
 
 import ctypes
+import inspect
 from collections.abc import Mapping
+from dataclasses import replace
+from types import CodeType
 from typing import Any
 
 from kpatch.libraries.launches import Launch, Memory
-from kpatch.verifier import values
-from kpatch.verifier.observations import RETURNED
-from kpatch.verifier.snapshots import Snapshot, Store, Text
+from kpatch.verifier import state, values, views
+from kpatch.verifier.snapshots import RETURNED, Address, Array, Snapshot, Store, Text, is_returned
+
+_MOST_POINTERS = 1024
+"""In a tensor of them, as a grouped GEMM takes."""
 
 
 class Recording:
-    def __init__(self, store: Store, arguments: object, surroundings: Mapping[str, object] | None = None) -> None:
-        """`surroundings` are the function's globals and closure, whose arrays count only if the call changes them."""
+    def __init__(self, store: Store, arguments: object, module_state: Mapping[str, Any] | None = None) -> None:
+        """The arrays of `module_state` count only if the call changes them."""
         self._store = store
         self._arguments = arguments
         self._leaves = dict(values.leaves(arguments))
+        self._others = dict(module_state or {})
+        self.state_names = frozenset(self._others)
+        self.unseen: list[str] = []
+        """The arguments that are addresses of memory which no tensor holds."""
+        self._callbacks = _callbacks_among(self._leaves)
+        self._handed: Snapshot = {}
         self.inputs = store.describe(self._leaves.items())
-        self._others = {name: value for name, value in (surroundings or {}).items() if values.is_array(value)}
-        self._others_before = store.describe(self._others.items())
+        self._before = {**self.inputs, **store.describe(self._beside_the_arguments().items())}
 
     def note_pointers(self, launch: Launch) -> None:
         """An argument that is a bare address stands for the memory behind it, which only a launch reveals."""
         for name, leaf in self._leaves.items():
+            addresses = _addresses_in(leaf)
             for memory in launch.memory:
-                if _points_into(leaf, memory):
-                    self.inputs[name] = Text("an address")
-                    self.add_memory(f"the memory at {name}", memory)
+                inside = [each for each in addresses if memory.address <= each < memory.address + memory.size]
+                if inside:
+                    self.inputs[name] = self._before[name] = Address()
+                    index = f"[{addresses.index(inside[0])}]" if len(addresses) > 1 else ""
+                    self.add_memory(f"the memory at {name}{index}", memory)
 
     def add_memory(self, name: str, memory: Memory) -> None:
-        if memory.tensor is not None and name not in self._others:
+        if memory.tensor is None:
+            self.unseen.append(name)
+        elif name not in self._others:
             self._others[name] = memory.tensor
             described = self._store.describe([(name, memory.tensor)])
-            self._others_before.update(described)
+            self._before.update(described)
             self.inputs.update(described)
 
+    def is_callback(self, code: CodeType) -> bool:
+        return bool(self._callbacks) and code in self._callbacks
+
+    def note_handed(self, callback: CodeType, arguments: Mapping[str, object]) -> None:
+        """The arrays that the call hands to a function of the caller's, which returns nothing, are outputs too."""
+        for name, leaf in values.leaves(arguments):
+            if values.is_array(leaf):
+                place = f"array {len(self._handed) + 1} handed to {self._callbacks[callback]}, as {name}"
+                self._handed.update(self._store.keep([(place, leaf)]))
+
+    def places(self, result: object) -> dict[str, Any]:
+        """All that may be an output, by the name that it would have."""
+        places = dict(values.leaves(result, RETURNED))
+        for name, value in {**dict(values.leaves(self._arguments)), **self._beside_the_arguments()}.items():
+            places[_apart_from_result(name)] = value
+        return places
+
     def outputs(self, result: object) -> Snapshot:
-        outputs = self._store.keep(values.leaves(result, RETURNED))
-        leaves = dict(values.leaves(self._arguments))
-        for name in self._leaves.keys() - leaves.keys():
-            outputs[name] = Text("removed")
-        before = {**self.inputs, **self._others_before}
-        for name, value in {**leaves, **self._others}.items():
-            if before.get(name) == Text("an address"):
-                continue
-            after = self._store.keep_changed(value, before.get(name))
-            if after != before.get(name):
-                outputs[_apart_from_result(name)] = after
+        before = {_apart_from_result(name): value for name, value in self._before.items()}
+        places = self.places(result)
+        outputs = dict(self._handed)
+        for name, value in places.items():
+            if not isinstance(before.get(name), Address):
+                after = self._store.keep_changed(value, before.get(name))
+                if after != before.get(name):
+                    outputs[name] = after
+        for name in self._leaves:
+            if _apart_from_result(name) not in places:
+                outputs[_apart_from_result(name)] = Text("removed")
+        self._note_shared_memory(outputs, places)
         return outputs
 
+    def _beside_the_arguments(self) -> dict[str, Any]:
+        return {**self._others, **state.behind_methods(self._leaves), **self._around_views()}
 
-def is_returned(name: str) -> bool:
-    return name == RETURNED or name.startswith((f"{RETURNED}.", f"{RETURNED}["))
+    def _around_views(self) -> dict[str, Any]:
+        """An argument may be a slice of a larger array, such as a cache, whose other parts a call can overwrite."""
+        by_allocation: dict[int, dict[str, views.View]] = {}
+        for name, leaf in self._leaves.items():
+            if view := views.view_of(leaf):
+                by_allocation.setdefault(view.allocation, {})[name] = view
+        around = {}
+        for named in by_allocation.values():
+            if not any(view.is_whole for view in named.values()):
+                name = next(iter(named))
+                around[f"the memory around {name}"] = views.rest_of_allocation(self._leaves[name], [*named.values()])
+        return around
+
+    def _note_shared_memory(self, outputs: Snapshot, places: dict[str, Any]) -> None:
+        """A caller who writes to a result must not thereby change an argument, or another result, on one side only."""
+        earlier = {name: view for name, leaf in self._leaves.items() if (view := views.view_of(leaf))}
+        for name, output in list(outputs.items()):
+            view = views.view_of(places[name]) if is_returned(name) else None
+            if view is None or not isinstance(output, Array):
+                continue
+            shared = [other for other in earlier if view.overlaps(earlier[other])]
+            if shared:
+                outputs[name] = replace(output, layout=f"{output.layout} in the memory of {shared[0]}")
+            earlier[name] = view
+
+
+def _callbacks_among(leaves: Mapping[str, object]) -> dict[CodeType, str]:
+    functions = {name: leaf.__func__ if inspect.ismethod(leaf) else leaf for name, leaf in leaves.items()}
+    return {function.__code__: name for name, function in functions.items() if inspect.isfunction(function)}
 
 
 def _apart_from_result(name: str) -> str:
@@ -62,18 +124,21 @@ def _apart_from_result(name: str) -> str:
     return name
 
 
-def _points_into(leaf: Any, memory: Memory) -> bool:
+def _addresses_in(leaf: Any) -> list[int]:
+    """The numbers in an argument that may be addresses."""
     candidates = [leaf]
     if values.is_list_of_numbers(leaf):
         candidates = leaf
+    elif values.is_tensor(leaf) and str(leaf.dtype).endswith("int64") and leaf.numel() <= _MOST_POINTERS:
+        candidates = leaf.flatten().tolist()
     elif values.is_code(leaf) and not callable(leaf):  # FlyDSL wraps a pointer or a tensor in an object of its own.
         candidates = [_address(member) for member in getattr(leaf, "__dict__", {}).values()]
-    return any(type(each) is int and memory.address <= each < memory.address + memory.size for each in candidates)
+    return [each for each in candidates if type(each) is int]
 
 
-def _address(value: Any) -> object:
+def _address(value: object) -> object:
     if isinstance(value, ctypes.c_void_p):
         return value.value
-    if values.is_tensor(value):
-        return value.untyped_storage().data_ptr() + value.storage_offset() * value.element_size()
+    if view := views.view_of(value):
+        return view.allocation + view.offset
     return value

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from kpatch import cache
 from kpatch.verifier import dependencies
-from kpatch.verifier.job import Job
+from kpatch.verifier.job import SideJob
 from kpatch.verifier.observations import Cause, Failure, Observation
 from kpatch.verifier.processes import Patience, side_environment
 from kpatch.verifier.remote import Remote
@@ -34,7 +34,7 @@ class _Session:
 
 
 class RememberedRemote(Remote):
-    def __init__(self, job: Job, workload: str, patience: Patience, tell: Callable[[str], object]) -> None:
+    def __init__(self, job: SideJob, workload: str, patience: Patience, tell: Callable[[str], object]) -> None:
         super().__init__(job, workload, patience, tell)
         self._store = Store(job.folder)
         self._key = _key(job, workload)
@@ -100,7 +100,7 @@ class RememberedRemote(Remote):
     def _stamps(self) -> dict[str, str | None] | None:
         """None if a file has been written to meanwhile, since the side may have read it before."""
         paths = self.paths_read()
-        if isinstance(paths, Failure):
+        if paths is None:
             return None
         own = (self._job.folder, cache.root() or self._job.folder)
         stamps = {}
@@ -113,11 +113,19 @@ class RememberedRemote(Remote):
         return stamps
 
 
-def _key(job: Job, workload: str) -> str:
+def _key(job: SideJob, workload: str) -> str:
     variables = side_environment()
     # The repr of a set has no fixed order.
     watched = (sorted(job.watch.modules), sorted(job.watch.files), sorted(job.packages))
-    conditions = (job.source, job.machine, os.getcwd(), sys.path, sys.executable, sorted(variables.items()))
+    conditions = (
+        job.source,
+        job.machine,
+        job.configuration,
+        os.getcwd(),
+        sys.path,
+        sys.executable,
+        sorted(variables.items()),
+    )
     return cache.digest(("the original side", workload, watched, conditions))
 
 

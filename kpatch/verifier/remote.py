@@ -14,7 +14,7 @@ from multiprocessing.connection import Connection
 from typing import Generic, NamedTuple, TypeVar
 
 import kpatch
-from kpatch.verifier.job import Job
+from kpatch.verifier.job import SideJob
 from kpatch.verifier.observations import Cause, Failure, Observation
 from kpatch.verifier.processes import QUIET_SECONDS, Child, Patience, side_environment
 from kpatch.verifier.requests import Answer, ListSources, Progress, Request, Started, Time, Work
@@ -28,7 +28,7 @@ _IMPORTING = "importing the workload"
 class Remote:
     """One side. Its process starts with the first request, and again after it has died."""
 
-    def __init__(self, job: Job, workload: str, patience: Patience, tell: Callable[[str], object]) -> None:
+    def __init__(self, job: SideJob, workload: str, patience: Patience, tell: Callable[[str], object]) -> None:
         self.name = "patched" if job.recipe else "original"
         self.durations: dict[str, float] = {}
         """By label, how long its answers took."""
@@ -63,10 +63,10 @@ class Remote:
         assert isinstance(answer, (float, Failure))
         return answer
 
-    def paths_read(self) -> frozenset[str] | Failure:
+    def paths_read(self) -> frozenset[str] | None:
+        """None if they are not all that its answers depend on."""
         answer = self._ask(ListSources())
-        assert isinstance(answer, (frozenset, Failure))
-        return answer
+        return answer if isinstance(answer, frozenset) else None
 
     def _ask(self, request: Request) -> Answer:
         started = self.start()

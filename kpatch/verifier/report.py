@@ -14,6 +14,8 @@ COLUMNS = ("case", "code", "patched vs original", "error vs reference", "finding
 class Rule(enum.Enum):
     """What a pass rests on."""
 
+    APPLIES = "the recipe applies"
+    HAS_CASES = "there are cases"
     BOTH_SIDES_RAN = "both sides ran"
     SAME_INPUTS = "same inputs"
     STEADY_ORIGINAL = "a steady original"
@@ -114,7 +116,7 @@ class Report:
             return {}
         return self.kernels[0].counts
 
-    def add(self, weight: Weight, text: str, rule: Rule = Rule.BOTH_SIDES_RAN) -> None:
+    def add(self, weight: Weight, rule: Rule, text: str) -> None:
         self.remarks.append(Remark(weight, rule, text))
 
     def _texts(self, weight: Weight) -> list[str]:

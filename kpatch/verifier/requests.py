@@ -34,6 +34,8 @@ class Work:
     runs: int = 1
     wants_reference: bool = False
     uses_shared_inputs: bool = False
+    is_traced: bool = False
+    """For a case that is only compiled. One that runs always is."""
     must_be_fresh: bool = False
     """An answer that is remembered from an earlier `verify` will not do."""
 
@@ -60,4 +62,4 @@ class Progress:
 
 
 Request = Work | Time | ListSources
-Answer = Started | Observation | float | frozenset[str] | Failure
+Answer = Started | Observation | float | frozenset[str] | Failure | None

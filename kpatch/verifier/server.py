@@ -8,24 +8,24 @@ import sys
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from kpatch.verifier import dependencies, machine, startup
-from kpatch.verifier.job import Job
+from kpatch.verifier import machine, startup
+from kpatch.verifier.dependencies import Dependencies
+from kpatch.verifier.job import SideJob
 
 
 def main() -> NoReturn:
     connection = Connection(int(sys.argv[1]))
     with contextlib.suppress(EOFError, OSError, KeyboardInterrupt), contextlib.ExitStack() as stack:
-        job: Job = connection.recv()
+        job: SideJob = connection.recv()
         workload: str = connection.recv()
         search_path: list[str] = connection.recv()
         sys.path[:] = search_path
-        if job.recipe is None:
-            dependencies.start_noting()
         _serve(connection, job, workload, stack)
     os._exit(0)  # Taking torch and MLIR down in order takes a second and gains nothing.
 
 
-def _serve(connection: Connection, job: Job, workload: str, stack: contextlib.ExitStack) -> None:
+def _serve(connection: Connection, job: SideJob, workload: str, stack: contextlib.ExitStack) -> None:
+    dependencies = Dependencies() if job.recipe is None else None
     error: BaseException | None = None
     try:
         startup.begin(job)
@@ -55,6 +55,6 @@ def _serve(connection: Connection, job: Job, workload: str, stack: contextlib.Ex
         if isinstance(request, Time):
             connection.send(side.time(request))
         elif isinstance(request, ListSources):
-            connection.send(dependencies.paths_read())
+            connection.send(dependencies and dependencies.paths())
         else:
             connection.send(side.work(request))

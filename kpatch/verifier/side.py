@@ -16,27 +16,27 @@ from kpatch.recipe.check import Case
 from kpatch.verifier import values
 from kpatch.verifier.importing import before_import
 from kpatch.verifier.inputs import InputMaker, refill
-from kpatch.verifier.job import Job
-from kpatch.verifier.observations import RETURNED, Failure, Observation, Reference, failure_of
+from kpatch.verifier.job import SideJob
+from kpatch.verifier.observations import Failure, Observation, Reference, failure_of
 from kpatch.verifier.observer import Observer
 from kpatch.verifier.recording import Recording
 from kpatch.verifier.reference import OneOf
 from kpatch.verifier.requests import Started, Task, Time, Work
 from kpatch.verifier.sampling import portion_of
-from kpatch.verifier.snapshots import Store
+from kpatch.verifier.snapshots import RETURNED, Store
 from kpatch.verifier.workload import Workload
 
 _MOST_COPIED_BYTES = 1 << 30
 
 
 class Side:
-    def __init__(self, job: Job, observer: Observer, path: str, report_progress: Callable[[str], None]) -> None:
+    def __init__(self, job: SideJob, observer: Observer, path: str, report_progress: Callable[[str], None]) -> None:
         self._job = job
         self._observer = observer
         self._store = Store(job.folder)
         self._report_progress = report_progress
         # Tracing starts late, because it would slow the import of torch.
-        with launches.watched_by(observer), before_import(job.watch.modules, observer.tracer.start):
+        with before_import(job.watch.modules, observer.tracer.start):
             self._workload = Workload(path)
         observer.tracer.stop()
         self._inputs = InputMaker(self._workload, job.folder)
@@ -109,21 +109,24 @@ class Side:
         observation.overwrote_earlier = self._store.describe(values.leaves(earlier)) != before
 
     def _call(self, request: Work, inputs: Any, observation: Observation) -> None:
-        recording = Recording(self._store, inputs)
+        recording = Recording(self._store, inputs, self._observer.module_state())
         observation.inputs = recording.inputs
-        with self._observed(observation), self._conditions(request, recording), self._observer.tracer.tracing():
+        tracing = self._observer.tracer.tracing(recording)
+        with self._observed(observation), self._conditions(request, recording), tracing:
             result = self._workload.call(inputs)
-        observation.runs.append(recording.outputs(result))
+        observation.add_run(recording, result)
 
     def _compile(self, request: Work, inputs: Any, observation: Observation) -> None:
         """Kernels are generated and not run. If there are none, the outputs are real, and are kept."""
-        with self._observed(observation), self._conditions(request), stand_ins.recording(skip_maths=True):
+        tracing: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if request.is_traced:
+            tracing = self._observer.tracer.tracing(Recording(self._store, {}))
+        with self._observed(observation), self._conditions(request), stand_ins.recording(skip_maths=True), tracing:
             self._workload.call(self._on_device(inputs))
         activity = observation.activity
         if not activity.kernels and not activity.stand_ins and not self._workload.takes("blank"):
-            self._call(
-                request, self._on_device(self._inputs.make(request.case, request.uses_shared_inputs)), observation
-            )
+            fresh = self._inputs.make(request.case, request.uses_shared_inputs)
+            self._call(request, self._on_device(fresh), observation)
             observation.activity = activity
 
     @contextlib.contextmanager
@@ -141,7 +144,7 @@ class Side:
             if "torch" in sys.modules:
                 from kpatch.verifier import allocation
 
-                stack.enter_context(allocation.poisoning_empty_tensors())
+                stack.enter_context(allocation.poisoning_empty_tensors(self._job.machine.is_gpu))
                 if not self._job.machine.is_gpu:
                     stack.enter_context(allocation.UntouchedHugeTensors())
             watcher = _LaunchWatcher(self._sample_size(request), recording, self._report_progress)
@@ -192,7 +195,8 @@ class Side:
 
         try:
             inputs = self._on_device(self._inputs.make(request.case, is_shared=False))
-            return median_seconds(functools.partial(self._workload.call, inputs), request.repeats)
+            with launches.measured_tuning():
+                return median_seconds(functools.partial(self._workload.call, inputs), request.repeats)
         except Exception as error:
             return failure_of(error)
 

@@ -14,7 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from kpatch.verifier import values
+from kpatch.verifier import values, views
+
+RETURNED = "output"
+"""The name of what a call returns."""
 
 _INLINE_BYTES = 4096
 _CHUNK_BYTES = 64 << 10
@@ -32,6 +35,8 @@ class Array:
     """NumPy's name for the elements as they are kept: bfloat16 as its bits, and fp8 widened."""
     contents: bytes | None = None
     """Those of a small array. A larger one is in a file that is named by its digest, if it was kept."""
+    layout: str = ""
+    """Its class, its strides and the like. It is empty for plain numbers."""
 
     @property
     def size(self) -> int:
@@ -62,8 +67,19 @@ class Opaque:
         return f"a {self.kind}"
 
 
-Value = Array | Text | Opaque
+@dataclass(frozen=True)
+class Address:
+    """A bare pointer, whose number means nothing in another process."""
+
+
+Value = Array | Text | Opaque | Address
 Snapshot = dict[str, Value]
+
+NOTHING = Text(repr(None))
+
+
+def is_returned(name: str) -> bool:
+    return name == RETURNED or name.startswith((f"{RETURNED}.", f"{RETURNED}["))
 
 
 class Store:
@@ -130,16 +146,15 @@ def _described(value: Any) -> Value:
         return Text(repr(sorted(map(repr, value))))
     if value is None or isinstance(value, (str, bytes, bytearray, int)) or values.is_list_of_numbers(value):
         return Text(repr(value))
-    try:  # A repr may leave things out, and a pickle holds them all.
-        pickled = pickle.dumps(value)
-    except Exception:
-        if hasattr(value, "__dict__") and type(value).__module__ != "builtins" and not vars(value):
-            return Text(type(value).__name__)
-        return Opaque(type(value).__name__, is_code=False)
-    text = re.sub(r" at 0x[0-9a-f]+", "", repr(value))
     if isinstance(value, (list, tuple, dict)) and not value:
-        return Text(text)
-    return Text(f"{text[:100]} #{hashlib.sha256(pickled).hexdigest()[:16]}")
+        return Text(repr(value))
+    try:  # A repr may leave things out, and a pickle holds them all.
+        digest = hashlib.sha256(pickle.dumps(value)).hexdigest()[:16]
+        text = re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+    except Exception:
+        is_empty = values.package_of(value) != "builtins" and getattr(value, "__dict__", None) == {}
+        return Text(type(value).__name__) if is_empty else Opaque(type(value).__name__, is_code=False)
+    return Text(f"{text[:100]} #{digest}")
 
 
 def _is_numeric(value: Any) -> bool:
@@ -160,6 +175,8 @@ def _described_array(value: Any) -> Array:
     raw = elements.reshape(-1).view(np.uint8)
     stored_as = elements.dtype.str
     array = Array(dtype, elements.shape, hashlib.sha256(raw.data).hexdigest()[:32], stored_as)
+    if values.is_array(value):
+        array = replace(array, layout=views.layout_of(value))
     if len(raw) <= _INLINE_BYTES:
         return replace(array, contents=raw.tobytes())
     return array

@@ -47,7 +47,7 @@ class Spread:
         """A few values are off by a rounding step or two, where a patch that rounds otherwise moves most of them."""
         count = max((each.count for each in own), default=0)
         most = max(_REORDERED_COUNT, _REORDERED_SHARE * difference.size, _MARGIN * count)
-        return difference.count <= most and difference.peak <= _REORDERED_STEPS * difference.precision.step
+        return difference.count <= most and difference.own_peak <= _REORDERED_STEPS * difference.precision.step
 
     def is_beyond_measure(self, name: str) -> bool:
         """Whether the original varies in a way that gives no allowance, so that a difference shows nothing."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
@@ -21,7 +22,7 @@ class Statement:
     """It and its siblings."""
     children: list[Statement] = field(default_factory=list)
 
-    @property
+    @functools.cached_property
     def numbers(self) -> range:
         """Of a compound statement, only the heading."""
         decorators = getattr(self.node, "decorator_list", [])
@@ -35,7 +36,7 @@ class Statement:
     def lines(self) -> set[Line]:
         return {Line(self.path, number) for number in self.numbers}
 
-    @property
+    @functools.cached_property
     def text(self) -> str:
         """Its heading, or all of a simple statement, in one spelling."""
         text = ast.unparse(self.node)
@@ -62,6 +63,24 @@ class Statement:
         return isinstance(self.node, (ast.Global, ast.Nonlocal))
 
     @property
+    def is_trivial(self) -> bool:
+        """It does nothing, or refuses a call."""
+        return isinstance(self.node, (ast.Raise, ast.Pass))
+
+    @property
+    def is_run_time_condition(self) -> bool:
+        """An `if` or a `while` in a kernel, unless it asks only for what is known as the kernel is compiled."""
+        if not isinstance(self.node, (ast.If, ast.While)) or self.kernel is None:
+            return False
+        if isinstance(self.node.test, ast.Call) and ast.unparse(self.node.test.func).endswith("const_expr"):
+            return False
+        constants = set()
+        for node in self.kernel.expressions():
+            if isinstance(node, ast.arg) and node.annotation and "constexpr" in ast.unparse(node.annotation).lower():
+                constants.add(node.arg)
+        return not self.names(ast.Load) <= constants
+
+    @property
     def kernel(self) -> Statement | None:
         """The outermost Triton or FlyDSL function that it is in."""
         found = None
@@ -82,7 +101,7 @@ class Statement:
 
     @property
     def assigned_names(self) -> set[str]:
-        """The plain names that an assignment binds. None if it also stores into an object."""
+        """The plain names that an assignment binds. There are none if it also stores into an object."""
         if isinstance(self.node, ast.Assign):
             targets = self.node.targets
         elif isinstance(self.node, (ast.AnnAssign, ast.AugAssign)):
@@ -104,6 +123,41 @@ class Statement:
                 return _reading(ancestor.children, names, self)
             outermost = ancestor
         return _reading(outermost.block, names, self)
+
+    def parameters_behind(self) -> set[str]:
+        """The parameters of the defs around it on which its own expressions depend, directly or through other names."""
+        defs = [ancestor for ancestor in self.ancestors() if ancestor.is_def]
+        if not defs:
+            return set()
+        behind = self.names(ast.Load)
+        known: set[str] = set()
+        while behind != known:
+            known = set(behind)
+            for statement in defs[-1].with_descendants():
+                if statement.names(ast.Store) & known:
+                    conditions = [each for each in statement.ancestors() if not each.is_def]
+                    behind.update(name for each in (statement, *conditions) for name in each.names(ast.Load))
+        parameters = {node.arg for each in defs for node in each.expressions() if isinstance(node, ast.arg)}
+        return behind & parameters
+
+    def names(self, use: type[ast.expr_context]) -> set[str]:
+        return {node.id for node in self.expressions() if isinstance(node, ast.Name) and isinstance(node.ctx, use)}
+
+    def branches(self) -> list[ast.expr]:
+        """Its parts that may be skipped although its line runs."""
+        branches = []
+        for node in self.expressions():
+            if isinstance(node, ast.IfExp):
+                branches += [node.body, node.orelse]
+            elif isinstance(node, ast.BoolOp):
+                branches += node.values[1:]
+            elif isinstance(node, ast.Lambda):
+                branches.append(node.body)
+            elif isinstance(node, (ast.ListComp, ast.SetComp, ast.GeneratorExp)):
+                branches.append(node.elt)
+            elif isinstance(node, ast.DictComp):
+                branches.append(node.value)
+        return branches
 
     @property
     def defaults(self) -> dict[str, ast.expr]:
@@ -137,14 +191,8 @@ class Statement:
 
 
 def _reading(block: list[Statement], names: set[str], writer: Statement) -> list[Statement]:
-    readers = []
-    for statement in (each for sibling in block for each in sibling.with_descendants()):
-        loads = (
-            node for node in statement.expressions() if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
-        )
-        if statement is not writer and any(node.id in names for node in loads):
-            readers.append(statement)
-    return readers
+    statements = [each for sibling in block for each in sibling.with_descendants()]
+    return [statement for statement in statements if statement is not writer and statement.names(ast.Load) & names]
 
 
 class ModuleStatements:
@@ -162,7 +210,7 @@ class ModuleStatements:
         return found
 
     def lines_of_def(self, name: str) -> range:
-        """Of one at the top level. None if the name is bound in another way."""
+        """Of one at the top level. The range is empty if the name is bound in another way."""
         for statement in self._statements:
             if statement.parent is None and isinstance(statement.node, _DEFS) and statement.node.name == name:
                 return range(statement.node.lineno, (statement.node.end_lineno or 0) + 1)

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from kpatch.verifier import findings
-from kpatch.verifier.observations import Observation
+from kpatch.verifier.comparison import Mismatch
+from kpatch.verifier.observations import Failure, Observation
 from kpatch.verifier.report import CaseRow
 from kpatch.verifier.trials import Accuracy, Role, Trial
 
@@ -49,15 +50,17 @@ def _agreement(trial: Trial) -> str:
     if trial.original.failure:
         return "original fails"
     if trial.patched.failure:
-        return "patched refuses" if trial.is_refusal else "patched fails"
+        return f"patched refuses, with {trial.patched.failure.exception}" if trial.is_refusal else "patched fails"
     if not trial.both_returned:
         return "compiled only" if trial.is_outside else NOT_CHECKED
+    if trial.different_inputs:
+        return "other inputs"
     if not trial.differences:
         text = "same" if trial.is_outside else "bit-identical"
     elif trial.disagreements and not trial.is_repair:
-        text = f"DIFFERS by {trial.differences[0].error:.2g}"
+        text = f"DIFFERS{_by(trial.differences[0])}"
     else:
-        text = f"differs by {trial.differences[0].error:.2g}"
+        text = f"differs{_by(trial.differences[0])}"
     if trial.is_sampled:
         outcomes = [kernel.outcome for kernel in trial.patched.activity.kernels if kernel.outcome]
         run = sum(outcome.workgroups_run for outcome in outcomes)
@@ -65,16 +68,22 @@ def _agreement(trial: Trial) -> str:
     return text
 
 
+def _by(mismatch: Mismatch) -> str:
+    if mismatch.error == 0:
+        return " in the sign of zeros"
+    return f" by {mismatch.error:.2g}"
+
+
 def _errors(trial: Trial) -> str:
     if trial.role is Role.CALL and trial.test:
-        return f"{_assertions(trial.test.original_error)} -> {_assertions(trial.test.patched_error)}"
+        return f"{_assertions(trial.test.original)} -> {_assertions(trial.test.patched)}"
     if trial.original_accuracy is None and trial.patched_accuracy is None:
         return NOT_CHECKED
     return f"{_error(trial.original_accuracy)} -> {_error(trial.patched_accuracy)}"
 
 
-def _assertions(error: str | None) -> str:
-    return "passes" if error is None else "fails"
+def _assertions(failure: Failure | None) -> str:
+    return "passes" if failure is None else "fails"
 
 
 def _error(accuracy: Accuracy | None) -> str:

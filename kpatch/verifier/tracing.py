@@ -10,19 +10,21 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
 from kpatch import cache
 from kpatch.emulator.outcome import Line
+from kpatch.libraries.launches import Span
+from kpatch.verifier import values
 from kpatch.verifier.job import Watch, WatchedFunction
-from kpatch.verifier.observations import Activity, Span
+from kpatch.verifier.observations import Activity
+from kpatch.verifier.recording import Recording
 
 FrameTracer = Callable[[FrameType, str, Any], Any]
 
 _LARGE_LIBRARIES = {"torch", "triton", "flydsl", "pandas", "numpy", "sympy", "llvmlite", "scipy"}
-_PLAIN = (type(None), bool, int, float, str)
 
 
 @functools.cache
@@ -34,16 +36,20 @@ def real_path(path: str) -> str:
 class Tracer:
     def __init__(self, watch: Watch) -> None:
         self.activity = Activity()
+        self.recording: Recording | None = None
+        """Of the call under way."""
         self._watch = watch
         self._watched_names: dict[str, bool] = {}
 
     @contextlib.contextmanager
-    def tracing(self) -> Iterator[None]:
+    def tracing(self, recording: Recording) -> Iterator[None]:
+        self.recording = recording
         self.start()
         try:
             yield
         finally:
             self.stop()
+            self.recording = None
 
     def start(self) -> None:
         if self._watch.files:
@@ -59,8 +65,12 @@ class Tracer:
         if is_watched is None:
             is_watched = self._watched_names[name] = real_path(name) in self._watch.files
         if not is_watched:
+            return self._on_callback_step if self.recording and self.recording.is_callback(frame.f_code) else None
+        if self.recording is None and self._computes_unseen(frame):
             return None
         file = real_path(name)
+        if not self.activity.has_handled_arrays:
+            self.activity.has_handled_arrays = _is_given_arrays(frame)
         for function in self._watch.functions:
             if function.file == file and function.name == frame.f_code.co_name:
                 self._note_arguments(function, frame)
@@ -68,6 +78,29 @@ class Tracer:
             frame.f_trace = self.on_step  # From Python 3.12 this must be set first.
             frame.f_trace_opcodes = True
         return self.on_step
+
+    def _on_callback_step(self, frame: FrameType, event: str, argument: object) -> FrameTracer:
+        if event == "return" and argument is None and self.recording:
+            self.recording.note_handed(frame.f_code, arguments_of(frame))
+        return self._on_callback_step
+
+    def _computes_unseen(self, frame: FrameType) -> bool:
+        """Outside a case, code may build what cases will use. But what a warm-up makes of its arrays goes unseen."""
+        caller: FrameType | None = frame
+        while caller:
+            is_watched = self._watched_names.get(caller.f_code.co_filename)
+            if is_watched and _is_given_arrays(caller):
+                return True
+            caller = caller.f_back
+        return False
+
+    def note_source_read(self, spans: Iterable[Span]) -> None:
+        for span in spans:
+            file = real_path(span.file)
+            if file in self._watch.files:
+                self.activity.lines.add(Line(file, span.start[0]))
+            if file in self._watch.branching_files:
+                self.activity.spans.add(span._replace(file=file))
 
     def on_step(self, frame: FrameType, event: str, argument: object) -> FrameTracer:
         file = real_path(frame.f_code.co_filename)
@@ -82,7 +115,7 @@ class Tracer:
     def _note_arguments(self, function: WatchedFunction, frame: FrameType) -> None:
         arguments = arguments_of(frame)
         for name, value in arguments.items():
-            if function.label and isinstance(value, _PLAIN):
+            if function.label and isinstance(value, values.SCALARS):
                 seen = self.activity.arguments.setdefault(function.label, {})
                 seen.setdefault(name, set()).add(repr(value))
         for subject in function.subjects:
@@ -93,6 +126,10 @@ class Tracer:
 @functools.lru_cache(maxsize=1 << 16)
 def _position(code: CodeType, offset: int) -> Any:
     return next(itertools.islice(code.co_positions(), offset // 2, None))  # type: ignore[attr-defined,unused-ignore]
+
+
+def _is_given_arrays(frame: FrameType) -> bool:
+    return any(map(values.is_array, arguments_of(frame).values()))
 
 
 def arguments_of(frame: FrameType) -> dict[str, Any]:

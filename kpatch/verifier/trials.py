@@ -12,11 +12,10 @@ from kpatch.recipe.check import Case, Expectation
 from kpatch.verifier import comparison, findings
 from kpatch.verifier.comparison import Mismatch, Names
 from kpatch.verifier.job import Machine
-from kpatch.verifier.observations import RETURNED, Activity, Cause, Observation, Reference
+from kpatch.verifier.observations import Activity, Cause, Failure, Observation, Reference
 from kpatch.verifier.patching import Patching
-from kpatch.verifier.recording import is_returned
 from kpatch.verifier.report import Remark, Rule, Weight
-from kpatch.verifier.snapshots import Array, Opaque, Snapshot, Store, Text
+from kpatch.verifier.snapshots import NOTHING, RETURNED, Array, Opaque, Snapshot, Store, is_float, is_returned
 from kpatch.verifier.spread import Spread, has_float_atomics
 
 _SIDES = Names("original", "patched")
@@ -46,14 +45,14 @@ class Test:
     """The command's own assertions: those of one pytest test, or else of the whole command."""
 
     name: str
-    original_error: str | None
-    patched_error: str | None
+    original: Failure | None
+    patched: Failure | None
     is_whole_command: bool = False
-    is_unsupported: bool = False
 
     @property
     def is_fixed(self) -> bool:
-        return self.original_error is not None and self.patched_error is None and not self.is_unsupported
+        """An original that is killed or slow has not been shown wrong."""
+        return self.original is not None and self.original.cause is Cause.RAISED and self.patched is None
 
 
 @dataclass(frozen=True)
@@ -75,8 +74,8 @@ class Trial:
     patched: Observation
     case: Case = field(default_factory=dict)
     test: Test | None = None
-    guard: str | None = None
-    """For a case at an edge, the label of the change whose guard it is."""
+    asserted: frozenset[str] = frozenset()
+    """Of the outputs that a fix changes, those that the command's assertions were seen to check."""
     follows_difference: bool = False
     """An earlier call of the command gave different results, which may be this one's inputs."""
     is_sample_comparable: bool = True
@@ -85,8 +84,8 @@ class Trial:
     def expect(self) -> Expectation:
         if "expect" in self.case:
             return self.case["expect"]
-        if self.setup.expect is None and self.test and self.test.is_fixed:
-            return "fixes"
+        if self.test and self.test.is_fixed and self.setup.expect in (None, "fixes"):
+            return "raises" if self.patched.failure else "fixes"  # The test passes, so it wants that error.
         if self.setup.expect == "raises" and self.role is not Role.LISTED:
             # Nobody has said which of these cases are the ones to refuse.
             is_refused = self.patched.failure is not None and self.original.failure is None
@@ -100,6 +99,11 @@ class Trial:
     @property
     def both_returned(self) -> bool:
         return bool(self.original.runs and self.patched.runs) and not (self.original.failure or self.patched.failure)
+
+    @property
+    def has_counterpart(self) -> bool:
+        """The original has given outputs for the same inputs."""
+        return self.both_returned and not self.different_inputs
 
     @property
     def is_sampled(self) -> bool:
@@ -153,6 +157,8 @@ class Trial:
         for run in _distinct(self.patched.runs):
             if run not in self.original.runs:
                 found += comparison.compare(self.setup.store, self.original.runs[0], run, _SIDES)
+        one_sided = self.original.state_names ^ self.patched.state_names  # Such as a workspace that the patch adds
+        found = [difference for difference in found if difference.name not in one_sided]
         return sorted(found, key=lambda difference: -difference.error)
 
     @property
@@ -173,14 +179,10 @@ class Trial:
 
     def is_vouched_for(self, name: str) -> bool:
         """Whether the reference, or the command's assertions, speak of an output."""
-        if self.test:
-            return True
         if self.reference is None:
-            return False
-        return any(
-            name in _counterparts(answer, self.patched.runs[0]).values()
-            for answer in self.reference.alternatives.values()
-        )
+            return name in self.asserted
+        answers = self.reference.alternatives.values()
+        return any(name in _counterparts(answer, self.patched.runs[0]).values() for answer in answers)
 
     @property
     def reference(self) -> Reference | None:
@@ -194,15 +196,16 @@ class Trial:
     def patched_accuracy(self) -> Accuracy | None:
         return self._accuracy_of(self.patched, "patched")
 
-    def _accuracy_of(self, side: Observation, name: str) -> Accuracy | None:
+    def _accuracy_of(self, side: Observation, side_name: str) -> Accuracy | None:
         if self.reference is None or not side.runs or side.failure or self.is_sampled or self.different_inputs:
             return None
+        names = Names("reference", side_name)
         errors = []
         for alternative, expected in self.reference.alternatives.items():
             differences = []
             for run in _distinct(side.runs):
                 found = {name: run[own] for name, own in _counterparts(expected, run).items()}
-                differences += comparison.compare(self.setup.store, expected, found, Names("reference", name), False)
+                differences += comparison.compare(self.setup.store, expected, found, names, only_values=True)
             errors.append(_accuracy(alternative, differences, self.reference.tolerance))
         return min(errors, key=lambda each: (each.miss is not None, each.error))
 
@@ -241,11 +244,21 @@ class Trial:
     @property
     def is_refusal(self) -> bool:
         failure = self.patched.failure
-        return self.expect == "raises" and failure is not None and failure.cause is Cause.RAISED
+        return self.expect == "raises" and failure is not None and failure.is_deliberate
 
     @functools.cached_property
     def says_something(self) -> bool:
-        return bool(self.patched.runs) and comparison.says_something(self.setup.store, self.patched.runs[0])
+        if not self.patched.runs or self._keeps_its_arrays:
+            return False
+        return comparison.says_something(self.setup.store, self.patched.runs[0])
+
+    @property
+    def _keeps_its_arrays(self) -> bool:
+        """Like a driver that makes its own data, and returns only a shape or a flag."""
+        seen = [*(self.patched.inputs or {}).values(), *self.patched.runs[0].values()]
+        shows_data = any(isinstance(value, Array) and (value.layout or is_float(value)) for value in seen)
+        activity = self.patched.activity
+        return not shows_data and (activity.has_handled_arrays or bool(activity.kernels))
 
     @property
     def returns_code(self) -> bool:
@@ -298,7 +311,7 @@ def _counterparts(expected: Snapshot, run: Snapshot) -> dict[str, str]:
     if not any(map(is_returned, expected)):
         return {name: name for name in run if name in expected}
     written = [name for name, value in run.items() if not is_returned(name) and isinstance(value, Array)]
-    if run.get(RETURNED) == Text("None") and len(written) == len(expected):  # The call writes into its arguments.
+    if run.get(RETURNED) == NOTHING and len(written) == len(expected):  # The call writes into its arguments.
         return dict(zip(expected, written))
     return {name: name for name in run if is_returned(name)}
 

@@ -13,10 +13,12 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+SCALARS = (type(None), bool, int, float, str)
+
 _MAX_DEPTH = 100
 # Objects of these packages are kernels, streams and the like: they hold code or handles, and no results.
-_MACHINERY = ("flydsl", "triton", "logging", "threading", "_thread", "_pytest")
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, bytearray, enum.Enum, set, frozenset)
+_MACHINERY = ("flydsl", "logging", "threading", "_thread", "_pytest")
+_WITHOUT_PARTS = (*SCALARS, complex, bytes, bytearray, enum.Enum, set, frozenset)
 
 
 def is_tensor(value: object) -> bool:
@@ -36,8 +38,16 @@ def is_array(value: object) -> bool:
 def is_code(value: object) -> bool:
     if inspect.isroutine(value) or inspect.isclass(value) or inspect.ismodule(value):
         return True
-    package = type(value).__module__.partition(".")[0]
-    return package in _MACHINERY or (package == "functools" and callable(value))
+    package = package_of(value)
+    if package in ("triton", "functools"):  # Triton also has objects that hold a tensor or settings.
+        return callable(value) or hasattr(type(value), "run")
+    return package in _MACHINERY
+
+
+def package_of(value: object) -> str:
+    """Of a class, or of an object's class."""
+    kind = value if isinstance(value, type) else type(value)
+    return str(kind.__module__).partition(".")[0]
 
 
 def is_list_of_numbers(value: object) -> bool:
@@ -54,15 +64,15 @@ def leaves(value: object, name: str = "") -> Iterator[tuple[str, Any]]:
 def _leaves(value: object, name: str, ancestors: tuple[int, ...]) -> Iterator[tuple[str, Any]]:
     if id(value) in ancestors:  # Its parts are already on their way.
         return
-    parts = _parts(value, name) if len(ancestors) < _MAX_DEPTH else []
-    if not parts:
+    own_parts = parts(value, name) if len(ancestors) < _MAX_DEPTH else []
+    if not own_parts:
         yield name or "the input", value
-    for part_name, part in parts:
+    for part_name, part in own_parts:
         yield from _leaves(part, part_name, (*ancestors, id(value)))
 
 
-def _parts(value: Any, name: str) -> list[tuple[str, object]]:
-    if isinstance(value, _PLAIN) or is_array(value) or is_code(value) or is_list_of_numbers(value):
+def parts(value: Any, name: str) -> list[tuple[str, object]]:
+    if isinstance(value, _WITHOUT_PARTS) or is_array(value) or is_code(value) or is_list_of_numbers(value):
         return []
     if isinstance(value, Mapping):
         return [(_member_name(name, key), item) for key, item in value.items()]

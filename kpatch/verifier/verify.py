@@ -14,14 +14,15 @@ from kpatch.plan.plan import plan_with_includes, worst
 from kpatch.recipe import catalog, reader
 from kpatch.recipe.check import Check, checks_in
 from kpatch.sources.folders import sources_for
-from kpatch.verifier import changed_kernels, checking, judging, workload_check
-from kpatch.verifier.checking import Checking
+from kpatch.verifier import case_rules, changed_kernels, configurations, judging, prepared, workload_check
 from kpatch.verifier.command.check import CommandRunner
 from kpatch.verifier.options import Options
 from kpatch.verifier.patching import patching_of
+from kpatch.verifier.prepared import PreparedCheck
 from kpatch.verifier.report import Report, Rule, Weight
 from kpatch.verifier.trials import CheckEvidence
 
+_NO_CHECK = "the recipe has no [check] section; add one, or give a test: verify RECIPE -- COMMAND"
 _STATIC_CHECKS = (
     "the static checks hold: each edit matched, the result compiles, and no name or local call is newly broken"
 )
@@ -50,18 +51,18 @@ class Verifier:
         state = worst(plans)
         report = Report(catalog.name_of(path), state.state)
         if state.state == "drifted":
-            report.add(Weight.FAILURE, state.reason)
+            report.add(Weight.FAILURE, Rule.APPLIES, state.reason)
         elif state.state != "applies":
-            report.add(Weight.NOTE, state.reason or "upstream already has the change")
+            report.add(Weight.NOTE, Rule.APPLIES, state.reason or "upstream already has the change")
         else:
             self._check(report, path, plans)
-        if report.verdict == "inconclusive" and Rule.BOTH_SIDES_RAN in report.missing:
+        if report.verdict == "inconclusive" and {Rule.BOTH_SIDES_RAN, Rule.HAS_CASES} & set(report.missing):
             self._advise(report, plans)
         return report
 
-    def checkings(self, path: str, options: Options) -> list[Checking]:
+    def prepare(self, path: str, options: Options) -> list[PreparedCheck]:
         patching = patching_of(self.plans(path), self._sources)
-        return [checking.prepare(path, check, patching, options, self._folder) for check in self._checks(path)]
+        return [prepared.prepare(path, check, patching, options, self._folder) for check in self._checks(path)]
 
     def _checks(self, path: str) -> Sequence[Check]:
         checks = checks_in(reader.load(path).check)
@@ -73,27 +74,48 @@ class Verifier:
 
     def _check(self, report: Report, path: str, plans: list[Plan]) -> None:
         try:
-            checkings = self.checkings(path, self.options)
+            checks = self.prepare(path, self.options)
         except UnsupportedError as error:
-            report.add(Weight.DOUBT, str(error))
+            report.add(Weight.DOUBT, Rule.BOTH_SIDES_RAN, str(error))
             return
-        if not checkings:
-            report.add(
-                Weight.DOUBT, "the recipe has no [check] section; add one, or give a test: verify RECIPE -- COMMAND"
-            )
+        if not checks:
+            report.add(Weight.DOUBT, Rule.HAS_CASES, _NO_CHECK)
             return
-        evidence = [self.gather(each) for each in checkings]
-        judging.judge(report, evidence)
+        evidence = self._judge(report, checks)
         if self.options.on == "auto" and any(map(_launched_on_gpu, evidence)) and not report.failures:
             emulated = Report(report.name, report.state)
             on_cpu = replace(self.options, on="cpu", explore=0)
-            judging.judge(emulated, [self.gather(each) for each in self.checkings(path, on_cpu)])
+            self._judge(emulated, self.prepare(path, on_cpu))
             judging.add_emulation(report, emulated)
 
-    def gather(self, each: Checking) -> CheckEvidence:
-        if each.check.command:
-            return self._commands.gather(each)
-        return workload_check.gather(each)
+    def _judge(self, report: Report, checks: Sequence[PreparedCheck]) -> list[CheckEvidence]:
+        evidence = [each for check in checks for each in self.gather_all(check)]
+        judging.judge(report, evidence)
+        return evidence
+
+    def gather_all(self, check: PreparedCheck) -> list[CheckEvidence]:
+        """The check's evidence, and then more for each other configuration of its kernels."""
+        first = self._gather(check)
+        return [first, *self._with_other_configurations(check, first)]
+
+    def _with_other_configurations(self, check: PreparedCheck, first: CheckEvidence) -> Iterator[CheckEvidence]:
+        """A side takes an autotuned kernel's first configuration, but on a GPU any may be the fastest."""
+        if any(map(case_rules.fails, first.trials)):
+            return
+        untried = configurations.untried(first.trials)
+        first.remarks += configurations.remarks_on_the_rest(untried)
+        for configuration in untried.to_check:
+            evidence = self._gather(
+                replace(check, configuration=configuration, options=replace(check.options, explore=0))
+            )
+            for trial in evidence.trials:
+                trial.label += f" with {configurations.abridged(configuration)}"
+            yield evidence
+
+    def _gather(self, check: PreparedCheck) -> CheckEvidence:
+        if check.section.command:
+            return self._commands.gather(check)
+        return workload_check.gather(check)
 
     def write_assembly(self, report: Report, folder: str) -> None:
         for path in changed_kernels.write_assembly(report, folder):
@@ -104,9 +126,9 @@ class Verifier:
     def _advise(self, report: Report, plans: list[Plan]) -> None:
         is_aiter = any(module.startswith("aiter.") for plan in plans for module in plan.modules)
         if is_aiter and (advice := flydsl_advice(self._sources)):
-            report.add(Weight.DOUBT, advice)
+            report.add(Weight.DOUBT, Rule.BOTH_SIDES_RAN, advice)
         if any(plan.patches for plan in plans):
-            report.add(Weight.NOTE, _STATIC_CHECKS)
+            report.add(Weight.NOTE, Rule.APPLIES, _STATIC_CHECKS)
 
 
 def _launched_on_gpu(evidence: CheckEvidence) -> bool:

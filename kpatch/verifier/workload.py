@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import inspect
 import json
 import os
@@ -14,6 +15,7 @@ from kpatch.errors import RecipeError, suggestion
 from kpatch.process.companions import run_file
 from kpatch.recipe import catalog
 from kpatch.recipe.check import Case
+from kpatch.verifier.observations import failure_of
 from kpatch.verifier.seeding import seed_all
 
 RESERVED_KEYS = ("seed", "expect", "sample", "extreme")
@@ -30,6 +32,9 @@ class Outline:
     defaults: Case
     varies: dict[str, Sequence[Any]]
     guard_names: dict[str, str]
+
+    def complete(self, case: Case) -> Case:
+        return {**self.defaults, **case}
 
 
 def locate(name: str, recipe: str) -> str:
@@ -107,8 +112,6 @@ class Workload:
 
     def _require_parameter(self, name: str) -> None:
         """A workload that passes further options on still should not swallow a misspelt one."""
-        import difflib
-
         parameters = self._signature.parameters
         if name in parameters:
             return
@@ -117,26 +120,33 @@ class Workload:
             raise RecipeError(f"the workload {self.name} has no parameter {name!r}{suggestion(name, parameters)}")
 
     def call(self, inputs: Any) -> Any:
-        return _spread(self.module.call, inputs)
+        return _call_with(self.module.call, inputs)
 
     def reference(self, inputs: Any) -> Any:
-        return _spread(self.module.reference, inputs)
+        try:
+            return _call_with(self.module.reference, inputs)
+        except Exception as error:
+            raise RecipeError(f"the workload {self.name}: reference() raised {failure_of(error).message}") from error
 
     def tolerance(self, case: Case) -> float | None:
         tolerance = getattr(self.module, "TOLERANCE", None)
         if callable(tolerance):
             tolerance = tolerance(**{name: value for name, value in self._arguments(case).items() if name in case})
-        if tolerance is not None and not isinstance(tolerance, (int, float)):
-            raise RecipeError(f"the workload {self.name}: TOLERANCE must be a number, not {tolerance!r}")
+        if tolerance is not None and not (isinstance(tolerance, (int, float)) and 0 <= tolerance < 1):
+            raise RecipeError(f"the workload {self.name}: TOLERANCE must be at least 0 and below 1, not {tolerance!r}")
         return tolerance
 
 
-def _spread(function: Callable[..., Any], inputs: Any) -> Any:
+def _call_with(function: Callable[..., Any], inputs: Any) -> Any:
     if isinstance(inputs, dict):
         return function(**inputs)
     if isinstance(inputs, tuple):
         return function(*inputs)
     return function(inputs)
+
+
+def without(case: Case, *keys: str) -> Case:
+    return {name: value for name, value in case.items() if name not in keys}
 
 
 def describe(case: Case) -> str:

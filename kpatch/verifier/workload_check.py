@@ -8,37 +8,37 @@ from collections.abc import Iterator
 from kpatch.errors import RecipeError
 from kpatch.recipe.check import Case, Check
 from kpatch.verifier import case_rules, workload
-from kpatch.verifier.checking import Checking
+from kpatch.verifier.case_runner import CaseRunner, Order
 from kpatch.verifier.edges import EdgeFinder
 from kpatch.verifier.exploring import Explorer
 from kpatch.verifier.observations import Cause, Failure
+from kpatch.verifier.prepared import PreparedCheck
 from kpatch.verifier.remembered import RememberedRemote
 from kpatch.verifier.remote import Both, Remote, at_once
 from kpatch.verifier.report import Remark, Rule, Weight
 from kpatch.verifier.requests import Started, Task
-from kpatch.verifier.runner import Order, Runner
 from kpatch.verifier.trials import CheckEvidence, Role, Trial
 
 
 @contextlib.contextmanager
-def both_sides(checking: Checking) -> Iterator[Both[Remote]]:
-    assert checking.check.workload
-    path = workload.locate(checking.check.workload, checking.recipe)
-    original = RememberedRemote(checking.jobs(sides_at_once=2).original, path, checking.patience, checking.tell)
-    jobs = checking.jobs(sides_at_once=1 if original.has_memory else 2)
-    patched = Remote(jobs.patched, path, checking.patience, checking.tell)
+def both_sides(check: PreparedCheck) -> Iterator[Both[Remote]]:
+    assert check.section.workload
+    path = workload.locate(check.section.workload, check.recipe)
+    original = RememberedRemote(check.jobs(sides_at_once=2).original, path, check.patience, check.tell)
+    jobs = check.jobs(sides_at_once=1 if original.has_memory else 2)
+    patched = Remote(jobs.patched, path, check.patience, check.tell)
     patched.other = original
     with contextlib.closing(original), contextlib.closing(patched):
         yield Both(original, patched)
-        if not checking.options.explore:  # Another search would soon go another way, and have to replay this one.
+        if not check.options.explore:  # Another search would soon go another way, and have to replay this one.
             original.remember()
 
 
-def listed_cases(check: Check, full: bool) -> dict[str, Case]:
+def listed_cases(section: Check, full: bool) -> dict[str, Case]:
     """By their labels."""
-    cases = list(check.cases)
+    cases = list(section.cases)
     if full:
-        cases += check.full
+        cases += section.full
     labels = [workload.describe(case) for case in cases]
     labelled = {}
     for number, (label, case) in enumerate(zip(labels, cases), 1):
@@ -48,25 +48,27 @@ def listed_cases(check: Check, full: bool) -> dict[str, Case]:
     return labelled
 
 
-def gather(checking: Checking) -> CheckEvidence:
-    evidence = CheckEvidence(checking.setup)
-    with both_sides(checking) as sides:
+def gather(check: PreparedCheck) -> CheckEvidence:
+    evidence = CheckEvidence(check.setup)
+    with both_sides(check) as sides:
         started = at_once(sides, lambda side: side.start())
         if isinstance(started.original, Failure) and started.original.cause is Cause.USAGE:
-            raise RecipeError(f"{checking.where}: {started.original.message}")
+            raise RecipeError(f"{check.where}: {started.original.message}")
         if isinstance(started.patched, Failure):
             evidence.remarks.append(_failure_to_start(started.original, started.patched))
             return evidence
         evidence.patched_imports.append(started.patched.activity)
         if isinstance(started.original, Started):
             evidence.original_imports.append(started.original.activity)
-        runner = Runner(sides, checking.setup, checking.where, isinstance(started.original, Started))
-        _run_cases(checking, runner, evidence)
+        runner = CaseRunner(sides, check.setup, check.where, isinstance(started.original, Started))
+        _run_cases(check, runner, evidence)
         outline = started.patched.outline
         if not any(map(case_rules.fails, evidence.trials)):
-            EdgeFinder(runner, outline, evidence, checking.options.full).add_cases()
-        if checking.options.explore and not any(map(case_rules.fails, evidence.trials)):
-            Explorer(runner, outline, evidence).explore(checking.options.explore)
+            EdgeFinder(runner, outline, evidence, check.options.full).add_cases()
+        if isinstance(sides.original, RememberedRemote) and sides.original.has_memory:
+            check.tell("the original's results are from an earlier run, since nothing that it read has changed")
+        if check.options.explore and not any(map(case_rules.fails, evidence.trials)):
+            Explorer(runner, outline, evidence).explore(check.options.explore)
     return evidence
 
 
@@ -80,13 +82,13 @@ def _failure_to_start(original: Started | Failure, patched: Failure) -> Remark:
     )
 
 
-def _run_cases(checking: Checking, runner: Runner, evidence: CheckEvidence) -> None:
-    check = checking.check
-    listed = [Order(label, case, Role.LISTED) for label, case in listed_cases(check, checking.options.full).items()]
+def _run_cases(check: PreparedCheck, runner: CaseRunner, evidence: CheckEvidence) -> None:
+    section = check.section
+    listed = [Order(label, case, Role.LISTED) for label, case in listed_cases(section, check.options.full).items()]
     evidence.trials += runner.run(listed)
     later = _second_call(evidence.trials)
-    base = {name: value for name, value in check.cases[0].items() if name != "expect"}
-    for change in check.outside:
+    base = workload.without(section.cases[0], "expect")
+    for change in section.outside:
         later.append(Order(f"outside: {workload.describe(change)}", {**base, **change}, Role.OUTSIDE, Task.COMPILE))
     evidence.trials += runner.run(later)
 
@@ -97,6 +99,6 @@ def _second_call(trials: list[Trial]) -> list[Order]:
     if not candidates or any(map(case_rules.fails, trials)):
         return []
     smallest = min(candidates, key=lambda trial: trial.patched.input_bytes)
-    case = {name: value for name, value in smallest.case.items() if name != "expect"}
+    case = workload.without(smallest.case, "expect")
     number = [trial.label for trial in trials].index(smallest.label) + 1
     return [Order(f"case {number} again, inputs changed", case, Role.DERIVED, Task.RUN_AGAIN)]

@@ -7,6 +7,11 @@ MODULE = """
 
     TOTAL = np.zeros(4)
 
+    def both(x, sink=None):
+        if sink:
+            sink(x * 5)
+        return x * 3, x * 4
+
     def f(x, out=None, scale=2):
         if len(x) == 3:
             raise ValueError("three")
@@ -78,6 +83,7 @@ def test_each_call_is_a_case_and_repeats_are_one(project):
         ("out[:] = y", "out[1:] = y[1:]", "within out[0:1]"),
         ("y = $Y", "y = $Y\nTOTAL[0] += 1", "TOTAL is set by the patched"),
         ("y = $Y", "f.calls = getattr(f, 'calls', 0) + 1\ny = $Y + (f.calls == 50)", "the outputs differ"),
+        ("y = $Y", "y = vars(f).setdefault(id(x), $Y).copy()", "inputs changed: the outputs differ"),
     ],
 )
 def test_a_difference_fails_even_if_the_command_tolerates_it(project, verify, find, replace, message):
@@ -102,8 +108,9 @@ def test_calls_in_child_processes_count(project, verify):
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("print()", "no case both reached the target"),
+        ("print()", "no Python of the command imported the target"),
         (SCRIPT + "    assert False", "fails on both sides"),
+        (SCRIPT + "    import sys; sys.settrace(None)", "replaced the trace function"),
         (
             SCRIPT.replace("np.random.default_rng()", "np.random.default_rng(__import__('os').getpid())"),
             "different inputs",
@@ -128,8 +135,50 @@ def test_a_test_that_only_the_patch_passes_shows_a_fix(project, verify):
     assert not list(project.folder.glob("**/.pytest_cache")) + list(project.folder.glob("**/__pycache__"))
 
 
+@pytest.mark.parametrize(
+    ("lines", "verdict"),
+    [
+        ("assert (m.f(x) == 2).all()", "pass"),
+        ("assert m.f(x).shape == (3,)", "inconclusive"),
+        ("assert (m.f(x) == 2).all(); m.f(x + 1)", "inconclusive"),
+    ],
+)
+def test_a_fix_is_shown_right_only_by_an_assertion_on_its_values(project, verify, lines, verdict):
+    project.write("script.py", f"import numpy as np\nfrom lib import m\nx = np.ones(3)\n{lines}")
+    assert verify(project.simple("fix", "len(x) == 3", "len(x) == 0"), "python", "script.py").verdict == verdict
+
+
+def test_each_output_that_a_fix_changes_must_be_asserted(project, verify):
+    project.write("script.py", "import numpy as np\nfrom lib import m\nassert m.both(np.ones(2))[0].sum() == 14")
+    report = verify(project.simple("fix", "return $_", "return x * 7, x * 9", "both"), "python", "script.py")
+    assert report.verdict == "inconclusive"
+    assert "changes output[1], which no assertion was seen to check" in report.doubts[0]
+
+
+@pytest.mark.parametrize(
+    ("size", "find", "replace", "verdict"),
+    [(4, "len(x) == 3", "len(x) >= 3", "pass"), (3, "raise $_", "x = +x", "fail")],
+)
+def test_an_error_that_the_command_expects(project, verify, size, find, replace, verdict):
+    demand = "else:\n    assert False" if verdict == "pass" else ""
+    call = f"try:\n    m.f(np.ones({size}))\nexcept ValueError:\n    pass\n{demand}"
+    project.write("script.py", f"import numpy as np\nfrom lib import m\n{call}")
+    assert verify(project.simple("fix", find, replace), "python", "script.py").verdict == verdict
+
+
+def test_what_a_callback_is_handed_is_compared(project, verify):
+    project.write("script.py", "import numpy as np\nfrom lib import m\nm.both(np.ones(2), lambda y: None)")
+    report = verify(project.simple("fix", "x * 5", "x * 6", "both"), "python", "script.py")
+    assert "handed to sink" in report.failures[0]
+
+
+def test_a_driver_that_returns_none_of_its_data_shows_nothing(project, verify):
+    project.module("driver", "import numpy as np\nfrom lib import m\nrun = lambda: m.f(np.ones(8)).shape")
+    report = verify(project.simple("fix", "x * scale", "x + 1"), "python", "-c", "from lib.driver import run; run()")
+    assert "hold none of the data" in report.doubts[0]
+
+
 def test_a_wrapper_is_seen_from_outside(project, verify):
-    project.write("around.py", "def around(original, *args):\n    return original(*args) * FACTOR")
     project.write("script.py", "import numpy as np\nfrom lib import m\nm.f(np.ones(8))")
     recipe = project.recipe("wrapped", '[[patch]]\nmodule = "lib.m"\nfunction = "f"\nwrap = "around.py:around"')
     for factor, verdict in (("1", "pass"), ("1.5", "fail")):

@@ -139,3 +139,18 @@ def test_the_spread_bounds_both_the_rms_and_the_peak(store):
     assert spread.allows(*differences(store, expected, noisy(1e-3)))
     assert not spread.allows(*differences(store, expected, noisy(5e-3)))
     assert not spread.allows(*differences(store, expected, spiked))
+
+
+def test_short_rows_that_are_far_smaller_than_their_neighbours_count(store):
+    expected = RANDOM.normal(size=(64, 4)) * np.tile([[1], [1e-4]], (32, 1))
+    assert agree(store, expected, expected * 1.001, 0.01)
+    assert not agree(store, expected, expected * np.tile([[1], [0]], (32, 1)), 0.01)
+
+
+@pytest.mark.parametrize(("steps", "is_allowed"), [(2, True), (3, False)])
+def test_reordered_atomics_may_move_a_few_values_by_two_steps(store, steps, is_allowed):
+    expected = np.ones((200, 512), np.float16)
+    found = expected.copy()
+    found[:2] += steps * 2**-10
+    (difference,) = differences(store, expected, found)
+    assert Spread([], is_gpu=True, may_reorder=True).allows(difference) == is_allowed

@@ -8,6 +8,8 @@ from support import edit
 
 from kpatch.verifier import machine
 from kpatch.verifier.bench import ROUNDS, Round, summarise
+from kpatch.verifier.judging import add_emulation
+from kpatch.verifier.report import Report, Rule, Weight
 
 HEADER = 'module = "kpatch.demo.routed_gemm"\nfunction = "compile_routed_gemm"'
 CHECK = 'workload = "routed-gemm"\ncases = [{ tokens = 21, n = 128 }]'
@@ -34,10 +36,18 @@ def test_auto_adds_what_only_the_emulator_can_see_and_atomics_fail_nothing(proje
 
 def test_a_gpu_alone_does_not_show_that_a_branch_ran(project):
     conditional = edit("stage_row(thread)", "stage_row(TILE_M - 1 - thread)")
-    status, report = project.verify(
-        project.planted(HEADER, [conditional], CHECK), "--on", "gpu", **pretending("gfx950")
-    )
+    recipe = project.planted(HEADER, [conditional], CHECK)
+    status, report = project.verify(recipe, "--on", "gpu", **pretending("gfx950"))
     assert (status, report["missing"]) == (3, ["every edit ran"])
+
+
+def test_a_gpu_settles_what_the_emulator_doubts_of_the_numbers_but_not_of_the_lines():
+    report = Report("recipe", "applies", is_judged=True)
+    emulated = Report("recipe", "applies", is_judged=True)
+    emulated.add(Weight.DOUBT, Rule.STEADY_ORIGINAL, "it varies")
+    emulated.add(Weight.DOUBT, Rule.EVERY_EDIT_RAN, "a loop made no trip")
+    add_emulation(report, emulated)
+    assert report.doubts == ["emulated: a loop made no trip"]
 
 
 def test_a_race_that_the_gpu_does_not_show_fails(project):

@@ -46,13 +46,14 @@ def labels(report):
         ("n >= 2 and n <= 9", [("n", 2, -1), ("n", 9, 1)]),
         ("x.shape[0] < 2**20", [("x.shape[0]", 2**20 - 1, 1)]),
         ("0 < n <= 8 and m == 3", [("n", 1, -1), ("n", 8, 1)]),
-        ("n < 4 or m < 4", []),
+        ("n < 4 or not m > 4", [("n", 3, 1), ("m", 4, 1)]),
+        ("mode in ('a', 'b')", [("mode", "a", 0), ("mode", "b", 0)]),
         ("n < m", []),
     ],
 )
 def test_the_bounds_of_an_expression(expression, bounds):
-    found = ParsedGuard("label", expression, None, None, True).bounds
-    assert [(each.subject, each.edge, each.outwards) for each in found] == bounds
+    found = ParsedGuard("label", expression, None, None, True).edges
+    assert [(each.subject, each.value, each.outwards) for each in found] == bounds
 
 
 def test_each_edge_is_tried_from_both_sides_at_the_nearest_value_that_runs(verify, plant):
@@ -62,9 +63,18 @@ def test_each_edge_is_tried_from_both_sides_at_the_nearest_value_that_runs(verif
     assert report.notes[-1].endswith("no case varied them: negate=False")
 
 
-def test_a_patch_that_is_wrong_at_its_edge_fails(verify, plant):
-    report = verify(plant("x * 2", "x * (2 + len(x) // 100)", guard='when = "x.shape[0] < 101"'))
-    assert report.failures[0].startswith("edge: rows=100: the outputs differ")
+@pytest.mark.parametrize(
+    ("guard", "case"),
+    [
+        ('"x.shape[0] < 101"', "rows=100"),
+        ('"size < 9 or size >= 100"', "size=100"),
+        ("{ size = [8, 104] }", "size=104"),
+    ],
+)
+def test_a_patch_that_is_wrong_at_an_edge_fails(project, verify, plant, guard, case):
+    project.write("work.py", WORKLOAD.replace("rows=5, size=8", "size=8, rows=8"))  # Either could be x.shape[0].
+    report = verify(plant("x * 2", "x * (2 + max(x.shape) // 100)", guard=f"when = {guard}"))
+    assert report.failures[0].startswith(f"edge: {case}: the outputs differ")
 
 
 def test_an_edge_that_would_not_fit_in_memory_is_named(verify, plant):
@@ -76,20 +86,18 @@ def test_an_edge_that_would_not_fit_in_memory_is_named(verify, plant):
 @pytest.mark.parametrize(
     ("find", "replace", "case"),
     [
-        ("return $_", "return y + 0", {"negate": True}),
+        ("return $_", "return y + 0", {"negate": True, "rows": 1, "size": 4}),
         ("x * 2", "x * (2 + (len(x) > 6))", {"rows": 7, "size": 4}),
-        ("x * 2", "x.clip(max=100) * 2", {"extreme": True, "rows": 1, "size": 4}),
+        ("x * 2", "x.clip(max=100) * 2", {"extreme": True, "size": 4}),
     ],
 )
 def test_exploring_finds_and_shrinks_a_failure(verify, plant, find, replace, case):
     recipe = plant(find, replace, guard="when = { size = { max = 12 } }")
-    assert verify(recipe).verdict == "pass"
     report = verify(recipe, explore=20)
     (note,) = [each for each in report.notes if each.startswith("exploring found")]
     pasted = f"cases = [{note.splitlines()[-1]}]"
     found = tomllib.loads(pasted)["cases"][0]
-    assert found.items() >= {name: case[name] for name in list(case)[:1]}.items()
-    assert found.get("size", 8) <= 8
+    assert found.items() >= case.items()
     assert verify(plant(find, replace, f'workload = "work.py"\n{pasted}')).verdict == "fail"
 
 

@@ -1,5 +1,7 @@
 """Triton and FlyDSL kernels behind a command: in a function, launched by the test itself, and given bare addresses."""
 
+from support import edit
+
 TRITON = """
     import torch
     import triton
@@ -11,7 +13,18 @@ TRITON = """
         value = tl.load(x + index, mask=index < count) * 2
         if HAS_BIAS:
             value += 1
+        if not HAS_BIAS:
+            LIMIT: tl.constexpr = 70
+        if count > 1000:
+            value += 5
+        if count > LIMIT:
+            value -= 0.01
         tl.store(y + index, value, mask=index < count)
+
+    @triton.autotune([triton.Config({"SIZE": 64}), triton.Config({"SIZE": 128})], key=[])
+    @triton.jit
+    def fill(y, SIZE: tl.constexpr):
+        tl.store(y + tl.arange(0, 64), 3.0)
 
     def f(x):
         y = torch.empty_like(x)
@@ -63,19 +76,31 @@ FLYDSL_SCRIPT = """
 def test_triton(project):
     project.module("m", TRITON)
     project.write("script.py", TRITON_SCRIPT)
+    settled_by_the_compiler = [edit("70", "80"), edit("value -= 0.01", "value += -0.01")]
+    never_taken = [edit("value += 1", "value += 2"), edit("value += 5", "value += 6")]
     edits = {
-        "right": ("$VALUE * 2", "$VALUE * 4 * 0.5", {"when": "{ HAS_BIAS = false }"}),
-        "tolerated": ("$VALUE * 2", "$VALUE * 2.01", {}),
-        "unmasked": ("tl.load($POINTER, mask=$_)", "tl.load($POINTER)", {}),
-        "unreached": ("value += 1", "value += 2", {}),
+        "right": [edit("$VALUE * 2", "$VALUE * 4 * 0.5"), *settled_by_the_compiler],
+        "wrong": [edit("tl.load($POINTER, mask=$_) * 2", "tl.load($POINTER) * 2.01")],
+        "unreached": [edit("$VALUE * 2", "$VALUE * (3 if HAS_BIAS else 2)"), *never_taken],
     }
-    recipes = [project.simple(name, find, replace, "double", **keys) for name, (find, replace, keys) in edits.items()]
-    right, tolerated, unmasked, unreached = project.verify_all(*recipes, "--on", "cpu", "--", "python", "script.py")
+    header = 'module = "lib.m"\nfunction = "double"\nwhen = { HAS_BIAS = false }'
+    recipes = [project.planted(header, edits[name], 'command = ["python", "script.py"]', name) for name in edits]
+    right, wrong, unreached = project.verify_all(*recipes, "--on", "cpu")
     assert right["verdict"] == "pass"
     assert [each["case"] for each in right["cases"]] == ["f(float32[100])", "double(float32[100], float32[100])"]
-    assert len(tolerated["failures"]) == 2
-    assert "new finding: out-of-bounds" in unmasked["failures"][0]
-    assert (unreached["verdict"], unreached["missing"][0]) == ("inconclusive", "every edit ran")
+    assert sum("the outputs differ" in each for each in wrong["failures"]) == 2
+    assert f"at {project.folder}/lib/m.py:8" in "".join(each for each in wrong["failures"] if "out-of-bounds" in each)
+    places = [each.splitlines()[1].split("m.py:")[1] for each in unreached["doubts"] if "no case ran" in each]
+    assert places == ["8  3", "10  value += 2", "14  value += 6"]
+
+
+def test_an_autotuned_kernel_runs_in_its_other_configurations(project, verify):
+    project.module("m", TRITON)
+    workload = "import torch\nfrom lib import m\ninputs = lambda: torch.zeros(64)\ncall = lambda y: m.fill[(1,)](y)"
+    project.write("work.py", workload + " and None")
+    change = edit("tl.store($$$)", "tl.store(y + 63 - tl.arange(0, 64), 3.0 + SIZE // 128)")
+    report = verify(project.planted('module = "lib.m"\nfunction = "fill"', [change], 'workload = "work.py"'))
+    assert report.failures[0].startswith("defaults with SIZE: 128")
 
 
 def test_flydsl_with_a_bare_address(project):

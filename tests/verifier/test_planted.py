@@ -25,8 +25,8 @@ UNSETTLED = {
         edit("fx.gpu.barrier()", after="if tokens > 1000:\n    hw.store(thread, hw.address_of(out))"),
     ),
     "a missing operation": (
-        "s_trap",
-        edit("fx.gpu.barrier()", after='hw.llvm.inline_asm(None, [], "s_trap 2", "", has_side_effects=True)'),
+        "s_sethalt",
+        edit("fx.gpu.barrier()", after='hw.llvm.inline_asm(None, [], "s_sethalt 1", "", has_side_effects=True)'),
     ),
 }
 HARMLESS = {

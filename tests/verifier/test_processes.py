@@ -50,7 +50,7 @@ def callers(project):
 
 @pytest.mark.parametrize("command", [(), ("python", "script.py")])
 def test_a_side_that_hangs_is_reported_with_its_line(verify, plant, command):
-    report = verify(plant("steps += 1", "steps += 0"), *command, timeout=2)
+    report = verify(plant("steps += 1", "steps += 0"), *command, timeout=1.5)
     assert "it hangs" in report.failures[0]
     assert 'm.py", line' in report.failures[0]
 
@@ -61,6 +61,7 @@ def test_a_side_that_hangs_is_reported_with_its_line(verify, plant, command):
 def test_the_sides_end_with_verify(project, plant, number, command):
     recipe = plant("steps += 1", "steps += 0")
     seen = set()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it, and so would `verify`.
     with project.start(sys.executable, "-m", "kpatch", "verify", recipe, *command) as process:
         while len(seen) < 2 and process.poll() is None:
             time.sleep(0.1)
@@ -80,3 +81,11 @@ def test_the_original_runs_again_only_when_something_that_it_read_has_changed(pr
     assert len(callers(project)) == 1
     project.write("lib/factor.txt", "3")
     assert verify(plant("x * factor", "x * 2")).verdict == "fail"
+
+
+@pytest.mark.parametrize("question", ["os.path.exists('../flag')", "os.system('test -e ../flag') == 0"])
+def test_the_original_is_not_remembered_past_another_answer(project, verify, plant, question):
+    project.module("m", f"import os\ndef f(x):\n    factor = 2 + ({question})\n    return x * factor")
+    assert verify(plant("x * factor", "x + x")).verdict == "pass"
+    (project.folder.parent / "flag").touch()
+    assert verify(plant("x * factor", "x + x")).verdict == "fail"

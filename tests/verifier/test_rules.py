@@ -5,6 +5,7 @@ import sys
 import pytest
 from support import block, edit
 
+from kpatch.errors import RecipeError
 from kpatch.testing import assert_state, assert_verdict
 
 MODULE = """
@@ -72,6 +73,7 @@ def test_a_pass(project, plant):
         ("x.missing", "", "the patched side fails"),
         ("__import__('os').abort()", "", "was killed by SIGABRT"),
         ("x + x", "cases = [{ expect = 'raises' }]", "the patched side takes the case"),
+        ("x.missing", "cases = [{ expect = 'raises' }]", "the patched side fails: AttributeError"),
     ],
 )
 def test_a_counterexample_fails(verify, plant, replace, check, message):
@@ -140,6 +142,45 @@ def test_a_deletion_needs_the_original_to_have_run_it(project, verify, plant, si
         "m", MODULE.replace("return y", "if len(x) > 100:\n            y = y + 0\n            y = +y\n        return y")
     )
     assert verify(plant("y = +y", check=CHECK + f"cases = [{{ size = {size} }}]")).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("condition", "guard", "verdict"),
+    [("len(x) > 100", "", "inconclusive"), ("len(x) > 100", GUARD, "inconclusive"), ("factor > 5", GUARD, "pass")],
+)
+def test_a_replaced_branch_must_have_run_unless_the_guard_rules_it_out(project, verify, condition, guard, verdict):
+    project.module("m", MODULE.replace("return y", f"if {condition}:\n            y = y + 1\n        return y"))
+    recipe = project.planted(f'module = "lib.m"\nfunction = "f"\n{guard}', [{"body": "return x + x"}], CHECK)
+    assert verify(recipe).verdict == verdict
+
+
+def test_what_only_a_warm_up_ran_has_not_been_tried(project, verify, plant):
+    project.write("work.py", WORKLOAD + "    m.f(np.ones(200), 2)")
+    assert verify(plant("return y", before="if len(x) > 100:\n    y = y * 9")).verdict == "inconclusive"
+
+
+def test_what_a_call_leaves_in_its_module_is_compared(project, verify, plant):
+    project.module("m", MODULE.replace("{}", '{"last": np.zeros(8)}').replace("return y", 'SEEN["last"][:] = x'))
+    project.write("work.py", WORKLOAD)
+    assert "within lib.m.SEEN.last[" in verify(plant("$LAST[:] = x", "$LAST[:] = y")).failures[0]
+
+
+def test_each_entry_of_a_json_file_must_be_looked_up(project, verify):
+    project.write("lib/tiles.json", '{"small": {"size": 1}, "large": {"size": 1}}')
+    reading = "import json\nTILES = json.load(open(__file__.replace('m.py', 'tiles.json')))\n"
+    project.module("m", reading + block(MODULE).replace("return y", "return y + TILES['small']['size'] / 1e9"))
+    section = '[[json]]\npath = "lib/tiles.json"\nset = { small.size = 2 }'
+    check = f"[check]\n{CHECK}tolerance = 0.01"
+    project.write("work.py", WORKLOAD)
+    assert verify(project.recipe("one", f"{section}\n{check}")).verdict == "pass"
+    report = verify(project.recipe("two", f"{section.replace(' }', ', large.size = 2 }')}\n{check}"))
+    assert "the target never read 'large'" in report.doubts[0]
+
+
+def test_a_reference_that_raises_is_an_error_of_the_workload(project, verify, plant):
+    project.write("work.py", WORKLOAD + "    reference = lambda x, factor: 1 / 0")
+    with pytest.raises(RecipeError, match=r"reference\(\) raised ZeroDivisionError"):
+        verify(plant("x * factor", "x + x"))
 
 
 def test_several_checks_add_up(project, verify, plant):

@@ -16,6 +16,7 @@ from kpatch import cache
 from kpatch.emulator.machine_code import CompileError, MachineCode
 from kpatch.libraries.flydsl import assembler, llvm_text
 from kpatch.libraries.flydsl.llvm_text import LlvmText
+from kpatch.libraries.launches import Span
 
 if TYPE_CHECKING:
     from kpatch.emulator.ir.module import Module
@@ -64,6 +65,9 @@ class FlyDslCode:
     def __init__(self, name: str, lowered: Lowered) -> None:
         self.name, self._lowered = name, lowered
         self.machine_code = functools.cache(self._read_machine_code)
+
+    def source_read(self) -> frozenset[Span]:
+        return frozenset()
 
     def _read_machine_code(self) -> MachineCode:
         try:

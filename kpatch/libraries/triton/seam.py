@@ -15,7 +15,7 @@ from kpatch import cache
 from kpatch.emulator.machine_code import MachineCode
 from kpatch.libraries.launches import Launch
 from kpatch.libraries.runner import LaunchRunner
-from kpatch.libraries.triton import arguments, autotuning, driver
+from kpatch.libraries.triton import arguments, autotuning, driver, front_end
 
 if TYPE_CHECKING:
     from kpatch.emulator.kernel import Kernel
@@ -30,6 +30,7 @@ class TritonCode:
         self._assembly, self._metadata = compiled.asm, compiled.metadata
         self._counts = {"registers": compiled.n_regs, "spills": compiled.n_spills}
         self.machine_code = functools.cache(self._read_machine_code)
+        self.source_read = functools.cache(functools.partial(front_end.source_read, compiled))
 
     def _read_machine_code(self) -> MachineCode:
         if "amdgcn" in self._assembly:

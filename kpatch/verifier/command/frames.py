@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import dis
+import functools
 import inspect
 import re
-from collections.abc import Collection
-from types import CellType, FrameType, FunctionType
+from collections.abc import Collection, Iterator
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
+from kpatch import cache
 from kpatch.rewrite.rendered import PREFIX
 from kpatch.verifier.tracing import arguments_of
+from kpatch.verifier.values import SCALARS
 
 # aiter keeps its harness, which times a call and returns the time, in `aiter.test_common`.
 _TEST_MODULE = re.compile(r"(^|\.)(tests?|testing|conftest|test_\w*|\w*_tests?)(\.|$)")
 _NOT_THE_COMMAND = ("flydsl", "triton", "importlib", "_frozen_importlib")
 _NORMAL_EXITS = ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE", "RESUME")
-_PLAIN = (type(None), bool, int, float, str)
 
 
 def module_of(frame: FrameType) -> str:
@@ -65,7 +67,7 @@ def callee_of(frame: FrameType) -> Callee:
 
 def wrapped_callee_of(frame: FrameType) -> Callee:
     """The call as the original side sees it. A wrapper is given the original, and then that call's arguments."""
-    given = bound(function_of(frame), arguments_of(frame))
+    given = invocation_of(frame).bound()
     original, *positional = given.args
     arguments = inspect.signature(original).bind(*positional, **given.kwargs).arguments
     return Callee(original.__module__, original.__name__, _without_defaults(dict(arguments), original))
@@ -75,21 +77,57 @@ def _without_defaults(arguments: dict[str, Any], function: object) -> dict[str, 
     if not isinstance(function, FunctionType):
         return arguments
     for name, parameter in inspect.signature(function).parameters.items():
-        if name in arguments and isinstance(parameter.default, _PLAIN) and arguments[name] is parameter.default:
+        if name in arguments and isinstance(parameter.default, SCALARS) and arguments[name] is parameter.default:
             del arguments[name]
     return arguments
 
 
-def surroundings(frame: FrameType) -> dict[str, Any]:
-    closure = {name: frame.f_locals[name] for name in frame.f_code.co_freevars if name in frame.f_locals}
-    return {**frame.f_globals, **closure}
+class Invocation(NamedTuple):
+    """A call that can be made again."""
+
+    function: FunctionType
+    arguments: dict[str, Any]
+
+    def bound(self) -> inspect.BoundArguments:
+        return inspect.BoundArguments(inspect.signature(self.function), self.arguments)
+
+    def run(self) -> object:
+        bound = self.bound()
+        return self.function(*bound.args, **bound.kwargs)
 
 
-def function_of(frame: FrameType) -> FunctionType:
-    """One that does the same, and takes all its parameters explicitly."""
+def invocation_of(frame: FrameType) -> Invocation:
     closure = tuple(CellType(frame.f_locals.get(name)) for name in frame.f_code.co_freevars)
-    return FunctionType(frame.f_code, frame.f_globals, closure=closure)
+    return Invocation(FunctionType(frame.f_code, frame.f_globals, closure=closure), arguments_of(frame))
 
 
-def bound(function: FunctionType, arguments: dict[str, Any]) -> inspect.BoundArguments:
-    return inspect.BoundArguments(inspect.signature(function), arguments)
+def _callers(frame: FrameType) -> Iterator[FrameType]:
+    caller = frame.f_back
+    while caller:
+        yield caller
+        caller = caller.f_back
+
+
+def site_of(frame: FrameType) -> str:
+    """The same for all calls that the same lines of the command lead to, in any run."""
+    commands = [caller for caller in _callers(frame) if _is_the_commands(caller)]
+    return cache.digest([(module_of(caller), caller.f_code.co_name, caller.f_lasti) for caller in commands])
+
+
+def _is_the_commands(frame: FrameType) -> bool:
+    package = module_of(frame).partition(".")[0]
+    return package not in ("kpatch", *_NOT_THE_COMMAND) and not is_scaffolding(frame)
+
+
+def is_before_assertion(frame: FrameType) -> bool:
+    """Whether the caller has an `assert` further on, or calls something of that name."""
+    caller = next(filter(_is_the_commands, _callers(frame)), None)
+    return caller is not None and caller.f_lasti < _last_assertion_in(caller.f_code)
+
+
+@functools.cache
+def _last_assertion_in(code: CodeType) -> int:
+    offsets = [
+        each.offset for each in dis.get_instructions(code) if "assert" in f"{each.opname} {each.argrepr}".lower()
+    ]
+    return max(offsets, default=-1)

@@ -6,10 +6,11 @@ import contextlib
 import os
 import pickle
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from kpatch.verifier.job import Job
+from kpatch.verifier.job import SideJob
 
 if TYPE_CHECKING:
     from kpatch.verifier.observations import Activity, Failure, Observation
@@ -17,15 +18,25 @@ if TYPE_CHECKING:
 VARIABLE = "KPATCH_PROBE"
 """Names the journal's folder."""
 
-_ORDERS = "orders"
+_SETTINGS = "settings"
 _ENTRIES = ".entries"
 
 
 @dataclass(frozen=True)
-class Orders:
-    job: Job
+class Spoiling:
+    """Outputs that the probe makes wrong, of all calls from one site."""
+
+    site: str
+    outputs: frozenset[str]
+
+
+@dataclass(frozen=True)
+class ProbeSettings:
+    job: SideJob
     timed_repeats: int = 0
     """If not 0, each call is also repeated so often and timed."""
+    spoilings: Mapping[str, Spoiling] = field(default_factory=dict)
+    """By test."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +47,19 @@ class Call:
     """The same on both sides."""
     label: str
     observation: Observation
+    site: str = ""
+    """Stands for the lines of the command that led to it."""
+    is_before_assertion: bool = False
     seconds: float | None = None
+    is_own: bool = False
+    """The probe made it, and not the command."""
+    moment: int = field(default_factory=time.monotonic_ns)
+
+    @property
+    def title(self) -> str:
+        if not self.test:
+            return self.label
+        return f"{self.test.partition('::')[2]}: {self.label}"
 
 
 @dataclass(frozen=True)
@@ -64,19 +87,24 @@ class Gap:
     reason: str
 
 
-Entry = Call | BetweenCalls | TestEnded | Uncaught | Gap
+@dataclass(frozen=True)
+class Followed:
+    """A process has imported the target."""
+
+
+Entry = Followed | Call | BetweenCalls | TestEnded | Uncaught | Gap
 
 
 class Journal:
     def __init__(self, folder: str) -> None:
         self.folder = folder
 
-    def give(self, orders: Orders) -> None:
-        with open(os.path.join(self.folder, _ORDERS), "wb") as file:
-            pickle.dump(orders, file)
+    def give(self, settings: ProbeSettings) -> None:
+        with open(os.path.join(self.folder, _SETTINGS), "wb") as file:
+            pickle.dump(settings, file)
 
-    def orders(self) -> Orders:
-        with open(os.path.join(self.folder, _ORDERS), "rb") as file:
+    def settings(self) -> ProbeSettings:
+        with open(os.path.join(self.folder, _SETTINGS), "rb") as file:
             return pickle.load(file)
 
     def write(self, entry: Entry) -> None:

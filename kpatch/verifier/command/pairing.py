@@ -30,8 +30,7 @@ def pair_calls(original: Sequence[Call], other: Sequence[Call], is_gpu: bool) ->
         for inputs, repeats in repeats_by_inputs.items():
             counterparts = candidates.get(inputs) or (spare.pop(0) if spare else [])
             pairs += _pair_repeats(counterparts, repeats, is_gpu)
-    positions = {id(call.observation.activity): position for position, call in enumerate(other)}
-    return sorted(pairs, key=lambda pair: positions[id(pair.other.observation.activity)])
+    return sorted(pairs, key=lambda pair: pair.other.moment)
 
 
 def _grouped(calls: Sequence[Call]) -> dict[tuple[str, str], dict[str, list[Call]]]:

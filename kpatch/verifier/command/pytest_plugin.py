@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -11,6 +12,18 @@ import pytest
 from kpatch.verifier.command import journal
 from kpatch.verifier.observations import Cause, Failure, failure_of
 from kpatch.verifier.seeding import seed_all
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config: pytest.Config) -> None:
+    """The checkout stays as it is."""
+    if hasattr(config, "cache"):
+        config.cache._cachedir = Path(journal.of_this_process().folder, "pytest")
+
+
+def pytest_sessionfinish(exitstatus: int) -> None:
+    if exitstatus == pytest.ExitCode.NO_TESTS_COLLECTED:
+        journal.of_this_process().write(journal.Uncaught(Failure(Cause.RAISED, "pytest selected no test")))
 
 
 @pytest.hookimpl(tryfirst=True)

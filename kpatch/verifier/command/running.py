@@ -15,7 +15,7 @@ from typing import TypeVar
 import kpatch
 from kpatch.errors import UsageError
 from kpatch.verifier.command import journal
-from kpatch.verifier.command.journal import Entry, Journal, Orders, Uncaught
+from kpatch.verifier.command.journal import Entry, Journal, ProbeSettings, Uncaught
 from kpatch.verifier.observations import Cause, Failure
 from kpatch.verifier.processes import QUIET_SECONDS, Child, side_environment
 
@@ -31,7 +31,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Run:
+class CommandRun:
     entries: list[Entry]
     failure: Failure | None
     """None if it exited with 0."""
@@ -41,22 +41,22 @@ class Run:
         return [entry for entry in self.entries if isinstance(entry, kind)]
 
 
-def run(command: Command, orders: Orders, patience: float, tell: Callable[[str], object]) -> Run:
-    log = Journal(tempfile.mkdtemp(dir=orders.job.folder))
-    log.give(orders)
+def run(command: Command, settings: ProbeSettings, patience: float, tell: Callable[[str], object]) -> CommandRun:
+    log = Journal(tempfile.mkdtemp(dir=settings.job.folder))
+    log.give(settings)
     try:
-        child = Child(command.words, _environment(log, orders.job.source), command.folder)
+        child = Child(command.words, _environment(log, settings.job.source), command.folder)
     except OSError as error:
         raise UsageError(f"cannot run {command.words[0]!r} in {command.folder}: {error.strerror}") from None
     with contextlib.closing(child):
         began = child.clock()
-        side = "patched" if orders.job.recipe else "original"
+        side = "patched" if settings.job.recipe else "original"
         failure = _wait(child, log, patience, lambda: tell(f"{side}: running the command"))
         seconds = child.clock() - began
         entries = log.entries()
         if failure is None and child.process.returncode:
             failure = _failure_of(child, entries)
-    return Run(entries, failure, seconds)
+    return CommandRun(entries, failure, seconds)
 
 
 def _environment(log: Journal, source: str | None) -> dict[str, str]:
@@ -64,7 +64,6 @@ def _environment(log: Journal, source: str | None) -> dict[str, str]:
     search_path = [_BOOTSTRAP, source, variables.get("PYTHONPATH")]
     if not source and os.getcwd() in map(os.path.abspath, sys.path):  # kpatch may have found the target here.
         search_path.append(os.getcwd())
-    pytest_options = [variables.get("PYTEST_ADDOPTS"), "-o", f"cache_dir={log.folder}/pytest"]
     variables.update(
         {
             journal.VARIABLE: log.folder,
@@ -72,7 +71,6 @@ def _environment(log: Journal, source: str | None) -> dict[str, str]:
             "KPATCH_PROBE_HOME": os.path.dirname(os.path.dirname(kpatch.__file__)),
             "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
             "PYTHONDONTWRITEBYTECODE": "1",
-            "PYTEST_ADDOPTS": " ".join(filter(None, pytest_options)),
             # `python` is the one that runs kpatch, whether or not its environment is activated.
             "PATH": os.pathsep.join([os.path.dirname(sys.executable), variables.get("PATH", os.defpath)]),
         }

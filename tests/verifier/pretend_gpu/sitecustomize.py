@@ -57,4 +57,4 @@ gpu.of_device = lambda: CARD
 emulation.watch_gpu = watch_gpu
 set_when_imported("torch.cuda", get_device_name=lambda: "A pretended GPU")
 set_when_imported("kpatch.verifier.timing", _FLUSH_BYTES=64, _WARM_UP_CALLS=1)
-set_when_imported("kpatch.verifier.bench", REPEATS=1)
+set_when_imported("kpatch.verifier.bench", REPEATS=1, COMMAND_ROUNDS=2, _STUDENT_T={2: 12.706, 16: 2.131})

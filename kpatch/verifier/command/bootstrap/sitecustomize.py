@@ -16,8 +16,6 @@ sys.modules.setdefault("sitecustomize", _this)
 
 if sys.prefix == os.environ.get("KPATCH_PROBE_PREFIX"):  # kpatch may be run from a checkout, without being installed.
     sys.path.append(os.environ["KPATCH_PROBE_HOME"])
-# A helper under another Python runs as usual.
-if os.environ.get("KPATCH_PROBE") and importlib.util.find_spec(
-    "kpatch"
-):  # A helper under another Python runs as usual.
+_has_kpatch = importlib.util.find_spec("kpatch") is not None  # A helper under another Python runs as usual.
+if os.environ.get("KPATCH_PROBE") and _has_kpatch:
     importlib.import_module("kpatch.verifier.command.start").start()

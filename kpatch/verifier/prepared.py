@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from kpatch.emulator.settings import available_threads
 from kpatch.recipe import catalog
 from kpatch.recipe.check import Check
 from kpatch.verifier import coverage, machine, workload
-from kpatch.verifier.job import Job, Watch, WatchedFunction
+from kpatch.verifier.job import SideJob, Watch, WatchedFunction
 from kpatch.verifier.options import Options
 from kpatch.verifier.patching import Patching
 from kpatch.verifier.processes import Patience
@@ -17,15 +18,16 @@ from kpatch.verifier.remote import Both
 from kpatch.verifier.snapshots import Store
 from kpatch.verifier.trials import Setup
 
-_NEEDS_ROCM = re.compile(rb"(?m)^\s*(?:(?:import|from) \S*flydsl|NEEDS_ROCM = True)")
+_NEEDS_ROCM = re.compile(rb"(?m)^\s*(?:import \S*flydsl|from \S*flydsl\S* import |NEEDS_ROCM = True)")
 
 
 @dataclass(frozen=True)
-class Checking:
+class PreparedCheck:
     recipe: str
-    check: Check
+    section: Check
     options: Options
     setup: Setup
+    configuration: str = ""
 
     @property
     def where(self) -> str:
@@ -38,28 +40,30 @@ class Checking:
     def tell(self, text: str) -> None:
         self.options.progress(f"{catalog.name_of(self.recipe)}: {text}")
 
-    def jobs(self, sides_at_once: int) -> Both[Job]:
-        source = self.options.source and os.path.abspath(self.options.source)
+    def jobs(self, sides_at_once: int) -> Both[SideJob]:
         patching = self.setup.patching
-        threads = max(1, machine.available_threads() // sides_at_once)
+        original = SideJob(
+            recipe=None,
+            source=self.options.source and os.path.abspath(self.options.source),
+            machine=self.setup.machine,
+            emulated_arch=self.section.arch,
+            watch=_original_watch(patching),
+            packages=frozenset(patching.packages),
+            folder=self.setup.store.folder,
+            threads=max(1, available_threads() // sides_at_once),
+            configuration=self.configuration,
+        )
+        return Both(original, replace(original, recipe=self.recipe, watch=_patched_watch(patching)))
 
-        def job(recipe: str | None, watch: Watch) -> Job:
-            packages = frozenset(patching.packages)
-            return Job(
-                recipe, source, self.setup.machine, self.check.arch, watch, packages, self.setup.store.folder, threads
-            )
 
-        return Both(job(None, _original_watch(patching)), job(self.recipe, _patched_watch(patching)))
-
-
-def prepare(recipe: str, check: Check, patching: Patching, options: Options, folder: str) -> Checking:
+def prepare(recipe: str, check: Check, patching: Patching, options: Options, folder: str) -> PreparedCheck:
     """Raises UnsupportedError if the machine that is asked for is not there."""
     texts = [file.rendered.content for file in patching.files.values()]
     if check.workload:
         texts.append(catalog.read(workload.locate(check.workload, recipe)))
     needs_rocm = any(_NEEDS_ROCM.search(text) for text in texts)
     chosen = machine.choose(options.on, check.arch, needs_rocm)
-    return Checking(recipe, check, options, Setup(patching, Store(folder), chosen, check.expect, check.tolerance))
+    return PreparedCheck(recipe, check, options, Setup(patching, Store(folder), chosen, check.expect, check.tolerance))
 
 
 def _original_watch(patching: Patching) -> Watch:
@@ -71,7 +75,7 @@ def _patched_watch(patching: Patching) -> Watch:
     functions = []
     for guard in patching.guards:
         if guard.file and guard.function:
-            subjects = tuple(bound.subject for bound in guard.bounds)
+            subjects = tuple(edge.subject for edge in guard.edges)
             label = None if guard.is_on_launch else guard.label
             functions.append(WatchedFunction(label, guard.file, guard.function.rpartition(".")[2], subjects))
     for edit in patching.edits:
@@ -84,5 +88,5 @@ def _patched_watch(patching: Patching) -> Watch:
         branching_files=frozenset(edit.file.path for edit in patching.edits if coverage.has_new_branches(edit)),
         functions=tuple(functions),
         wrappers=frozenset(change.wrapper for change in patching.others if change.wrapper),
-        variables=frozenset(change.variable for change in patching.others if change.variable),
+        settings=frozenset(setting for change in patching.others for setting in change.settings),
     )

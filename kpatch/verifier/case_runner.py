@@ -11,10 +11,10 @@ from kpatch.verifier.observations import Cause, Observation
 from kpatch.verifier.remote import Both, Remote, work_through
 from kpatch.verifier.requests import Task, Work
 from kpatch.verifier.trials import Role, Setup, Trial
-from kpatch.verifier.workload import RESERVED_KEYS
+from kpatch.verifier.workload import RESERVED_KEYS, without
 
 _GPU_RUNS = 4
-_RUNS_ON_A_DIFFERENCE = {"gpu": 16, "cpu": 2}
+_GPU_RUNS_ON_A_DIFFERENCE = 16
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,9 @@ class Order:
     case: Case
     role: Role
     task: Task = Task.RUN
-    guard: str | None = None
 
 
-class Runner:
+class CaseRunner:
     def __init__(self, sides: Both[Remote], setup: Setup, where: str, can_original_start: bool) -> None:
         self.sides = sides
         self._setup = setup
@@ -45,6 +44,13 @@ class Runner:
                 raise RecipeError(f"{self._where}: {failure.message}")
             trials.append(self._completed(order, request, seen))
         return trials
+
+    def run_one(self, order: Order) -> Trial:
+        return self.run([order])[0]
+
+    def subjects_in(self, case: Case) -> dict[str, int]:
+        """The values that the expressions in the guards have in a case."""
+        return self.sides.patched.work(Work(Task.COMPILE, case, "trying a case", is_traced=True)).activity.subjects
 
     def input_bytes(self, case: Case) -> int | None:
         """None if the workload cannot make the case."""
@@ -75,13 +81,13 @@ class Runner:
         if has_died and request.task is not Task.COMPILE and not seen.patched.activity.is_partial:
             alone = self.sides.original.work(replace(request, task=Task.REFERENCE))
             original = replace(original, inputs=alone.inputs, reference=alone.reference)
-        return Trial(self._setup, order.label, order.role, original, seen.patched, order.case, guard=order.guard)
+        return Trial(self._setup, order.label, order.role, original, seen.patched, order.case)
 
     def _with_more_runs(self, trial: Trial, request: Work) -> Trial:
         """Sides that agree show that the original is steady. If they do not, it must be held against itself."""
         if trial.is_sampled:  # The emulator is deterministic, and such a case is long.
             return trial
-        runs = _RUNS_ON_A_DIFFERENCE["gpu" if self._setup.machine.is_gpu else "cpu"] - len(trial.original.runs)
+        runs = _GPU_RUNS_ON_A_DIFFERENCE - _GPU_RUNS if self._setup.machine.is_gpu else 1
         label = f"{request.label}, once more"
         more = self.sides.original.work(replace(request, runs=runs, label=label, must_be_fresh=True))
         if more.inputs != trial.original.inputs:
@@ -97,17 +103,16 @@ class Runner:
         if self._whole is None:
             return False
         case = {**self._whole.case, "sample": max(2, _workgroups(self._whole) // 3)}
-        order = Order("a sample of a small case", case, Role.DERIVED)
-        request = Work(Task.RUN, case, order.label)
-        return not self._trial(order, request, self._ask([request])[0]).disagreements
+        return not self._run_aside("a sample of a small case", case).disagreements
 
     def _run_at_default_size(self, large: Case) -> None:
         sizes = [name for name, value in large.items() if type(value) is int and name not in RESERVED_KEYS]
-        left_out = ("expect", "sample", max(sizes, key=lambda name: large[name], default=""))
-        case = {name: value for name, value in large.items() if name not in left_out}
-        order = Order("a small case", case, Role.DERIVED)
-        request = Work(Task.RUN, case, order.label)
-        self._note_if_whole(self._trial(order, request, self._ask([request])[0]))
+        largest = max(sizes, key=lambda name: large[name], default="")
+        self._note_if_whole(self._run_aside("a small case", without(large, "expect", "sample", largest)))
+
+    def _run_aside(self, label: str, case: Case) -> Trial:
+        request = Work(Task.RUN, case, label)
+        return self._trial(Order(label, case, Role.DERIVED), request, self._ask([request])[0])
 
     def _note_if_whole(self, trial: Trial) -> None:
         if trial.is_evidence and trial.has_changed_code and not trial.is_sampled and not trial.disagreements:
