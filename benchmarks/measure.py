@@ -1,10 +1,12 @@
 """What the benchmarks share."""
 
+import hashlib
 import os
 import subprocess
 import sys
 import textwrap
 import time
+from pathlib import Path
 
 
 def required(variable, meaning):
@@ -26,6 +28,19 @@ def unpack_aiter(revision, folder, *more_paths):
 
 def flydsl_folder(version):
     return os.path.join(required("KPATCH_FLYDSL_VERSIONS", "a folder with each flydsl version in a subfolder"), version)
+
+
+def results_folder(path):
+    """For a sweep that goes on where it stopped. One table must not mix the verdicts of two verifiers."""
+    folder = Path(path).absolute()
+    folder.mkdir(exist_ok=True)
+    sources = sorted(Path(__file__).parent.parent.glob("kpatch/verifier/**/*.py"))
+    version = hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
+    stamp = folder / "verifier"
+    if stamp.exists() and stamp.read_text() != version:
+        sys.exit(f"{folder} has the results of another version of kpatch/verifier; name a new folder")
+    stamp.write_text(version)
+    return folder
 
 
 def timed(*command, statuses=(0,), **variables):

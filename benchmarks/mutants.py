@@ -2,12 +2,15 @@
 
     KPATCH_AITER_REPO=... KPATCH_FLYDSL_CHECKOUT=... python benchmarks/mutants.py RESULTS [COUNT]
 
-flydsl 0.3.1 must be the one that Python imports. Results stay in the folder RESULTS, and a second run goes on where the
-first stopped. Each mutant is also written to disk and run by `plain_run`, which says whether any memory differs.
+flydsl 0.3.1 and the triton that aiter pins must be the ones that Python imports. A mutant changes one statement, or one
+condition, that the test runs. It is also written to disk and run by `plain_run`, which says whether any memory differs.
+Results stay in the folder RESULTS, and a second run goes on where the first stopped.
 """
 
 import ast
 import copy
+import gc
+import importlib
 import json
 import math
 import os
@@ -19,8 +22,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import plain_run
+import small_cases
 import warm_pytest
-from measure import header, required, row, unpack_aiter
+from measure import header, required, results_folder, row, unpack_aiter
 
 from kpatch.verifier.options import Options
 from kpatch.verifier.verify import verifier
@@ -37,36 +41,46 @@ def triton(module, name, test):
     return Kernel("aiter", f"aiter.ops.triton._triton_kernels.{module}", name, f"op_tests/triton_tests/{test}")
 
 
+def flydsl(module, name, test):
+    return Kernel("flydsl", f"kernels.{module}", name, f"tests/kernels/{test}")
+
+
 KERNELS = [
-    Kernel("flydsl", "kernels.norm.softmax_kernel", "softmax_kernel", "tests/kernels/test_softmax.py"),
-    Kernel("flydsl", "kernels.norm.rmsnorm_kernel", "rmsnorm_kernel", "tests/kernels/test_rmsnorm.py::test_rmsnorm"),
-    Kernel(
-        "flydsl", "kernels.norm.layernorm_kernel", "layernorm_kernel", "tests/kernels/test_layernorm.py::test_layernorm"
-    ),
-    Kernel(
-        "flydsl",
-        "kernels.norm.rmsnorm_kernel",
-        "fused_add_rmsnorm_kernel",
-        "tests/kernels/test_rmsnorm.py::test_fused_add_rmsnorm",
-    ),
-    Kernel(
-        "flydsl",
-        "kernels.norm.layernorm_kernel",
-        "layernorm_quant_kernel",
-        "tests/kernels/test_layernorm.py::test_layernorm_dynamicquant",
-    ),
     triton("softmax", "_softmax_kernel_online", "test_softmax.py"),
     triton("quant.quant", "_mxfp4_quant_op", "quant/test_quant_mxfp4.py::test_dynamic_mxfp4_quant"),
     triton("normalization.rmsnorm", "_rms_norm_kernel", "normalization/test_rmsnorm.py::test_rmsnorm"),
-    triton("normalization.norm", "_layernorm_kernel", "normalization/test_layernorm.py::test_layernorm"),
     triton("fusions.fused_qk_concat", "_unit_rope_cat", "fusions/test_fused_qk_concat.py::test_qk_rope_cat"),
+    triton("gemm.basic.gemm_a16w16", "_gemm_a16_w16_kernel", "gemm/basic/test_gemm_a16w16.py::test_gemm_a16_w16"),
+    triton(
+        "attention.pa_decode", "_paged_attn_decode_v1_wo_dot_kernel", "attention/test_pa_decode.py::test_paged_attn"
+    ),
+    flydsl("norm.softmax_kernel", "softmax_kernel", "test_softmax.py"),
+    flydsl("norm.rmsnorm_kernel", "rmsnorm_kernel", "test_rmsnorm.py::test_rmsnorm"),
+    flydsl("norm.layernorm_kernel", "layernorm_kernel", "test_layernorm.py::test_layernorm"),
+    Kernel(
+        "aiter",
+        "aiter.ops.flydsl.kernels.silu_and_mul_fq",
+        "silu_and_mul_fq_kernel",
+        "op_tests/flydsl_tests/test_silu_and_mul_fq.py",
+    ),
 ]
+TRYING_SECONDS = 8
+MOST_CASES = 2
 VARIABLES = {
-    "AITER_TRITON_ONLY": "1",
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     "ROCDSL_SOFTMAX_SHAPES": "8,2048,bf16;4,1000,f32",
     "ROCDSL_RMSNORM_SHAPES": "8,4096,bf16;4,1000,f32",
     "ROCDSL_LAYERNORM_SHAPES": "8,8192,bf16;4,1000,f32",
 }
+IMPORTED_ONCE = (
+    "flydsl.compiler",
+    "flydsl.expr",
+    "flydsl._mlir.dialects.llvm",
+    "kpatch.emulator.device",
+    "kpatch.libraries.triton.seam",
+    "kpatch.verifier.command.probe",
+)
+OF_THOSE_THAT_DIFFER = ("memory differs", "of those: cut short", "test passes", "verify passes")
 OTHER_OPERATOR = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.Div: ast.Mult, ast.FloorDiv: ast.Mod}
 OTHER_OPERATOR |= {ast.Mod: ast.FloorDiv, ast.BitAnd: ast.BitOr, ast.LShift: ast.RShift, ast.RShift: ast.LShift}
 OTHER_COMPARISON = {ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: ast.Gt, ast.Eq: ast.NotEq}
@@ -74,17 +88,19 @@ OTHER_COMPARISON = {ast.Lt: ast.LtE, ast.LtE: ast.Lt, ast.Gt: ast.GtE, ast.GtE: 
 
 class Mutant(NamedTuple):
     kind: str
-    statement: ast.stmt
+    node: ast.AST
+    """A simple statement, or the condition of an `if`."""
     replacement: str
 
 
-def mutations(statement):
-    """Each way to plant one fault in a simple statement."""
-    yield Mutant("a dropped statement", statement, "pass")
-    for position in range(len(list(ast.walk(statement)))):
-        changed = copy.deepcopy(statement)
+def mutations(node):
+    """Each way to plant one fault."""
+    if isinstance(node, ast.stmt):
+        yield Mutant("a dropped statement", node, "pass")
+    for position in range(len(list(ast.walk(node)))):
+        changed = copy.deepcopy(node)
         if kind := mutate(list(ast.walk(changed))[position]):
-            yield Mutant(kind, statement, ast.unparse(changed))
+            yield Mutant(kind, node, ast.unparse(changed))
 
 
 def mutate(node):
@@ -103,38 +119,51 @@ def mutate(node):
     return None
 
 
-def simple_statements(function):
-    kinds = (ast.Assign, ast.AugAssign, ast.Expr)
-    statements = [node for node in ast.walk(function) if isinstance(node, kinds)]
-    return sorted(statements, key=lambda node: node.lineno)
+def places_in(function):
+    statements = [node for node in ast.walk(function) if isinstance(node, (ast.Assign, ast.AugAssign, ast.Expr))]
+    conditions = [node.test for node in ast.walk(function) if isinstance(node, ast.If)]
+    code = [node for node in statements if not isinstance(node.value, ast.Constant) or not isinstance(node, ast.Expr)]
+    return sorted(code + conditions, key=lambda node: node.lineno)
 
 
 class Subject:
-    """One kernel, with the mutants of those of its statements that its test runs."""
+    """One kernel, the cases of its test that are used, and its mutants."""
 
     def __init__(self, kernel, folder, pytest):
         self.kernel = kernel
         self.pytest = pytest
         self.checkout = folder / kernel.checkout
         self.scratch = folder / f"{kernel.checkout}-mutated"
-        self.file = Path(*kernel.module.split(".")).with_suffix(".py")
+        self.file = kernel.module.replace(".", "/") + ".py"
         self.source = (self.checkout / self.file).read_text()
-        self.arguments = [kernel.test, "-q", "-p", "small_cases", "--cases-of-each=3"]
-        self.original = self.run_on_disk(self.source)
-        if not self.original.all_passed:
-            sys.exit(f"{kernel.test} does not pass unchanged")
-        tree = ast.parse(self.source)
-        function = next(node for node in ast.walk(tree) if getattr(node, "name", "") == kernel.name)
-        self.statements = simple_statements(function)
+        self.function = next(
+            node for node in ast.walk(ast.parse(self.source)) if getattr(node, "name", "") == kernel.name
+        )
+        self.cases = self._chosen_cases(folder / f"{kernel.name}-cases.json")
+        self.original = self.run_on_disk(self.source, [self.file])
+        if memory_of(self.original) != memory_of(self.run_on_disk(self.source)):
+            sys.exit(f"{kernel.test} differs from itself")
         self.mutants = self._shuffled_mutants()
+
+    def _chosen_cases(self, path):
+        """Those that run the most of the kernel, and of those the last tried, which are the largest."""
+        if not path.exists():
+            tried = small_cases.try_cases(self.scratch, [self.kernel.test], [self.file], TRYING_SECONDS)
+            own_lines = {(self.file, line) for line in range(self.function.lineno, self.function.end_lineno + 1)}
+            reach = {name: len(case.lines & own_lines) for name, case in tried.items() if case.outcome == "passed"}
+            chosen = [name for name in sorted(reach, key=reach.get)[-MOST_CASES:] if reach[name]]
+            if not chosen:
+                sys.exit(f"no case of {self.kernel.test} passes and runs {self.kernel.name}")
+            path.write_text(json.dumps(chosen))
+        return json.loads(path.read_text())
 
     def _shuffled_mutants(self):
         """The kinds take turns."""
-        path = os.path.realpath(self.scratch / self.file)
+        lines_run = {line for case in self.original.values() for _, line in case.lines}
         by_kind = {}
-        for statement in self.statements:
-            if any((path, line) in self.original.lines for line in range(statement.lineno, statement.end_lineno + 1)):
-                for mutant in mutations(statement):
+        for node in places_in(self.function):
+            if lines_run.intersection(range(node.lineno, node.end_lineno + 1)):
+                for mutant in mutations(node):
                     by_kind.setdefault(mutant.kind, []).append(mutant)
         generator = random.Random(self.kernel.name)
         ranked = []
@@ -143,28 +172,34 @@ class Subject:
             ranked += enumerate(mutants)
         return [mutant for _, mutant in sorted(ranked, key=lambda each: each[0])]
 
-    def run_on_disk(self, source):
+    def run_on_disk(self, source, watched_files=()):
         (self.scratch / self.file).write_text(source)
         try:
-            return plain_run.run(self.scratch, self.arguments)
+            return plain_run.run(self.scratch, self.cases, watched_files)
         finally:
             (self.scratch / self.file).write_text(self.source)
 
     def mutated_source(self, mutant):
-        lines = self.source.splitlines(keepends=True)
-        indent = " " * mutant.statement.col_offset
-        lines[mutant.statement.lineno - 1 : mutant.statement.end_lineno] = [f"{indent}{mutant.replacement}\n"]
-        return "".join(lines)
+        lines = self.source.encode().splitlines(keepends=True)
+        node = mutant.node
+        before = b"".join(lines[: node.lineno - 1]) + lines[node.lineno - 1][: node.col_offset]
+        after = lines[node.end_lineno - 1][node.end_col_offset :] + b"".join(lines[node.end_lineno :])
+        return before.decode() + mutant.replacement + after.decode()
 
     def recipe(self, mutant):
-        alike = [each for each in self.statements if ast.dump(each) == ast.dump(mutant.statement)]
-        edit = {"in": self.kernel.name, "find": ast.unparse(mutant.statement), "count": len(alike)}
-        edit["nth"] = alike.index(mutant.statement) + 1
+        alike = [node for node in ast.walk(self.function) if ast.dump(node) == ast.dump(mutant.node)]
+        alike.sort(key=lambda node: (node.lineno, node.col_offset))
+        edit = {"in": self.kernel.name, "find": ast.unparse(mutant.node), "count": len(alike)}
+        edit["nth"] = alike.index(mutant.node) + 1
         edit |= {"delete": True} if mutant.replacement == "pass" else {"replace": mutant.replacement}
         lines = ["[[patch]]", f"module = {json.dumps(self.kernel.module)}", "[[patch.edit]]"]
         lines += [f"{key} = {json.dumps(value)}" for key, value in edit.items()]
-        lines += ["[check]", f"command = {json.dumps([*self.pytest, *self.arguments])}"]
+        lines += ["[check]", f"command = {json.dumps([*self.pytest, *self.cases])}"]
         return "\n".join(lines)
+
+
+def memory_of(cases):
+    return {name: case.memory for name, case in cases.items()}
 
 
 def try_mutant(subject, mutant, checker, recipe):
@@ -174,15 +209,16 @@ def try_mutant(subject, mutant, checker, recipe):
     if report.state != "applies":
         return None
     plain = subject.run_on_disk(subject.mutated_source(mutant))
+    outcomes = {case.outcome for case in plain.values()}
     return {
-        "kernel": subject.kernel.name,
         "kind": mutant.kind,
-        "line": mutant.statement.lineno,
+        "line": mutant.node.lineno,
         "replacement": mutant.replacement,
         "verdict": report.verdict,
         "why": [*report.failures, *report.doubts][:2],
-        "differs": not plain.has_ended or plain.memory != subject.original.memory,
-        "test passes": plain.all_passed,
+        "cut short": "cut short" in outcomes,
+        "differs": memory_of(plain) != memory_of(subject.original),
+        "test passes": outcomes == {"passed"},
     }
 
 
@@ -200,45 +236,45 @@ def prepare(folder):
 def run_kernel(kernel, folder, count, pytest):
     path = folder / f"{kernel.name}.json"
     results = json.loads(path.read_text()) if path.exists() else []
-    if len([each for each in results if each]) >= count:
+    if count_tried(results) >= count:
         return results
     subject = Subject(kernel, folder, pytest)
     with verifier(Options(str(subject.checkout), "cpu", progress=lambda text: None)) as checker:
         for mutant in subject.mutants[len(results) :]:
             results.append(try_mutant(subject, mutant, checker, folder / "mutant.toml"))
             path.write_text(json.dumps(results, indent=1))
-            if len([each for each in results if each]) >= count:
+            if count_tried(results) >= count:
                 break
     return results
 
 
+def count_tried(results):
+    return len(results) - results.count(None)
+
+
 def print_row(name, results):
-    verdicts = Counter(each["verdict"] for each in results)
-    different = [each for each in results if each["differs"]]
-    missed_by_test = [each for each in different if each["test passes"]]
-    missed_by_verify = [each for each in different if each["verdict"] == "pass"]
-    counts = [verdicts[verdict] for verdict in ("fail", "inconclusive", "pass")]
-    row(name, len(results), *counts, len(different), len(missed_by_test), len(missed_by_verify))
+    tried = [each for each in results if each]
+    verdicts = Counter(each["verdict"] for each in tried)
+    different = [each for each in tried if each["differs"]]
+    cells = [results.count(None), len(tried), verdicts["fail"], verdicts["inconclusive"], verdicts["pass"]]
+    cells += [len(different), sum(each["cut short"] for each in different)]
+    cells += [sum(each["test passes"] for each in different), sum(each["verdict"] == "pass" for each in different)]
+    row(name, *cells)
 
 
 def main(folder, count=200):
-    folder = Path(folder).absolute()
-    folder.mkdir(exist_ok=True)
+    folder = results_folder(folder)
     prepare(folder)
-    here = os.path.dirname(os.path.abspath(__file__))
-    os.environ.update(
-        VARIABLES,
-        PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",
-        PYTHONPATH=os.pathsep.join(filter(None, [here, os.environ.get("PYTHONPATH")])),
-    )
-    header(
-        "kernel", "mutants", "fail", "inconclusive", "pass", "memory differs", "of those, test passes", "verify passes"
-    )
+    os.environ.update(VARIABLES)
+    for module in IMPORTED_ONCE:
+        importlib.import_module(module)
+    gc.freeze()
+    header("kernel", "refused", "mutants", "fail", "inconclusive", "pass", *OF_THOSE_THAT_DIFFER)
     everything = []
     with warm_pytest.serving(str(folder / "pytest.socket")) as pytest:
         for number, kernel in enumerate(KERNELS):
-            share = math.ceil((int(count) - len(everything)) / (len(KERNELS) - number))
-            results = [each for each in run_kernel(kernel, folder, share, pytest) if each][:share]
+            share = math.ceil((int(count) - count_tried(everything)) / (len(KERNELS) - number))
+            results = run_kernel(kernel, folder, share, pytest)
             print_row(f"`{kernel.name}`", results)
             everything += results
     print_row("All", everything)

@@ -43,6 +43,7 @@ def _serve(listener):
 
 def _run_pytest(connection):
     import pytest
+    from plain_run import silence_output
 
     from kpatch.verifier.command import start
 
@@ -51,9 +52,7 @@ def _run_pytest(connection):
     os.chdir(folder)
     os.environ.update(variables)
     sys.path[:0] = [folder, *variables["PYTHONPATH"].split(os.pathsep)]
-    silence = os.open(os.devnull, os.O_WRONLY)
-    for descriptor in (1, 2):
-        os.dup2(silence, descriptor)
+    silence_output()
     atexit._clear()
     start.start()
     status = pytest.main(arguments)
