@@ -130,8 +130,8 @@ def verify(folder):
     text = Path(__file__).parents[1].joinpath("patches", "iter115.toml").read_text()
 
     def seconds(edit):
-        """A new name changes the patched kernel's source, and so all that is made from it."""
-        recipe.write_text(text.replace("packed_row", f"packed_row{edit}"))
+        """Another mask changes the patched kernel's code, and for so few tokens not its output."""
+        recipe.write_text(text.replace("_tid_val & 0xFFFFFF", f"_tid_val & {0xFFFFFF >> edit:#x}"))
         command = ("-m", "kpatch", "verify", recipe, "--source", aiter, "--on", "cpu")
         return timed(sys.executable, *command, PYTHONPATH=flydsl_folder("0.1.7"))[0]
 

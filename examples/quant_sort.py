@@ -2,11 +2,12 @@
 
 import mxfp4
 import torch
+import triton
 from aiter.ops.triton.quant.fused_mxfp4_quant import fused_dynamic_mxfp4_quant_moe_sort
 
 _BLOCK_M = 64
 _HALFWAY = torch.tensor([0.25, 0.75, 1.25, 1.75, 2.5, 3.5, 5.0])  # Between neighbouring fp4 values
-_PADDING_SCALE = 127 if torch.version.cuda else 0
+_PADDING_SCALE = 127 if triton.runtime.driver.active.get_current_target().backend == "cuda" else 0
 
 
 def inputs(tokens=512, width=7168, experts=33, topk=9, per_slot=False):

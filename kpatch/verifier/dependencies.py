@@ -12,8 +12,8 @@ from kpatch import cache
 
 _READS = ("open", "os.listdir", "os.scandir")
 _ASKS_ELSEWHERE = ("subprocess.Popen", "os.system", "os.posix_spawn", "socket.connect")
-_TOOLCHAIN = ("kpatch", "torch", "triton", "flydsl", "numpy", "pandas")
-"""These start processes only to compile, or to ask about the machine."""
+_TOOLCHAIN = ("kpatch", "torch", "triton", "flydsl", "numpy", "pandas", "aiter", "csrc")
+"""These start processes only to compile, or to ask about the machine or their own revision."""
 _NOT_DATA = ("/proc/", "/sys/", "/dev/")
 
 
