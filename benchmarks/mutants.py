@@ -25,6 +25,7 @@ import plain_run
 import small_cases
 import warm_pytest
 from measure import header, required, results_folder, row, unpack_aiter
+from triton.runtime.cache import triton_key
 
 from kpatch.verifier.options import Options
 from kpatch.verifier.verify import verifier
@@ -37,26 +38,28 @@ class Kernel(NamedTuple):
     test: str
 
 
-def triton(module, name, test):
+def triton_kernel(module, name, test):
     return Kernel("aiter", f"aiter.ops.triton._triton_kernels.{module}", name, f"op_tests/triton_tests/{test}")
 
 
-def flydsl(module, name, test):
+def flydsl_kernel(module, name, test):
     return Kernel("flydsl", f"kernels.{module}", name, f"tests/kernels/{test}")
 
 
 KERNELS = [
-    triton("softmax", "_softmax_kernel_online", "test_softmax.py"),
-    triton("quant.quant", "_mxfp4_quant_op", "quant/test_quant_mxfp4.py::test_dynamic_mxfp4_quant"),
-    triton("normalization.rmsnorm", "_rms_norm_kernel", "normalization/test_rmsnorm.py::test_rmsnorm"),
-    triton("fusions.fused_qk_concat", "_unit_rope_cat", "fusions/test_fused_qk_concat.py::test_qk_rope_cat"),
-    triton("gemm.basic.gemm_a16w16", "_gemm_a16_w16_kernel", "gemm/basic/test_gemm_a16w16.py::test_gemm_a16_w16"),
-    triton(
+    triton_kernel("softmax", "_softmax_kernel_online", "test_softmax.py"),
+    triton_kernel("quant.quant", "_mxfp4_quant_op", "quant/test_quant_mxfp4.py::test_dynamic_mxfp4_quant"),
+    triton_kernel("normalization.rmsnorm", "_rms_norm_kernel", "normalization/test_rmsnorm.py::test_rmsnorm"),
+    triton_kernel("fusions.fused_qk_concat", "_unit_rope_cat", "fusions/test_fused_qk_concat.py::test_qk_rope_cat"),
+    triton_kernel(
+        "gemm.basic.gemm_a16w16", "_gemm_a16_w16_kernel", "gemm/basic/test_gemm_a16w16.py::test_gemm_a16_w16"
+    ),
+    triton_kernel(
         "attention.pa_decode", "_paged_attn_decode_v1_wo_dot_kernel", "attention/test_pa_decode.py::test_paged_attn"
     ),
-    flydsl("norm.softmax_kernel", "softmax_kernel", "test_softmax.py"),
-    flydsl("norm.rmsnorm_kernel", "rmsnorm_kernel", "test_rmsnorm.py::test_rmsnorm"),
-    flydsl("norm.layernorm_kernel", "layernorm_kernel", "test_layernorm.py::test_layernorm"),
+    flydsl_kernel("norm.softmax_kernel", "softmax_kernel", "test_softmax.py"),
+    flydsl_kernel("norm.rmsnorm_kernel", "rmsnorm_kernel", "test_rmsnorm.py::test_rmsnorm"),
+    flydsl_kernel("norm.layernorm_kernel", "layernorm_kernel", "test_layernorm.py::test_layernorm"),
     Kernel(
         "aiter",
         "aiter.ops.flydsl.kernels.silu_and_mul_fq",
@@ -65,6 +68,7 @@ KERNELS = [
     ),
 ]
 TRYING_SECONDS = 8
+QUICK_SECONDS = 0.7
 MOST_CASES = 2
 VARIABLES = {
     "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
@@ -146,12 +150,13 @@ class Subject:
         self.mutants = self._shuffled_mutants()
 
     def _chosen_cases(self, path):
-        """Those that run the most of the kernel, and of those the last tried, which are the largest."""
+        """Those that run the most of the kernel, and of those the largest that are quick."""
         if not path.exists():
             tried = small_cases.try_cases(self.scratch, [self.kernel.test], [self.file], TRYING_SECONDS)
             own_lines = {(self.file, line) for line in range(self.function.lineno, self.function.end_lineno + 1)}
             reach = {name: len(case.lines & own_lines) for name, case in tried.items() if case.outcome == "passed"}
-            chosen = [name for name in sorted(reach, key=reach.get)[-MOST_CASES:] if reach[name]]
+            ranked = sorted(reach, key=lambda name: (reach[name], -max(tried[name].seconds, QUICK_SECONDS)))
+            chosen = [name for name in ranked[-MOST_CASES:] if reach[name]]
             if not chosen:
                 sys.exit(f"no case of {self.kernel.test} passes and runs {self.kernel.name}")
             path.write_text(json.dumps(chosen))
@@ -268,6 +273,7 @@ def main(folder, count=200):
     os.environ.update(VARIABLES)
     for module in IMPORTED_ONCE:
         importlib.import_module(module)
+    triton_key()  # It hashes all of Triton, which each fork would do again.
     gc.freeze()
     header("kernel", "refused", "mutants", "fail", "inconclusive", "pass", *OF_THOSE_THAT_DIFFER)
     everything = []
