@@ -150,9 +150,8 @@ def reference(
     both_inputs = torch.stack([hidden_states.float(), mxfp4.rounded(hidden_states, _scale_limit())])
     for expert in topk_ids[topk_ids >= 0].unique().tolist():
         tokens, slots = (topk_ids == expert).nonzero(as_tuple=True)
-        from_bf16, from_fp4 = mxfp4.times_expert_in_pieces(both_inputs[:, tokens], w1, w1_scale, expert, pieces).unbind(
-            1
-        )
+        projections = mxfp4.times_expert_in_pieces(both_inputs[:, tokens], w1, w1_scale, expert, pieces)
+        from_bf16, from_fp4 = projections.unbind(1)
         activated = []
         for answer in answers.values():
             activated.append(_activate(from_fp4 if answer.rounding.is_fp4 else from_bf16, expert, answer))

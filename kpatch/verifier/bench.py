@@ -22,7 +22,7 @@ from kpatch.verifier.prepared import PreparedCheck
 from kpatch.verifier.remote import Both, Remote
 from kpatch.verifier.report import Report, Rule, Weight
 from kpatch.verifier.requests import Time
-from kpatch.verifier.trials import CheckEvidence, Role
+from kpatch.verifier.trials import CheckEvidence, Role, Trial
 from kpatch.verifier.verify import Verifier
 
 ROUNDS = 16
@@ -34,6 +34,7 @@ RESOLUTION = 0.01
 _STUDENT_T = {ROUNDS: 2.131, COMMAND_ROUNDS: 2.776}  # For 95%, by the number of rounds
 # Without these the outputs have still been compared and agree, and a GPU alone often cannot supply them.
 _NOT_ABOUT_OUTPUTS = {Rule.EVERY_EDIT_RAN, Rule.CODE_IS_REAL}
+_NOTHING_TO_TIME = "no case both reaches the patched code and runs on both sides, so none was timed"
 
 
 class Round(NamedTuple):
@@ -86,22 +87,22 @@ def bench(verifier: Verifier, path: str) -> Benchmark:
     for check, (evidence, *_) in zip(checks, gathered):
         timer = _time_command if check.section.command else _time_workload
         for label, each in timer(check, evidence).items():
-            rounds[label if label not in rounds else f"{label} #{len(rounds) + 1}"] = each
+            if label in rounds:
+                label += f" #{len(rounds) + 1}"
+            rounds[label] = each
     if not rounds:
-        report.add(
-            Weight.DOUBT,
-            Rule.BOTH_SIDES_RAN,
-            "no case both reaches the patched code and runs on both sides, so none was timed",
-        )
+        report.add(Weight.DOUBT, Rule.BOTH_SIDES_RAN, _NOTHING_TO_TIME)
         return Benchmark(report)
     timings = [summarise(label, each) for label, each in rounds.items()]
     return Benchmark(report, timings, summarise("geometric mean", _means(list(rounds.values()))))
 
 
+def _compared(evidence: CheckEvidence) -> list[Trial]:
+    return [trial for trial in evidence.trials if trial.both_returned and trial.is_evidence]
+
+
 def _time_workload(check: PreparedCheck, evidence: CheckEvidence) -> dict[str, list[Round]]:
-    trials = [
-        trial for trial in evidence.trials if trial.role is Role.LISTED and trial.both_returned and trial.is_evidence
-    ]
+    trials = [trial for trial in _compared(evidence) if trial.role is Role.LISTED]
     with workload_check.both_sides(check) as sides:
         return {trial.label: _rounds(sides, trial.label, trial.case) for trial in trials}
 
@@ -127,7 +128,7 @@ def _seconds(answer: float | Failure) -> float:
 
 def _time_command(check: PreparedCheck, evidence: CheckEvidence) -> dict[str, list[Round]]:
     """Each round runs the command once on each side. Calls with the same label count as one case."""
-    checked = [trial for trial in evidence.trials if trial.both_returned and trial.is_evidence]
+    checked = _compared(evidence)
     reaching = [trial for trial in checked if reaches_patch(trial)]
     rounds: dict[str, list[Round]] = {trial.label: [] for trial in reaching or checked}
     jobs = check.jobs(1)

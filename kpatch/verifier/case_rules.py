@@ -3,32 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 from kpatch.verifier import comparison, findings
 from kpatch.verifier.comparison import Mismatch
+from kpatch.verifier.objections import Objection, doubt, failure, note, remarks_by
 from kpatch.verifier.observations import Cause
 from kpatch.verifier.report import Remark, Rule, Weight
 from kpatch.verifier.snapshots import is_returned
 from kpatch.verifier.spread import has_float_atomics
 from kpatch.verifier.trials import Role, Trial
-
-
-class Objection(NamedTuple):
-    weight: Weight
-    text: str
-
-
-def failure(text: str) -> Objection:
-    return Objection(Weight.FAILURE, text)
-
-
-def doubt(text: str) -> Objection:
-    return Objection(Weight.DOUBT, text)
-
-
-def note(text: str) -> Objection:
-    return Objection(Weight.NOTE, text)
 
 
 def both_sides_ran(trial: Trial) -> Iterator[Objection]:
@@ -237,11 +220,7 @@ RULES: dict[Rule, Callable[[Trial], Iterator[Objection]]] = {
 
 def remarks_on(trial: Trial) -> list[Remark]:
     """Without the case's label, so that equal remarks on several cases can be told as one."""
-    remarks = []
-    for rule, objections_to in RULES.items():
-        for objection in objections_to(trial):
-            remarks.append(Remark(objection.weight, rule, objection.text))
-    return remarks
+    return remarks_by(RULES, trial)
 
 
 def fails(trial: Trial) -> bool:

@@ -18,7 +18,7 @@ _GPU_RUNS_ON_A_DIFFERENCE = 16
 
 
 @dataclass(frozen=True)
-class Order:
+class PlannedCase:
     label: str
     case: Case
     role: Role
@@ -34,19 +34,19 @@ class CaseRunner:
         self._whole: Trial | None = None
         """A case that ran whole with the patched kernel, and agreed."""
 
-    def run(self, orders: Sequence[Order]) -> list[Trial]:
+    def run(self, cases: Sequence[PlannedCase]) -> list[Trial]:
         runs = _GPU_RUNS if self._setup.machine.is_gpu else 1
-        requests = [Work(order.task, order.case, order.label, runs) for order in orders]
+        requests = [Work(planned.task, planned.case, planned.label, runs) for planned in cases]
         trials = []
-        for order, request, seen in zip(orders, requests, self._ask(requests)):
+        for planned, request, seen in zip(cases, requests, self._ask(requests)):
             failure = seen.original.failure
-            if failure and failure.cause is Cause.USAGE and order.role in (Role.LISTED, Role.OUTSIDE):
+            if failure and failure.cause is Cause.USAGE and planned.role in (Role.LISTED, Role.OUTSIDE):
                 raise RecipeError(f"{self._where}: {failure.message}")
-            trials.append(self._completed(order, request, seen))
+            trials.append(self._completed(planned, request, seen))
         return trials
 
-    def run_one(self, order: Order) -> Trial:
-        return self.run([order])[0]
+    def run_one(self, planned: PlannedCase) -> Trial:
+        return self.run([planned])[0]
 
     def subjects_in(self, case: Case) -> dict[str, int]:
         """The values that the expressions in the guards have in a case."""
@@ -63,11 +63,11 @@ class CaseRunner:
         patched = requests if self._can_original_start else original
         return work_through(self.sides, Both(original, patched))
 
-    def _completed(self, order: Order, request: Work, seen: Both[Observation]) -> Trial:
-        trial = self._trial(order, request, seen)
+    def _completed(self, planned: PlannedCase, request: Work, seen: Both[Observation]) -> Trial:
+        trial = self._trial(planned, request, seen)
         if trial.different_inputs and not self.sides.original.work(replace(request, task=Task.SHARE)).failure:
             request = replace(request, uses_shared_inputs=True)
-            trial = self._trial(order, request, self._ask([request])[0])
+            trial = self._trial(planned, request, self._ask([request])[0])
         if trial.disagreements and not trial.is_repair:
             trial = self._with_more_runs(trial, request)
         if trial.is_sampled and trial.disagreements:
@@ -75,13 +75,13 @@ class CaseRunner:
         self._note_if_whole(trial)
         return trial
 
-    def _trial(self, order: Order, request: Work, seen: Both[Observation]) -> Trial:
+    def _trial(self, planned: PlannedCase, request: Work, seen: Both[Observation]) -> Trial:
         original = seen.original
         has_died = original.failure is not None and original.failure.cause is Cause.DIED
         if has_died and request.task is not Task.COMPILE and not seen.patched.activity.is_partial:
             alone = self.sides.original.work(replace(request, task=Task.REFERENCE))
             original = replace(original, inputs=alone.inputs, reference=alone.reference)
-        return Trial(self._setup, order.label, order.role, original, seen.patched, order.case)
+        return Trial(self._setup, planned.label, planned.role, original, seen.patched, planned.case)
 
     def _with_more_runs(self, trial: Trial, request: Work) -> Trial:
         """Sides that agree show that the original is steady. If they do not, it must be held against itself."""
@@ -112,7 +112,7 @@ class CaseRunner:
 
     def _run_aside(self, label: str, case: Case) -> Trial:
         request = Work(Task.RUN, case, label)
-        return self._trial(Order(label, case, Role.DERIVED), request, self._ask([request])[0])
+        return self._trial(PlannedCase(label, case, Role.DERIVED), request, self._ask([request])[0])
 
     def _note_if_whole(self, trial: Trial) -> None:
         if trial.is_evidence and trial.has_changed_code and not trial.is_sampled and not trial.disagreements:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kpatch.recipe.check import Case
-from kpatch.verifier.case_runner import CaseRunner, Order
+from kpatch.verifier.case_runner import CaseRunner, PlannedCase
 from kpatch.verifier.guards import GuardEdge, ParsedGuard
 from kpatch.verifier.requests import Task
 from kpatch.verifier.trials import CheckEvidence, Role, Trial
@@ -106,13 +106,14 @@ class EdgeFinder:
         case = approach.case_at(value)
         if self._was_tried(case):
             return True
-        return self._keep(self._runner.run_one(Order(f"edge: {describe(case)}", case, Role.DERIVED)))
+        return self._keep(self._runner.run_one(PlannedCase(f"edge: {describe(case)}", case, Role.DERIVED)))
 
     def _try_beyond(self, approach: _Approach, value: object) -> bool:
         case = approach.case_at(value)
         if self._was_tried(case):
             return True
-        trial = self._runner.run_one(Order(f"beyond the edge: {describe(case)}", case, Role.BEYOND_EDGE, Task.COMPILE))
+        label = f"beyond the edge: {describe(case)}"
+        trial = self._runner.run_one(PlannedCase(label, case, Role.BEYOND_EDGE, Task.COMPILE))
         if approach.guard.label in trial.patched.activity.chosen:  # Another of its alternatives holds.
             return self._try_inside(approach, value)
         return self._keep(trial)

@@ -10,7 +10,7 @@ from typing import Any
 from kpatch import cache
 from kpatch.recipe.check import Case
 from kpatch.verifier import case_rules
-from kpatch.verifier.case_runner import CaseRunner, Order
+from kpatch.verifier.case_runner import CaseRunner, PlannedCase
 from kpatch.verifier.report import Weight
 from kpatch.verifier.trials import CheckEvidence, Role, Trial
 from kpatch.verifier.workload import Outline, as_toml, describe, without
@@ -144,7 +144,7 @@ class Explorer:
 
     def _run(self, case: Case) -> Trial:
         self._seen.add(self._identity(case))
-        return self._runner.run_one(Order(f"explored: {describe(case)}", case, Role.DERIVED))
+        return self._runner.run_one(PlannedCase(f"explored: {describe(case)}", case, Role.DERIVED))
 
     def _report_failure(self, trial: Trial) -> None:
         trial = self._shrunk(trial)

@@ -28,17 +28,40 @@ class WatchedFunction:
     """The expressions that its guard holds to a bound, such as `x.shape[0]`."""
 
 
-@dataclass(frozen=True, order=True)
-class Setting:
-    """An environment variable, or an entry at the top level of a JSON file. The empty key is the file as a whole."""
-
-    key: str
-    file: str = ""
+@dataclass(frozen=True)
+class VariableLookup:
+    name: str
 
     def __str__(self) -> str:
-        if self.key and self.file:
+        return self.name
+
+
+@dataclass(frozen=True)
+class EntryLookup:
+    """Of a key at the top level of a JSON file, or without one of the file as a whole."""
+
+    file: str
+    key: str = ""
+
+    def __str__(self) -> str:
+        if self.key:
             return f"{self.key!r} in {self.file}"
-        return self.key or self.file
+        return self.file
+
+
+@dataclass(frozen=True)
+class RowLookup:
+    variable: str
+    """The environment variable that names the table's file."""
+    key: tuple[tuple[str, str], ...]
+    """Each key column, with the row's cell."""
+
+    def __str__(self) -> str:
+        return "the row " + " ".join(f"{name}={cell}" for name, cell in self.key if cell.isdigit())
+
+
+Lookup = VariableLookup | EntryLookup | RowLookup
+"""Something that a recipe sets, which has no effect unless the target asks for it."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +73,7 @@ class Watch:
     branching_files: frozenset[str] = frozenset()
     """Those in which an edit lies in a branch of an expression, so that its line does not show whether it ran."""
     functions: tuple[WatchedFunction, ...] = ()
-    settings: frozenset[Setting] = frozenset()
+    lookups: frozenset[Lookup] = frozenset()
     wrappers: frozenset[str] = frozenset()
     """The names of the functions that the recipe wraps around the target's."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 from kpatch.verifier import case_rules, recipe_rules, table
@@ -35,11 +36,11 @@ def judge(report: Report, checks: Sequence[CheckEvidence]) -> None:
 
 def _labelled(labels: dict[Remark, list[str]]) -> list[Remark]:
     """A command may make a thousand calls that go wrong alike, and the first few tell it all."""
-    counts: dict[tuple[Weight, Rule], int] = {}
+    counts: Counter[tuple[Weight, Rule]] = Counter()
     remarks = []
     for remark, cases in labels.items():
-        count = counts[remark.weight, remark.rule] = counts.get((remark.weight, remark.rule), 0) + 1
-        if count > _MOST_CASES_FOR_A_RULE:
+        counts[remark.weight, remark.rule] += 1
+        if counts[remark.weight, remark.rule] > _MOST_CASES_FOR_A_RULE:
             continue
         label = cases[0]
         if len(cases) > 1:
@@ -47,9 +48,8 @@ def _labelled(labels: dict[Remark, list[str]]) -> list[Remark]:
         remarks.append(remark._replace(text=f"{label}: {remark.text}"))
     for (weight, rule), count in counts.items():
         if count > _MOST_CASES_FOR_A_RULE:
-            remarks.append(
-                Remark(weight, rule, f"{count - _MOST_CASES_FOR_A_RULE} more like those above ({rule.value})")
-            )
+            text = f"{count - _MOST_CASES_FOR_A_RULE} more like those above ({rule.value})"
+            remarks.append(Remark(weight, rule, text))
     return remarks
 
 

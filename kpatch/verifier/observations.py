@@ -15,7 +15,7 @@ from kpatch.emulator.outcome import Line, Outcome
 from kpatch.errors import KpatchError, UnsupportedError, UsageError
 from kpatch.libraries.launches import Span, Tuning
 from kpatch.libraries.stand_ins import StandInCall
-from kpatch.verifier.job import Setting
+from kpatch.verifier.job import Lookup
 from kpatch.verifier.recording import Recording
 from kpatch.verifier.snapshots import Snapshot
 
@@ -102,9 +102,9 @@ class KernelRun:
     @property
     def is_partial(self) -> bool:
         """Only a sample of its workgroups ran."""
-        return (
-            self.outcome is not None and self.outcome.workgroups_run < self.outcome.workgroups and not self.has_trapped
-        )
+        if self.outcome is None or self.has_trapped:
+            return False
+        return self.outcome.workgroups_run < self.outcome.workgroups
 
     @property
     def has_trapped(self) -> bool:
@@ -126,7 +126,7 @@ class Activity:
     """By label and parameter, the plain values that guarded functions were given."""
     subjects: dict[str, int] = field(default_factory=dict)
     """The values of the expressions that guards hold to a bound."""
-    settings_read: set[Setting] = field(default_factory=set)
+    lookups: set[Lookup] = field(default_factory=set)
     has_handled_arrays: bool = False
     """A function of the watched files was given one."""
 

@@ -12,8 +12,8 @@ from kpatch.emulator.outcome import EVERYTHING, Outcome, Portion
 from kpatch.libraries import launches, stand_ins
 from kpatch.libraries.launches import Launch
 from kpatch.runtime import api
-from kpatch.verifier import settings, state
-from kpatch.verifier.job import Setting, SideJob
+from kpatch.verifier import lookups, state
+from kpatch.verifier.job import Lookup, SideJob
 from kpatch.verifier.observations import Activity, KernelRun, LaunchShape
 from kpatch.verifier.tracing import Tracer, large_imports_untraced
 
@@ -40,7 +40,7 @@ class Observer:
     def installed(self) -> Iterator[None]:
         with (
             stand_ins.recording() as self._stand_ins,
-            settings.noting(self._job.watch.settings, self._job.packages, self._note_setting),
+            lookups.noting(self._job.watch.lookups, self._job.packages, self._note_lookup),
             launches.preferring(self._job.configuration),
             large_imports_untraced(self._job.packages),
         ):
@@ -70,8 +70,8 @@ class Observer:
             namespaces.append({**frame.f_globals, **closure})
         return state.of_modules(namespaces, self._job.packages)
 
-    def _note_setting(self, setting: Setting) -> None:
-        self.tracer.activity.settings_read.add(setting)
+    def _note_lookup(self, lookup: Lookup) -> None:
+        self.tracer.activity.lookups.add(lookup)
 
     def before(self, launch: Launch) -> Portion:
         return EVERYTHING

@@ -15,13 +15,14 @@ from kpatch.changes.tables import TableRows
 from kpatch.changes.variables import EnvironmentVariable
 from kpatch.emulator.outcome import Line
 from kpatch.libraries.aiter.moe.rule import KernelRule
+from kpatch.libraries.aiter.tuned.stock import MOE_TABLE
 from kpatch.plan.bundle import bundle_of
 from kpatch.plan.model import Plan
 from kpatch.rewrite.patch import SourcePatch
 from kpatch.rewrite.rendered import RenderedFile
 from kpatch.sources.folders import Sources
 from kpatch.verifier.guards import ParsedGuard
-from kpatch.verifier.job import Setting
+from kpatch.verifier.job import EntryLookup, Lookup, RowLookup, VariableLookup
 from kpatch.verifier.statements import ModuleStatements
 from kpatch.verifier.tracing import real_path
 
@@ -69,7 +70,7 @@ class OtherChange:
     is_counted: bool
     """Whether it counts the calls that it decides."""
     is_own: bool
-    settings: tuple[Setting, ...] = ()
+    lookups: tuple[Lookup, ...] = ()
     """What the target must look up for it to have been tried."""
     is_data: bool = False
     """A table or a file, which must also change what runs."""
@@ -151,24 +152,28 @@ def _add_patch(patching: Patching, patch: SourcePatch, is_own: bool) -> None:
         patching.others.append(OtherChange(patch.label, is_counted=True, is_own=is_own, wrapper=patch.wrapper.name))
 
 
-def _settings_of(change: Change, sources: Sources) -> tuple[Setting, ...]:
+def _lookups_of(change: Change, sources: Sources) -> tuple[Lookup, ...]:
     if isinstance(change, EnvironmentVariable):
-        return (Setting(change.name),)
-    if isinstance(change, TableRows):
-        return (Setting(change.table.variable),)
-    if not isinstance(change, JsonKeys):
-        return ()
+        return (VariableLookup(change.name),)
+    if isinstance(change, JsonKeys):
+        return tuple(EntryLookup(real_path(change.path), key) for key in _changed_keys(change, sources) or [""])
+    if isinstance(change, TableRows) and change.table.name != MOE_TABLE:  # The MoE counts the calls that rows decide.
+        keys = [tuple(zip(change.key_columns, change.key(row))) for row in change.rows]
+        return tuple(RowLookup(change.table.variable, key) for key in keys)
+    return ()
+
+
+def _changed_keys(change: JsonKeys, sources: Sources) -> list[str]:
     stock = {} if change.creates else parse_json(sources.read(change.path))
     changed = change.applied_to(stock)
-    keys = []
-    if isinstance(stock, dict) and isinstance(changed, dict):
-        keys = [key for key in changed if changed[key] != stock.get(key)]
-    return tuple(Setting(key, real_path(change.path)) for key in keys or [""])
+    if not isinstance(stock, dict) or not isinstance(changed, dict):
+        return []
+    return [key for key in changed if changed[key] != stock.get(key)]
 
 
 def _add_change(patching: Patching, change: Change, sources: Sources, is_own: bool) -> None:
     is_data = isinstance(change, (TableRows, JsonKeys))
-    patching.others.append(OtherChange(change.label, change.is_guarded, is_own, _settings_of(change, sources), is_data))
+    patching.others.append(OtherChange(change.label, change.is_guarded, is_own, _lookups_of(change, sources), is_data))
     if not change.is_guarded:
         patching.is_all_guarded = False
     if isinstance(change, MoeChange) and isinstance(change.steering, KernelRule):

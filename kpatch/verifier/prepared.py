@@ -88,5 +88,5 @@ def _patched_watch(patching: Patching) -> Watch:
         branching_files=frozenset(edit.file.path for edit in patching.edits if coverage.has_new_branches(edit)),
         functions=tuple(functions),
         wrappers=frozenset(change.wrapper for change in patching.others if change.wrapper),
-        settings=frozenset(setting for change in patching.others for setting in change.settings),
+        lookups=frozenset(lookup for change in patching.others for lookup in change.lookups),
     )

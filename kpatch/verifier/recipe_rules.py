@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 from kpatch.emulator.outcome import Line
 from kpatch.verifier import comparison, coverage
-from kpatch.verifier.case_rules import Objection, doubt, failure, note
 from kpatch.verifier.coverage import Unreached
 from kpatch.verifier.executed import Executed
+from kpatch.verifier.objections import Objection, doubt, failure, note, remarks_by
 from kpatch.verifier.observations import Activity, Cause
 from kpatch.verifier.patching import EditSite, OtherChange, Patching
 from kpatch.verifier.report import Remark, Rule
@@ -97,23 +97,31 @@ def every_edit_ran(cases: Cases) -> Iterator[Objection]:
         return
     if not cases.telling:
         yield doubt("no case both reached the target and gave outputs to compare")
+    # What a recipe includes has checks of its own, which need not be repeated here.
+    yield from map(doubt, _untried(cases, is_own=True))
+    yield from map(note, _untried(cases, is_own=False))
+
+
+def _untried(cases: Cases, is_own: bool) -> Iterator[str]:
+    yield from _untried_edits([edit for edit in cases.patching.edits if edit.is_own == is_own], cases)
+    for change in cases.patching.others:
+        if change.is_own == is_own and (reason := _why_without_effect(change, cases)):
+            yield f"{change.label}: {reason}"
+
+
+def _untried_edits(edits: list[EditSite], cases: Cases) -> Iterator[str]:
     patched = Executed(cases.patched, cases.has_changed_code)
     original = Executed(cases.original, cases.has_changed_code)
-    missed = {edit: coverage.unreached(edit, patched, original) for edit in cases.patching.edits}
     anywhere = Executed([*cases.patched, *(trial.patched.activity for trial in cases.inside)], cases.has_changed_code)
-    for is_own, objection in ((True, doubt), (False, note)):
-        edits = [edit for edit in missed if missed[edit] and edit.is_own == is_own]
-        for edit in edits[:_MOST_EDITS]:
-            if coverage.unreached(edit, anywhere, original):
-                yield objection(_unreached_text(edit, missed[edit]))
-            else:
-                yield objection(f"{edit.label} has code that ran only in cases which gave no evidence")
-        if edits[_MOST_EDITS:]:
-            yield objection(_summary([missed[edit][0].line for edit in edits[_MOST_EDITS:]]))
-    for change in cases.patching.others:
-        if reason := _why_without_effect(change, cases):
-            text = f"{change.label}: {reason}"
-            yield doubt(text) if change.is_own else note(text)
+    missed = {edit: coverage.unreached(edit, patched, original) for edit in edits}
+    untried = [edit for edit in edits if missed[edit]]
+    for edit in untried[:_MOST_EDITS]:
+        if coverage.unreached(edit, anywhere, original):
+            yield _unreached_text(edit, missed[edit])
+        else:
+            yield f"{edit.label} has code that ran only in cases which gave no evidence"
+    if len(untried) > _MOST_EDITS:
+        yield _summary([missed[edit][0].line for edit in untried[_MOST_EDITS:]])
 
 
 def _unreached_text(edit: EditSite, missed: list[Unreached]) -> str:
@@ -138,9 +146,11 @@ def _why_without_effect(change: OtherChange, cases: Cases) -> str:
         if any(change.label in activity.chosen for activity in cases.patched):
             return ""
         return "it decided no call; add a case for which it holds, and that no earlier rule takes"
-    read = {setting for activity in cases.patched for setting in activity.settings_read}
-    unread = [str(setting) for setting in change.settings if setting not in read]
+    made = {lookup for activity in cases.patched for lookup in activity.lookups}
+    unread = [str(lookup) for lookup in change.lookups if lookup not in made]
     if unread and not _is_only_cause_of_an_effect(change, cases):
+        if len(unread) > _MOST_LINES:
+            unread[_MOST_LINES:] = [f"and {len(unread) - _MOST_LINES} more"]
         return f"the target never read {', '.join(unread)}"
     if change.is_data and not cases.has_effect:
         return "every case ran the same kernels as without it; add a case that it applies to"
@@ -223,9 +233,4 @@ RULES: dict[Rule, Callable[[Cases], Iterator[Objection]]] = {
 
 
 def remarks_on(checks: Sequence[CheckEvidence]) -> list[Remark]:
-    cases = Cases(checks)
-    remarks = []
-    for rule, objections_to in RULES.items():
-        for objection in objections_to(cases):
-            remarks.append(Remark(objection.weight, rule, objection.text))
-    return remarks
+    return remarks_by(RULES, Cases(checks))

@@ -11,7 +11,7 @@ from typing import Any
 
 from kpatch.libraries.launches import Launch, Memory
 from kpatch.verifier import state, values, views
-from kpatch.verifier.snapshots import RETURNED, Address, Array, Snapshot, Store, Text, is_returned
+from kpatch.verifier.snapshots import RETURNED, Array, BareAddress, Snapshot, Store, Text, is_returned
 
 _MOST_POINTERS = 1024
 """In a tensor of them, as a grouped GEMM takes."""
@@ -39,7 +39,7 @@ class Recording:
             for memory in launch.memory:
                 inside = [each for each in addresses if memory.address <= each < memory.address + memory.size]
                 if inside:
-                    self.inputs[name] = self._before[name] = Address()
+                    self.inputs[name] = self._before[name] = BareAddress()
                     index = f"[{addresses.index(inside[0])}]" if len(addresses) > 1 else ""
                     self.add_memory(f"the memory at {name}{index}", memory)
 
@@ -74,7 +74,7 @@ class Recording:
         places = self.places(result)
         outputs = dict(self._handed)
         for name, value in places.items():
-            if not isinstance(before.get(name), Address):
+            if not isinstance(before.get(name), BareAddress):
                 after = self._store.keep_changed(value, before.get(name))
                 if after != before.get(name):
                     outputs[name] = after

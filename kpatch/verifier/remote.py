@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Generic, NamedTuple, TypeVar
 
@@ -156,10 +157,10 @@ class _Running(NamedTuple):
     connection: Connection
 
 
+@dataclass(frozen=True)
 class Both(Generic[T]):
-    def __init__(self, original: T, patched: T) -> None:
-        self.original = original
-        self.patched = patched
+    original: T
+    patched: T
 
 
 def at_once(sides: Both[Remote], action: Callable[[Remote], T]) -> Both[T]:

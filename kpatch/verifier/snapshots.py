@@ -68,11 +68,11 @@ class Opaque:
 
 
 @dataclass(frozen=True)
-class Address:
+class BareAddress:
     """A bare pointer, whose number means nothing in another process."""
 
 
-Value = Array | Text | Opaque | Address
+Value = Array | Text | Opaque | BareAddress
 Snapshot = dict[str, Value]
 
 NOTHING = Text(repr(None))

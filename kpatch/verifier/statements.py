@@ -91,6 +91,7 @@ class Statement:
 
     @property
     def is_kernel_def(self) -> bool:
+        """It goes by the decorator's last word, since missing one that is re-exported could let a wrong patch pass."""
         for decorator in getattr(self.node, "decorator_list", []):
             if isinstance(decorator, ast.Call):
                 decorator = decorator.func

@@ -6,10 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from kpatch.verifier import findings
+from kpatch.verifier.accuracy import Accuracy
 from kpatch.verifier.comparison import Mismatch
 from kpatch.verifier.observations import Failure, Observation
 from kpatch.verifier.report import CaseRow
-from kpatch.verifier.trials import Accuracy, Role, Trial
+from kpatch.verifier.trials import Role, Trial
 
 NOT_CHECKED = "not checked"
 

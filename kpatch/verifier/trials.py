@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 
 from kpatch.emulator.findings import Finding
 from kpatch.recipe.check import Case, Expectation
-from kpatch.verifier import comparison, findings
+from kpatch.verifier import accuracy, comparison, findings
+from kpatch.verifier.accuracy import Accuracy
 from kpatch.verifier.comparison import Mismatch, Names
 from kpatch.verifier.job import Machine
 from kpatch.verifier.observations import Activity, Cause, Failure, Observation, Reference
 from kpatch.verifier.patching import Patching
 from kpatch.verifier.report import Remark, Rule, Weight
-from kpatch.verifier.snapshots import NOTHING, RETURNED, Array, Opaque, Snapshot, Store, is_float, is_returned
+from kpatch.verifier.snapshots import Array, Opaque, Snapshot, Store, is_float, is_returned
 from kpatch.verifier.spread import Spread, has_float_atomics
 
 _SIDES = Names("original", "patched")
@@ -53,16 +54,6 @@ class Test:
     def is_fixed(self) -> bool:
         """An original that is killed or slow has not been shown wrong."""
         return self.original is not None and self.original.cause is Cause.RAISED and self.patched is None
-
-
-@dataclass(frozen=True)
-class Accuracy:
-    """How far one side is from the nearest of the reference's answers."""
-
-    alternative: str
-    error: float
-    miss: Mismatch | None
-    tolerance: float
 
 
 @dataclass
@@ -181,8 +172,7 @@ class Trial:
         """Whether the reference, or the command's assertions, speak of an output."""
         if self.reference is None:
             return name in self.asserted
-        answers = self.reference.alternatives.values()
-        return any(name in _counterparts(answer, self.patched.runs[0]).values() for answer in answers)
+        return name in accuracy.outputs_covered(self.reference, self.patched.runs[0])
 
     @property
     def reference(self) -> Reference | None:
@@ -199,15 +189,7 @@ class Trial:
     def _accuracy_of(self, side: Observation, side_name: str) -> Accuracy | None:
         if self.reference is None or not side.runs or side.failure or self.is_sampled or self.different_inputs:
             return None
-        names = Names("reference", side_name)
-        errors = []
-        for alternative, expected in self.reference.alternatives.items():
-            differences = []
-            for run in _distinct(side.runs):
-                found = {name: run[own] for name, own in _counterparts(expected, run).items()}
-                differences += comparison.compare(self.setup.store, expected, found, names, only_values=True)
-            errors.append(_accuracy(alternative, differences, self.reference.tolerance))
-        return min(errors, key=lambda each: (each.miss is not None, each.error))
+        return accuracy.to_nearest_answer(self.setup.store, self.reference, _distinct(side.runs), side_name)
 
     @functools.cached_property
     def added_findings(self) -> list[Finding]:
@@ -304,22 +286,3 @@ def _distinct(runs: list[Snapshot]) -> list[Snapshot]:
         if run not in distinct:
             distinct.append(run)
     return distinct
-
-
-def _counterparts(expected: Snapshot, run: Snapshot) -> dict[str, str]:
-    """The names of the outputs that a reference speaks of, by its own names for them."""
-    if not any(map(is_returned, expected)):
-        return {name: name for name in run if name in expected}
-    written = [name for name, value in run.items() if not is_returned(name) and isinstance(value, Array)]
-    if run.get(RETURNED) == NOTHING and len(written) == len(expected):  # The call writes into its arguments.
-        return dict(zip(expected, written))
-    return {name: name for name in run if is_returned(name)}
-
-
-def _accuracy(alternative: str, differences: list[Mismatch], tolerance: float | None) -> Accuracy:
-    error = max((each.error for each in differences), default=0.0)
-    for difference in sorted(differences, key=lambda each: -each.error):
-        allowed = difference.precision.default_tolerance if tolerance is None else tolerance
-        if not difference.is_within(allowed):
-            return Accuracy(alternative, error, difference, allowed)
-    return Accuracy(alternative, error, None, tolerance or 0.0)

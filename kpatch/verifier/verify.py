@@ -105,9 +105,8 @@ class Verifier:
         untried = configurations.untried(first.trials)
         first.remarks += configurations.remarks_on_the_rest(untried)
         for configuration in untried.to_check:
-            evidence = self._gather(
-                replace(check, configuration=configuration, options=replace(check.options, explore=0))
-            )
+            options = replace(check.options, explore=0)
+            evidence = self._gather(replace(check, configuration=configuration, options=options))
             for trial in evidence.trials:
                 trial.label += f" with {configurations.abridged(configuration)}"
             yield evidence

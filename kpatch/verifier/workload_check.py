@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from kpatch.errors import RecipeError
 from kpatch.recipe.check import Case, Check
 from kpatch.verifier import case_rules, workload
-from kpatch.verifier.case_runner import CaseRunner, Order
+from kpatch.verifier.case_runner import CaseRunner, PlannedCase
 from kpatch.verifier.edges import EdgeFinder
 from kpatch.verifier.exploring import Explorer
 from kpatch.verifier.observations import Cause, Failure
@@ -77,23 +77,23 @@ def _failure_to_start(original: Started | Failure, patched: Failure) -> Remark:
         return Remark(Weight.DOUBT, Rule.BOTH_SIDES_RAN, patched.message)
     if isinstance(original, Failure):
         return Remark(Weight.DOUBT, Rule.BOTH_SIDES_RAN, f"neither side runs: {original.message}")
-    return Remark(
-        Weight.FAILURE, Rule.BOTH_SIDES_RAN, f"importing the workload: the patched side fails: {patched.message}"
-    )
+    text = f"importing the workload: the patched side fails: {patched.message}"
+    return Remark(Weight.FAILURE, Rule.BOTH_SIDES_RAN, text)
 
 
 def _run_cases(check: PreparedCheck, runner: CaseRunner, evidence: CheckEvidence) -> None:
     section = check.section
-    listed = [Order(label, case, Role.LISTED) for label, case in listed_cases(section, check.options.full).items()]
-    evidence.trials += runner.run(listed)
+    listed = listed_cases(section, check.options.full)
+    evidence.trials += runner.run([PlannedCase(label, case, Role.LISTED) for label, case in listed.items()])
     later = _second_call(evidence.trials)
     base = workload.without(section.cases[0], "expect")
     for change in section.outside:
-        later.append(Order(f"outside: {workload.describe(change)}", {**base, **change}, Role.OUTSIDE, Task.COMPILE))
+        label = f"outside: {workload.describe(change)}"
+        later.append(PlannedCase(label, {**base, **change}, Role.OUTSIDE, Task.COMPILE))
     evidence.trials += runner.run(later)
 
 
-def _second_call(trials: list[Trial]) -> list[Order]:
+def _second_call(trials: list[Trial]) -> list[PlannedCase]:
     """Of the smallest case that ran on both sides."""
     candidates = [trial for trial in trials if trial.both_returned and not trial.is_sampled]
     if not candidates or any(map(case_rules.fails, trials)):
@@ -101,4 +101,4 @@ def _second_call(trials: list[Trial]) -> list[Order]:
     smallest = min(candidates, key=lambda trial: trial.patched.input_bytes)
     case = workload.without(smallest.case, "expect")
     number = [trial.label for trial in trials].index(smallest.label) + 1
-    return [Order(f"case {number} again, inputs changed", case, Role.DERIVED, Task.RUN_AGAIN)]
+    return [PlannedCase(f"case {number} again, inputs changed", case, Role.DERIVED, Task.RUN_AGAIN)]

@@ -21,19 +21,30 @@ def with_checked_outputs(trials: Sequence[Trial], calls: Sequence[Call], run: Ru
     for trial, call in zip(trials, calls):
         of_test = wanted.setdefault(call.test, [])
         of_test += [each for each in _spoilings(trial, call) if each not in of_test]
-
-    noticed = set()
-    for turn in range(min(_MOST_RUNS, max(map(len, wanted.values()), default=0))):
-        spoiled = {test: each[turn] for test, each in wanted.items() if turn < len(each)}
-        noticed |= {(test, spoiled[test]) for test in run(spoiled) if test in spoiled}
+    noticed = _noticed(wanted, run)
 
     completed = []
     for trial, call in zip(trials, calls):
-        checked = {name for each in _spoilings(trial, call) if (call.test, each) in noticed for name in each.outputs}
+        checked: set[str] = set()
+        for spoiling in _spoilings(trial, call):
+            if spoiling in noticed[call.test]:
+                checked |= spoiling.outputs
         if call.is_before_assertion:
-            checked |= set(_changed_outputs(trial)) - set(_arrays_among(trial, _changed_outputs(trial)))
+            checked.update(name for name in _changed_outputs(trial) if not _can_be_spoiled(trial, name))
         completed.append(replace(trial, asserted=frozenset(checked)))
     return completed
+
+
+def _noticed(wanted: Mapping[str, list[Spoiling]], run: RunSpoiled) -> dict[str, set[Spoiling]]:
+    """Both go by test. Each run spoils one thing in every test that has any left."""
+    noticed: dict[str, set[Spoiling]] = {test: set() for test in wanted}
+    for turn in range(_MOST_RUNS):
+        spoiled = {test: spoilings[turn] for test, spoilings in wanted.items() if turn < len(spoilings)}
+        if not spoiled:
+            break
+        for test in run(spoiled) & spoiled.keys():
+            noticed[test].add(spoiled[test])
+    return noticed
 
 
 def _changed_outputs(trial: Trial) -> list[str]:
@@ -44,15 +55,15 @@ def _changed_outputs(trial: Trial) -> list[str]:
     return list(trial.patched.runs[0])
 
 
-def _arrays_among(trial: Trial, names: list[str]) -> list[str]:
+def _can_be_spoiled(trial: Trial, name: str) -> bool:
     """A number or a text that a function returns cannot be changed on its way to the caller."""
-    outputs = [(name, trial.patched.runs[0].get(name)) for name in names]
-    return [name for name, value in outputs if isinstance(value, Array) and value.layout]
+    value = trial.patched.runs[0].get(name)
+    return isinstance(value, Array) and bool(value.layout)
 
 
 def _spoilings(trial: Trial, call: Call) -> list[Spoiling]:
     """Each output that differs from the original's must be checked. Where there is no original, one must be."""
-    names = _arrays_among(trial, _changed_outputs(trial))
+    names = [name for name in _changed_outputs(trial) if _can_be_spoiled(trial, name)]
     if trial.has_counterpart or not names:
         return [Spoiling(call.site, frozenset([name])) for name in names]
     return [Spoiling(call.site, frozenset(names))]

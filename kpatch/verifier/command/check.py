@@ -45,8 +45,10 @@ class CommandRunner:
         tests = _tests(original, patched)
         pairs = pair_calls(original.all_of(Call), patched.all_of(Call), check.setup.machine.is_gpu)
         trials = _trials(check, pairs, tests)
-        matter = _which_matter(trials, pairs)
-        trials, pairs = [trials[index] for index in matter], [pairs[index] for index in matter]
+        has_direct_reach = any(map(reaches_patch, trials))
+        kept = [index for index, trial in enumerate(trials) if _is_a_case(trial, pairs[index].other, has_direct_reach)]
+        trials = [trials[index] for index in kept]
+        pairs = [pairs[index] for index in kept]
         if any(trial.disagreements and not trial.is_repair for trial in trials):
             trials = _with_second_run(trials, pairs, original, self._original(check, 1))
         run_spoiled = functools.partial(_tests_that_notice, check, patience)
@@ -79,7 +81,9 @@ def _outcomes(run: CommandRun) -> dict[str, Failure | None]:
     for entry in run.all_of(TestEnded):
         outcomes[entry.test] = outcomes.get(entry.test) or entry.failure
     is_explained = any(outcomes.values()) and run.failure is not None and run.failure.cause is Cause.RAISED
-    outcomes[""] = None if is_explained else run.failure
+    outcomes[""] = None
+    if not is_explained:
+        outcomes[""] = run.failure
     return outcomes
 
 
@@ -111,25 +115,22 @@ def _trials(check: PreparedCheck, pairs: list[Pair], tests: dict[str, Test]) -> 
     return trials
 
 
-def _which_matter(trials: list[Trial], pairs: list[Pair]) -> list[int]:
-    """Those that reach patched code or differ. Of a patch that acts only at import, any call is a trial."""
-    has_direct_reach = any(map(reaches_patch, trials))
-    kept = []
-    for index, (trial, pair) in enumerate(zip(trials, pairs)):
-        is_fair = trial.original.inputs is not None and not trial.different_inputs
-        is_different = bool(trial.differences) or bool(trial.original.failure) != bool(trial.patched.failure)
-        if pair.other.is_own:  # No assertion speaks of it, so it tells only where the command's own calls agree.
-            is_telling = is_fair and is_different and not trial.follows_difference and not trial.is_repair
-        else:
-            is_telling = is_fair and (is_different or not has_direct_reach)
-        if is_telling or (reaches_patch(trial) and not pair.other.is_own) or trial.patched.activity.declined:
-            kept.append(index)
-    return kept
+def _is_a_case(trial: Trial, call: Call, has_direct_reach: bool) -> bool:
+    """A call is one if it reaches patched code or differs. Of a patch that acts only at import, any call is."""
+    if trial.patched.activity.declined:
+        return True
+    is_fair = trial.original.inputs is not None and not trial.different_inputs
+    is_different = bool(trial.differences) or bool(trial.original.failure) != bool(trial.patched.failure)
+    if call.is_own:  # No assertion speaks of it, so it tells only where the command's own calls agree.
+        return is_fair and is_different and not trial.follows_difference and not trial.is_repair
+    if reaches_patch(trial):
+        return True
+    return is_fair and (is_different or not has_direct_reach)
 
 
 def reaches_patch(trial: Trial) -> bool:
     activity = trial.patched.activity
-    if activity.chosen or activity.settings_read:
+    if activity.chosen or activity.lookups:
         return True
     if trial.original.inputs is not None and (trial.has_changed_code or trial.has_changed_stand_ins):
         return True
@@ -148,7 +149,9 @@ def _with_second_run(trials: list[Trial], pairs: list[Pair], first: CommandRun, 
             more[call.moment] = again.observation.runs
     completed = []
     for trial, pair in zip(trials, pairs):
-        runs = trial.original.runs + (more.get(pair.original.moment, []) if pair.original else [])
+        runs = list(trial.original.runs)
+        if pair.original:
+            runs += more.get(pair.original.moment, [])
         completed.append(replace(trial, original=replace(trial.original, runs=runs)))
     return completed
 
