@@ -153,8 +153,10 @@ def record_and_verify(commit, parent, cases):
     recipe = parent.with_name(f"{commit.name}.toml")
     options = ["--source", repository(), "--commit", commit.name, "--only", "aiter", "--force", "-o", recipe]
     recorded = kpatch(parent, "record", *options)
-    if recorded.returncode or not cases:
-        return {"verdict": "not recorded" if recorded.returncode else "not run", "failures": [recorded.stderr]}
+    if recorded.returncode:
+        return {"verdict": "not recorded", "failures": [recorded.stderr]}
+    if not cases:
+        return {"verdict": "not run"}
     options = ["--source", parent, "--on", "cpu", "--json"]
     verified = kpatch(parent, "verify", recipe, *options, "--", "python", "-m", "pytest", "-q", *cases)
     return json.loads(verified.stdout)["recipes"][0]
@@ -194,8 +196,10 @@ def try_commit(commit, folder):
 
 def outcome_of(verdict, expected):
     if verdict == expected:
-        return "rightly inconclusive" if verdict == "inconclusive" else "right"
-    return "wrong" if verdict in ("pass", "fail") else "no verdict"
+        return f"right {verdict}"
+    if verdict in ("pass", "fail"):
+        return "wrong"
+    return "no verdict"
 
 
 def main(folder, tip="v0.1.20.post1", count=20):

@@ -90,7 +90,7 @@ class Hasher:
     def after(self, launch, outcome):
         everything = hashlib.sha256()
         for memory in launch.memory:
-            everything.update(ctypes.string_at(memory.address, memory.size))
+            everything.update((ctypes.c_char * memory.size).from_address(memory.address))
         if everything.hexdigest() not in self.case.memory:
             self.case.memory.append(everything.hexdigest())
         for line in outcome.lines_run:
