@@ -1,9 +1,10 @@
 """Records changes to Python files in aiter's history, and carries them elsewhere beside git and GNU `patch`.
 
-    KPATCH_AITER_REPO=/path/to/aiter python benchmarks/history.py [BASE TIP] [--base-only] [--log FILE]
+    KPATCH_AITER_REPO=/path/to/aiter python benchmarks/history.py [BASE TIP] [--every N] [--log FILE]
 
 A change is what one commit does to one file. The commits are those on the first-parent line from the merge base of BASE
 and TIP up to TIP, and the files are those that BASE has in another version than the commit's parent.
+Each is carried to BASE. Every Nth is also applied to its own parent and commit.
 With --log each result is appended to a file, and a second run goes on where the first has stopped.
 """
 
@@ -27,9 +28,10 @@ from measure import header, required, row
 from kpatch.cli.main import main as kpatch_main
 from kpatch.errors import KpatchError
 from kpatch.recipe import reader
-from kpatch.recorder.carrying import applied_to, resolver_for
+from kpatch.recorder.carrying import applied_to
 from kpatch.recorder.layout import module_name
 from kpatch.recorder.modules import replay
+from kpatch.rewrite.resolver import Resolver
 from kpatch.sources.git import Repository, Revision
 
 PLACES = {
@@ -38,7 +40,7 @@ PLACES = {
     "itself": "the commit itself, as `not-needed`",
     "base": "the base",
 }
-COLUMNS = ("git apply", "patch", "git cherry-pick", "recipe", "rebased", oracle.WRONG)
+COLUMNS = ("changes", "git apply", "patch", "git cherry-pick", "recipe", "rebased", oracle.WRONG)
 
 
 class Change(NamedTuple):
@@ -152,7 +154,7 @@ class Trial:
         self.repository = repository
         self.recipe = Path(folder, "recorded.toml")
         self.diff = repository.run("diff", f"{change.commit}^", change.commit, "--", change.path).encode()
-        self.counts = collections.Counter(changes=1)
+        self.counts = collections.Counter({"base/changes": 1})
         self.remarks = []
         self.files = files_needed(repository, change)
         source = ("--source", repository.path, "--commit", change.commit)
@@ -187,6 +189,7 @@ class Trial:
 
     def on_own_commit(self):
         change = self.change
+        self.counts.update(f"{place}/changes" for place in ("parent", "formatted", "itself"))
         formatter = (sys.executable, "-m", "ruff", "format", "--isolated", "--line-length", "120", "-")
         parents = {"parent": change.before, "formatted": run(*formatter, given=change.before).stdout}
         for place, content in parents.items():
@@ -219,7 +222,7 @@ class Trial:
             fits_as_it_is = self.recipe.read_bytes() == as_recorded
         tree = Revision(self.repository, self.repository.commit(base))
         patch = self.own_patch()
-        if applied := patch and applied_to(resolver_for(tree), patch, ""):
+        if applied := patch and applied_to(Resolver(tree), patch, ""):
             if applied.path != change.path:
                 self.remarks.append(f"it has followed the code to {applied.path}")
             else:
@@ -233,25 +236,24 @@ class Trial:
 
 
 def report(total):
-    header(f"{total['changes']} changes, applied to", *COLUMNS)
+    header("Applied to", *COLUMNS)
     for place, label in PLACES.items():
-        if f"{place}/recipe" in total:
-            cells = [total.get(f"{place}/{column}", "") for column in COLUMNS[:-1]]
-            row(label, *cells, total[f"{place}/{oracle.WRONG}"])
+        cells = [total.get(f"{place}/{column}", "") for column in COLUMNS[:-1]]
+        row(label, *cells, total[f"{place}/{oracle.WRONG}"])
     print()
     for verdict in (oracle.SAME_AS_GIT, oracle.SAME_EDIT, oracle.UNCONFIRMED):
         print(f"{verdict}: {total[f'base/{verdict}']}")
     print(f"{total['with others']} of the rebased recipes hold more files than one")
     print(f"{total['layout only']} change only comments or layout")
     for command in ("record", "rebase"):
-        print(f"{command} takes {total[f'{command} seconds'] / total['changes']:.2f} s of CPU a change")
+        print(f"{command} takes {total[f'{command} seconds'] / total['base/changes']:.2f} s of CPU a change")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("base", nargs="?", default="v0.1.18")
     parser.add_argument("tip", nargs="?", default="v0.1.20")
-    parser.add_argument("--base-only", action="store_true", help="measure only the row for the base")
+    parser.add_argument("--every", type=int, default=4, help="the step of the sample; 1 takes all changes")
     parser.add_argument("--log", type=Path, help="keep the results in this file, and skip those that it has")
     options = parser.parse_args()
     results = {}
@@ -259,12 +261,12 @@ def main():
         for entry in map(json.loads, options.log.read_text().splitlines()):
             results[entry["change"]] = entry
     with Repository(required("KPATCH_AITER_REPO", "a git clone of aiter, with its tags")) as repository:
-        for change in changes_in(repository, options.base, options.tip):
+        for number, change in enumerate(changes_in(repository, options.base, options.tip)):
             if change.name in results:
                 continue
             with tempfile.TemporaryDirectory() as folder:
                 trial = Trial(change, repository, folder)
-                if not options.base_only:
+                if number % options.every == 0:
                     trial.on_own_commit()
                 trial.on_base(options.base)
             results[change.name] = {"change": change.name, "counts": trial.counts, "remarks": trial.remarks}

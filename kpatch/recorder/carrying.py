@@ -21,7 +21,6 @@ from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.positional import RECEIVERS, Signature
 from kpatch.rewrite.resolver import Fit, Resolver
 from kpatch.rewrite.source import decode, mask, read_source
-from kpatch.sources.folders import Checkout
 
 
 @dataclass(frozen=True)
@@ -45,10 +44,6 @@ class Carried:
     texts: dict[str, str]
     """What the target's module is to become, by its path."""
     notes: Sequence[str] = ()
-
-
-def resolver_for(tree: Checkout) -> Resolver:
-    return Resolver(tree, lambda reference: None)
 
 
 def applied_to(resolver: Resolver, patch: Patch, where: str) -> PatchedModule | None:

@@ -100,7 +100,7 @@ class _Merger:
             content = content_in(source, part.name)
             if content is None:
                 raise UsageError(f"the diff changes {part.name}, which {source.root} does not have")
-            preimage = guess_preimage(part, read_module(content, part.name).text)
+            preimage = guess_preimage(part, read_module(content, part.name).source.text)
             versions = Versions(source, source).with_old_text(path, preimage.text)
             part = preimage.diff
         patched_text = part.apply_to(versions.old_text(path) or "")

@@ -49,7 +49,7 @@ class _Differ:
         self._words_of = functools.cache(_words_of)
 
     def between_lists(self, old: Run, new: Run) -> list[Hunk] | None:
-        if old.fingerprint == new.fingerprint:
+        if _is_same(old.nodes, new.nodes):
             return []
         if old.group.sort == "part":
             return self._between_parts(old, new)
@@ -103,7 +103,7 @@ class _Differ:
         return hunks
 
     def _between_nodes(self, old: Node, new: Node) -> list[Hunk] | None:
-        if old.fingerprint == new.fingerprint:
+        if _is_same([old], [new]):
             return []
         if (old.kind, old.atom) != (new.kind, new.atom) or not old.groups or self._grain == "top level":
             return None
@@ -158,6 +158,17 @@ class _Differ:
         if old_elif or new_elif:
             return None
         return self.between_lists(old, new)
+
+
+def _is_same(old: Sequence[Node], new: Sequence[Node]) -> bool:
+    if len(old) != len(new):
+        return False
+    for before, after in zip(old, new):
+        # Most defs are untouched, and their text shows that without the cost of building their nodes.
+        is_untouched = before.kind in DEFINITIONS and after.has_span and Run.of(before).text == Run.of(after).text
+        if not is_untouched and before.fingerprint != after.fingerprint:
+            return False
+    return True
 
 
 def _elif_in(run: Run) -> Node | None:

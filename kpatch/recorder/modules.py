@@ -15,10 +15,10 @@ from kpatch.recorder.hunks import GRAINS, Hunk, find_hunks
 from kpatch.recorder.searches import Searcher
 from kpatch.rewrite import difference
 from kpatch.rewrite.combining import apply_splices
-from kpatch.rewrite.resolver import Resolver
-from kpatch.rewrite.source import Source, decode, encoding_of, parse, read_source
+from kpatch.rewrite.resolver import Resolver, read_root
+from kpatch.rewrite.source import Source, decode, encoding_of
 from kpatch.rewrite.splice import Splice
-from kpatch.rewrite.tree import Node, root_of
+from kpatch.rewrite.tree import Node
 
 
 class OneFile:
@@ -44,7 +44,7 @@ class OneFile:
 
 def replay(patches: Sequence[Patch], path: str, content: bytes) -> str | None:
     """A module's text with the patches, or None if none of them is needed. Raises DriftError."""
-    resolver = Resolver(OneFile(patches[0].module, path, content), lambda reference: None)
+    resolver = Resolver(OneFile(patches[0].module, path, content))
     splices: list[Splice] = []
     for patch in patches:
         if needed := resolver.resolve(patch, path):
@@ -52,9 +52,9 @@ def replay(patches: Sequence[Patch], path: str, content: bytes) -> str | None:
     return apply_splices(decode(content), splices) if splices else None
 
 
-def read_module(content: bytes, path: str) -> Source:
+def read_module(content: bytes, path: str) -> Node:
     try:
-        return read_source(decode(content), path)
+        return read_root(decode(content), path)
     except (SyntaxError, UnicodeDecodeError) as error:
         raise UsageError(f"{path} is not valid Python: {error}") from None
 
@@ -64,8 +64,13 @@ def as_file(text: str) -> bytes:
     return text.encode(encoding_of(text.encode()))
 
 
-def is_same_code(one: str, other: str) -> bool:
-    return one == other or ast.dump(parse(one)) == ast.dump(parse(other))
+def is_same_code(one: Source, other: Source) -> bool:
+    if len(one.tree.body) != len(other.tree.body):
+        return False
+    for mine, theirs in zip(one.tree.body, other.tree.body):
+        if one.code(mine) != other.code(theirs) and ast.dump(mine) != ast.dump(theirs):
+            return False
+    return True
 
 
 def record_module(module: str, path: str, before: bytes, after: bytes, by_function: bool = False) -> list[Patch]:
@@ -73,9 +78,8 @@ def record_module(module: str, path: str, before: bytes, after: bytes, by_functi
 
     With `by_function`, each edited function gets a patch of its own, which a guard can confine.
     """
-    old, new = root_of(read_module(before, path)), root_of(read_module(after, path))
-    wanted = ast.dump(new.source.tree)
-    if ast.dump(old.source.tree) == wanted:
+    old, new = read_module(before, path), read_module(after, path)
+    if is_same_code(old.source, new.source):
         return []
     if by_function and (other_change := difference.compare(old.source, new.source).other_change):
         raise UsageError(
@@ -85,7 +89,7 @@ def record_module(module: str, path: str, before: bytes, after: bytes, by_functi
         try:
             patches = _patches(module, old, new, find_hunks(old, new, grain), by_function)
             text = replay(patches, path, before)
-            if text is not None and ast.dump(parse(text)) == wanted and replay(patches, path, after) is None:
+            if text is not None and is_same_code(Source(text), new.source) and replay(patches, path, after) is None:
                 return patches
         except (Unspellable, KpatchError, SyntaxError):
             continue

@@ -18,12 +18,13 @@ from kpatch.recipe import catalog, reader
 from kpatch.recipe.model import Patch, Recipe
 from kpatch.recipe.rules import edits_of, numbered
 from kpatch.recorder import changed_files
-from kpatch.recorder.carrying import Carried, PatchedModule, applied_to, carry, resolver_for
+from kpatch.recorder.carrying import Carried, PatchedModule, applied_to, carry
 from kpatch.recorder.merge.imports import missing_imports
 from kpatch.recorder.modules import is_same_code
 from kpatch.recorder.recipe_text import RecipeText
 from kpatch.recorder.versions import Versions
-from kpatch.rewrite.source import unix_lines
+from kpatch.rewrite.resolver import Resolver
+from kpatch.rewrite.source import Source, unix_lines
 from kpatch.sources.git import Repository
 from kpatch.sources.tracked import TrackedSources
 
@@ -57,7 +58,7 @@ class _Revision:
     def __init__(self, repository: Repository, given: str) -> None:
         self.tree = changed_files.revision_in(repository, given)
         self.commit = self.tree.commit
-        self._resolver = resolver_for(self.tree)
+        self._resolver = Resolver(self.tree)
         tags = repository.run("tag", "--points-at", self.commit).split()
         lasting_names = [*tags, self.commit[:10]]
         self.name = given if given in tags else lasting_names[0]
@@ -277,4 +278,4 @@ def _has_own_tests(patch: Patch) -> bool:
 def _is_as_merged(result: PatchedModule | _NoResult, carried: Carried) -> bool:
     if not isinstance(result, PatchedModule):
         return result is _NoResult.NOT_NEEDED and not carried.texts
-    return result.path in carried.texts and is_same_code(carried.texts[result.path], result.text)
+    return result.path in carried.texts and is_same_code(Source(carried.texts[result.path]), Source(result.text))

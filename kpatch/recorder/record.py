@@ -97,7 +97,7 @@ class _Recorder:
 
     def _add_module(self, name: str, module: str, before: bytes | None, after: bytes) -> None:
         if before is None:
-            text = unix_lines(read_module(after, name).text)
+            text = unix_lines(read_module(after, name).source.text)
             self._patches.append(Patch(module, create=text, package=name.endswith("/__init__.py")))
             return
         when = self._options.when

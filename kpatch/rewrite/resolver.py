@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from kpatch.errors import AbsentError, DriftError, RecipeError, suggestion
+from kpatch.errors import AbsentError, DriftError, RecipeError, UnworkableError, suggestion
 from kpatch.recipe.keys import Guard
 from kpatch.recipe.model import Evidence, Patch
 from kpatch.recipe.rules import numbered, variants
@@ -18,7 +18,7 @@ from kpatch.rewrite import difference, edits, guards, need, soundness, transform
 from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.generations import Generation, generations_of
 from kpatch.rewrite.patch import LaunchGuard, ModuleMember, SourcePatch
-from kpatch.rewrite.source import decode, parse, read_source
+from kpatch.rewrite.source import Source, decode, parse, read_source
 from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node, root_of
 
@@ -63,8 +63,14 @@ def validate_evidence(tests: Sequence[Evidence], where: str) -> None:
         edits.validate_patterns(test, place)
 
 
+@functools.lru_cache(maxsize=4)
+def read_root(text: str, path: str) -> Node:
+    """A module's tree. `record` and `rebase` match many patches against one text, and share its nodes."""
+    return root_of(read_source(text, path))
+
+
 class Resolver:
-    def __init__(self, modules: Modules, load_transformer: Callable[[str], object]) -> None:
+    def __init__(self, modules: Modules, load_transformer: Callable[[str], object] = lambda reference: None) -> None:
         self.modules = modules
         self._load_transformer = load_transformer
         self._roots: dict[str, Node] = {}
@@ -86,7 +92,7 @@ class Resolver:
                 "it has moved, or is only a .pyc or inside a zip"
             )
         try:
-            return root_of(read_source(decode(self.modules.read(path)), path))
+            return read_root(decode(self.modules.read(path)), path)
         except (SyntaxError, UnicodeDecodeError) as error:
             raise DriftError(f"{where}: this Python cannot read {path}: {error}") from None
 
@@ -122,8 +128,7 @@ class Resolver:
         patch = fit.source_patch
         source = self.root(patch.module, patch.label).source
         try:
-            text = apply_splices(source.text, patch.splices)
-            return len(soundness.new_problems(source, text, patch.label, patch.unchecked))
+            return _count_problems(source, apply_splices(source.text, patch.splices), patch.unchecked)
         except DriftError:
             return math.inf
 
@@ -233,9 +238,9 @@ class Resolver:
     def _callable(self, root: Node, name: str, where: str) -> difference.Function:
         scopes = edits.find_scopes([root], name, where, exact=True)
         if len(scopes) > 1:
-            raise DriftError(f"{where}: {name} is defined {len(scopes)} times, so calls of it cannot be routed")
+            raise UnworkableError(f"{where}: {name} is defined {len(scopes)} times, so calls of it cannot be routed")
         if name not in difference.functions_of(root.source):
-            raise DriftError(f"{where}: {name} is not a function or method; reach a nested def with `in`")
+            raise UnworkableError(f"{where}: {name} is not a function or method; reach a nested def with `in`")
         return scopes[0].ast
 
     def _cache(self, dotted: str, where: str, is_below_launch: bool) -> ModuleMember:
@@ -248,6 +253,11 @@ class Resolver:
         if is_below_launch and name not in difference.functions_of(source):
             raise DriftError(f"{where}: {name} is no cached function, so it would mix both sides of the launch guard")
         return place
+
+
+@functools.lru_cache(maxsize=8)  # A rebase tries the same alternatives several times.
+def _count_problems(source: Source, text: str, unchecked: tuple[str, ...]) -> int:
+    return len(soundness.new_problems(source, text, "", unchecked))
 
 
 def _progress(error: DriftError | AbsentError) -> int:

@@ -207,6 +207,21 @@ def test_a_rename_keeps_the_text_that_new_code_prints():
     assert namespace["f"](8) == (5, "count=4 rows =   5 False")
 
 
+def test_an_import_stays_in_its_block_while_the_target_uses_it():
+    old = "try:\n    setup()\n    import a\nexcept OSError:\n    pass\n\n\ndef f():\n    return a.x\n"
+    patched = changed(old, "    import a\n", "", "a.x", "1")
+    target = old + "\n\ndef g():\n    return a.y\n"
+    assert merged_tree(old, patched, target) == tree(changed(target, "a.x", "1"))
+
+
+def test_a_conflict_in_long_code_shows_the_lines_that_differ():
+    parameters = "".join(f"    p{number},\n" for number in range(20))
+    old = f"def f(\n{parameters}    tile=1,\n):\n    return tile\n"
+    (conflict,) = merge(old, changed(old, "tile=1", "tile=2"), changed(old, "tile=1", "tile=3")).conflicts
+    shown = str(conflict).split()
+    assert [word for word in shown if word.startswith("tile")] == ["tile=1,", "tile=2,", "tile=3,"]
+
+
 def test_an_import_stays_while_the_target_uses_it():
     patched = changed(KERNEL, "from flydsl.expr import arith\n", "", "arith.scale", "fx.scale")
     target = KERNEL + "\n\ndef other():\n    return arith.zero()\n"

@@ -96,7 +96,9 @@ class Transfer:
                 if old.kind in IMPORTS:
                     self._replace(place, BlockSlice.of(patched))
                 elif old.kind != "Docstring":  # The target's describes the target.
-                    self._conflict(Reason.BOTH_CHANGED, place, [patched], [target])
+                    headers = [[piece.without_block()] for piece in (old, patched, target)]
+                    self.conflicts.append(Conflict(Reason.BOTH_CHANGED, old, *headers))
+                    self.unplaced.append(place.block)
 
     def _replace(self, old: BlockSlice, added: BlockSlice) -> None:
         if not old.pieces and not added.pieces:

@@ -37,8 +37,10 @@ class Conflict:
     def __str__(self) -> str:
         lines = [f"{self.near.place}: {self.reason.value}"]
         sides = {"before": self.old, "recipe": self.patched, "upstream": self.target}
-        for label, pieces in sides.items():
-            first, *rest = _excerpt(pieces)
+        code = {label: _code_lines(pieces) for label, pieces in sides.items()}
+        skipped = _lines_to_skip(list(code.values()))
+        for label in sides:
+            first, *rest = _excerpt(code[label], skipped)
             lines.append(f"  {label:10}{first}")
             lines += [f"  {'':10}{line}" for line in rest]
         if self.target:
@@ -46,12 +48,29 @@ class Conflict:
         return "\n".join(lines)
 
 
-def _excerpt(pieces: Sequence[Piece]) -> list[str]:
-    lines = []
-    for line in text_of(pieces).splitlines():
-        if line.strip() and not line.lstrip().startswith("#"):
-            lines.append(line)
+def _code_lines(pieces: Sequence[Piece]) -> list[str]:
+    lines = text_of(pieces).splitlines()
+    return [line for line in lines if line.strip() and not line.lstrip().startswith("#")]
+
+
+def _lines_to_skip(sides: Sequence[list[str]]) -> int:
+    """Long code may begin alike on all sides, and then its beginning would not show the conflict."""
+    shared = 0
+    for lines in zip(*filter(None, sides)):
+        if len(lines) == 1 or len(set(lines)) > 1:
+            break
+        shared += 1
+    if shared < _MOST_LINES_SHOWN // 2 or all(len(side) <= _MOST_LINES_SHOWN for side in sides):
+        return 0
+    return shared - 1
+
+
+def _excerpt(lines: list[str], skipped: int) -> list[str]:
+    if not lines:
+        return ["(nothing)"]
+    if skipped:
+        lines = [lines[0], "...", *lines[skipped:]]
     if len(lines) > _MOST_LINES_SHOWN:
         shown = _MOST_LINES_SHOWN - 1
         return [*lines[:shown], f"... and {len(lines) - shown} more lines"]
-    return lines or ["(nothing)"]
+    return lines

@@ -58,13 +58,13 @@ def imported_by(piece: Piece) -> list[Imported]:
     return [Imported(".".join(parts), alias.name, alias.asname) for alias in head.names]
 
 
-def _all_imported_by(pieces: Iterable[Piece]) -> set[Imported]:
+def all_imported_by(pieces: Iterable[Piece]) -> set[Imported]:
     return {imported for piece in pieces for imported in imported_by(piece)}
 
 
 def without(statement: Piece, *others: Piece) -> Piece | None:
     """An import statement less the names that others import too; None if none is left."""
-    taken = _all_imported_by(others)
+    taken = all_imported_by(others)
     head = copy.copy(statement.head)
     assert isinstance(head, (ast.Import, ast.ImportFrom))
     kept = [alias for alias, imported in zip(head.names, imported_by(statement)) if imported not in taken]
@@ -105,7 +105,7 @@ def _module_text(module: str, read: ReadText) -> str | None:
 def missing_imports(path: str, text_before: str, read: ReadText) -> list[Imported]:
     """What a module now imports from its own package in vain."""
     package = path.partition("/")[0]
-    known = _all_imported_by(read_outline(text_before, path).walk())
+    known = all_imported_by(read_outline(text_before, path).walk())
     missing = []
     for imported in unconditional_imports(read_outline(read(path) or "", path)):
         if imported not in known and not is_provided(imported, package, read):

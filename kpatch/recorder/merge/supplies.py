@@ -20,6 +20,9 @@ class Supplier:
     def complete(self, target: Piece, merged: Piece) -> str:
         """The text of a merged module. A name that cannot be supplied stays undefined, for the checks to report."""
         missing = _newly_missing(target, merged)
+        if missing:
+            _restore_imports(target, merged, missing)
+            missing = _newly_missing(target, merged)
         has_moved = target.source.name != self._patched.source.name
         if missing and has_moved:
             _insert_below_imports(merged, self._helpers_for(missing))
@@ -47,7 +50,7 @@ class Supplier:
             _insert_below_imports(holder, read_outline("\n".join(statements), target.source.name).children)
 
     def _available_imports(self, target: Piece, variables: set[str]) -> Iterator[Imported]:
-        """The target may still use an import that the patch removes, and lack one that the new code relies on."""
+        """The target may have an import only in another def, or not at all."""
         package = target.source.name.partition("/")[0]
         for imported in imports.unconditional_imports(target):
             if imported.variable in variables:
@@ -67,6 +70,29 @@ def is_only_supplied(target: Piece, merged: Piece, additions: Sequence[Piece]) -
             kept.append(piece)
     is_as_before = _fingerprints(kept) == _fingerprints(_without_imports(target.children))
     return is_as_before and names.bound_by(added).isdisjoint(names.mentioned_by(kept))
+
+
+def _restore_imports(target: Piece, merged: Piece, variables: set[str]) -> None:
+    """Put back, where they stood, the imports that the patch removes and the target still uses."""
+    blocks = {(block.source, block.line, block.kind): block for block in merged.walk()}
+    for piece in target.walk():
+        old_block = piece.parent
+        block = old_block and blocks.get((old_block.source, old_block.line, old_block.kind))
+        if block is None:
+            continue
+        for imported in imports.imported_by(piece):
+            if imported.variable in variables and imported not in imports.all_imported_by(block.children):
+                position = _position_after(piece.line, block)
+                block.children[position:position] = read_outline(imported.statement, target.source.name).children
+
+
+def _position_after(line: int, block: Piece) -> int:
+    """The place in a merged block that follows all that the target has up to a line."""
+    position = 0
+    for index, child in enumerate(block.children):
+        if child.source is block.source and child.line <= line:
+            position = index + 1
+    return position
 
 
 def _without_imports(pieces: Sequence[Piece]) -> list[Piece]:
