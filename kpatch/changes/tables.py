@@ -5,6 +5,7 @@ aiter never gets a list of files: on a duplicate key it would rewrite them.
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from kpatch import cache
 from kpatch.changes.interface import Activation, Active, Change, Context, DataFile, Read
-from kpatch.errors import ConflictError, KpatchError, RecipeError
+from kpatch.errors import ConflictError, KpatchError
 from kpatch.libraries.aiter.tuned.reloading import reload, require_reloadable
 from kpatch.libraries.aiter.tuned.stock import MOE_TABLE, StockTable, locate
 from kpatch.sources.folders import Sources
@@ -67,42 +68,33 @@ class TableRows(Change):
 
 
 def resolve(recipe: Recipe, context: Context) -> list[Change]:
+    changes: list[Change] = []
+    for found in context.resolve_each(recipe.tables, "table", functools.partial(_resolve_section, context)):
+        changes += found
+    return changes
+
+
+def _resolve_section(context: Context, section: Table, where: str) -> list[Change]:
+    # Imported late: a process that finds its plan in the cache needs none of them.
     from kpatch.changes.moe import MoeChange
     from kpatch.libraries.aiter.moe.resolve import resolve_rows
     from kpatch.libraries.aiter.tuned.reachable import require_reachable
-    from kpatch.libraries.aiter.tuned.rows import Draft, GivenRow, rows_in_file
-    from kpatch.recipe.rules import numbered
+    from kpatch.libraries.aiter.tuned.rows import draft_of
 
-    def resolve_section(section: Table, where: str) -> list[Change] | None:
-        table = locate(section.name, context.sources, where)
-        sheet = table.sheet(context.sources.read)
-        common = section.common or {}
-        given = [GivenRow(*each) for each in numbered(section.rows, where, "row")]
-        if section.file is not None:
-            file = context.read_beside(section.file)
-            from_file = list(rows_in_file(file.content, file.path, sheet, f"{where}, {section.file}"))
-            if not from_file:
-                raise RecipeError(f"{where}, {section.file}: it has no rows")
-            given += from_file
+    table = locate(section.name, context.sources, where)
+    sheet = table.sheet(context.sources.read)
+    file_content = b"" if section.file is None else context.read_beside(section.file).content
+    draft = draft_of(section, file_content, sheet, where)
+    for place, new_row in draft.new_rows().items():
+        require_reachable(new_row, table.name, sheet, context.sources, place)
 
-        draft = Draft(sheet)
-        for row in given:
-            draft.add(GivenRow({**common, **row.cells}, row.where))
-        for shape, place in numbered(section.nearest, where, "nearest"):
-            draft.add_nearest(GivenRow({**common, **shape}, place))
-        if section.where is not None and section.changes:
-            draft.update(section.where, GivenRow(section.changes, where))
-        for place, new_row in draft.new_rows().items():
-            require_reachable(new_row, table.name, sheet, context.sources, place)
-
-        rows = TableRows(where, table, tuple(sheet.keys), tuple(draft.changed_rows()), tuple(draft.replaced_rows()))
-        if not rows.rows:
-            return None
-        if table.name == MOE_TABLE:  # aiter may pass over such a row without a word.
-            return [rows, MoeChange(where, resolve_rows(where, rows.rows, rows.replaced, context.sources))]
-        return [rows]
-
-    return [change for found in context.resolve_each(recipe.tables, "table", resolve_section) for change in found]
+    rows, replaced = tuple(draft.changed_rows()), tuple(draft.replaced_rows())
+    if not rows:
+        return []
+    changes: list[Change] = [TableRows(where, table, tuple(sheet.keys), rows, replaced)]
+    if table.name == MOE_TABLE:  # aiter may pass over such a row without a word.
+        changes.append(MoeChange(where, resolve_rows(where, rows, replaced, context.sources)))
+    return changes
 
 
 def _by_table(changes: Iterable[TableRows]) -> dict[str, list[TableRows]]:

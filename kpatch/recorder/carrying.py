@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import ast
 import dataclasses
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kpatch.errors import DriftError, UsageError
-from kpatch.recipe.keys import Guard
 from kpatch.recipe.model import Alternative, Evidence, Patch
-from kpatch.recorder.layout import module_name
+from kpatch.recorder.guards import renamed_guard, require_same_arguments
+from kpatch.recorder.layout import module_name, module_path
 from kpatch.recorder.merge.modules import Merge, merge_module
 from kpatch.recorder.merge.renames import Rename
 from kpatch.recorder.modules import as_file, record_module
-from kpatch.recorder.versions import Versions, path_of
-from kpatch.rewrite import difference, need, soundness
+from kpatch.recorder.versions import Versions
+from kpatch.rewrite import need
 from kpatch.rewrite.combining import apply_splices
-from kpatch.rewrite.positional import RECEIVERS, Signature
 from kpatch.rewrite.resolver import Fit, Resolver
-from kpatch.rewrite.source import decode, mask, read_source
+from kpatch.rewrite.source import decode
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ def applied_to(resolver: Resolver, patch: Patch, where: str) -> PatchedModule | 
         return None
     matched = fit.source_patch
     text = apply_splices(decode(resolver.modules.read(matched.path)), matched.splices)
-    return PatchedModule(path_of(matched.module, matched.path), text, fit)
+    return PatchedModule(module_path(matched.module, matched.path), text, fit)
 
 
 def merged(path: str, patched_text: str, versions: Versions, local_imports: bool = False) -> Merge:
@@ -78,9 +76,9 @@ def carry(patch: Patch, old: PatchedModule, versions: Versions) -> Carried:
     ((path, text),) = result.texts.items()
     recorded = _recorded(path, versions.target_text(path) or "", text, is_guarded)
     if old.patch.when is not None and (recorded.module, recorded.function) != (old.patch.module, old.patch.function):
-        _require_same_arguments(old.patch, recorded, versions, result.renames)
+        require_same_arguments(old.patch, recorded, versions, result.renames)
     wanted = dataclasses.replace(
-        recorded, when=_renamed_guard(old.patch, result.renames), clears=_caches(old.patch, recorded, versions)
+        recorded, when=renamed_guard(old.patch, result.renames), clears=_caches(old.patch, recorded, versions)
     )
     alternative = dataclasses.replace(_overrides(patch, wanted), edits=recorded.edits)
     return Carried(alternative, result.texts, _notes(old.patch, wanted, result.renames))
@@ -133,67 +131,9 @@ def _overrides(patch: Patch, wanted: Patch) -> Alternative:
     return alternative
 
 
-def _renamed_guard(patch: Patch, renames: Sequence[Rename]) -> Guard | None:
-    new_names = _new_names(patch, renames)
-    if isinstance(patch.when, dict):
-        return {new_names.get(name, name): condition for name, condition in patch.when.items()}
-    guard = patch.when
-    if guard is None:
-        return None
-    variables = list(re.finditer(r"(?<![\w.])\w+", mask(guard)))
-    for variable in reversed(variables):  # From the end, so that the positions hold.
-        name = variable[0]
-        guard = guard[: variable.start()] + new_names.get(name, name) + guard[variable.end() :]
-    return guard
-
-
-def _in_target(patch: Patch, versions: Versions) -> difference.Function | None:
-    file = versions.target.find(patch.module)
-    if file is None:
-        return None
-    source = read_source(decode(versions.target.read(file)), file)
-    return difference.functions_of(source).get(patch.function or "")
-
-
-def _require_same_arguments(old: Patch, new: Patch, versions: Versions, renames: Sequence[Rename]) -> None:
-    """A guard means the same in another function only if the old one passes the guarded arguments on as they are."""
-    caller, callee = _in_target(old, versions), _in_target(new, versions)
-    if caller is None or callee is None:
-        return
-    reassigned = difference.bound_names(caller.body)
-    used = set(re.findall(r"\w+", str(old.when)))
-    new_names = _new_names(old, renames)
-    guarded = [name for name in soundness.signature_of(caller).parameters if name in used]
-    calls = [node for node in ast.walk(caller) if isinstance(node, ast.Call) and _calls(node, callee.name)]
-    for name in guarded:
-        passed = [_argument_for(new_names.get(name, name), call, callee) for call in calls]
-        if name in reassigned or set(passed) != {name}:
-            raise DriftError(
-                f"the code has moved from {old.function} to {new.function}, which may get another value for {name}; "
-                "write the guard for it by hand"
-            )
-
-
-def _calls(call: ast.Call, name: str) -> bool:
-    return ast.unparse(call.func).rpartition(".")[2] == name
-
-
-def _argument_for(parameter: str, call: ast.Call, callee: difference.Function) -> str | None:
-    given = {keyword.arg: keyword.value for keyword in call.keywords}
-    positional = [name for name in Signature.of(callee).parameters if name not in RECEIVERS]
-    given.update(zip(positional, call.args))
-    return ast.unparse(given[parameter]) if parameter in given else None
-
-
-def _new_names(patch: Patch, renames: Sequence[Rename]) -> dict[str, str]:
-    """Of the names that a patch's guard can see."""
-    function = tuple((patch.function or "").split("."))
-    return {rename.old: rename.new for rename in renames if rename.scope in ((), function)}
-
-
 def _caches(old: Patch, new: Patch, versions: Versions) -> tuple[str, ...]:
     """A cache on the patched function itself follows it, unless a function is left in its old place."""
-    if _in_target(old, versions):
+    if versions.target_function(old):
         return old.clears
     return tuple(_full_name(new) if name == _full_name(old) else name for name in old.clears)
 

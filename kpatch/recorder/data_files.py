@@ -49,7 +49,7 @@ def _rows_in(content: bytes, name: str, sheet: Sheet) -> dict[Key, Row]:
     rows: dict[Key, Row] = {}
     if not content.strip():
         return rows
-    for given in rows_in_file(content, name, sheet, name):
+    for given in rows_in_file(content, sheet, name):
         row = typed(sheet, given)
         rows.setdefault(sheet.key(sheet.completed(row)), row)
     return rows

@@ -11,6 +11,7 @@ from kpatch.recipe.model import Edit, Evidence, Search
 from kpatch.recorder import spelling
 from kpatch.recorder.anchoring import Unspellable
 from kpatch.recorder.hunks import Hunk
+from kpatch.recorder.merge.outline import IMPORTS
 from kpatch.recorder.searches import Narrowing, Searcher, SomeSearch, contexts_of, ends_of, holders_of
 from kpatch.recorder.sketches import loose_sketches, sketches
 from kpatch.rewrite import difference, need, positional
@@ -21,8 +22,7 @@ _DISTINCTIVE_LENGTH = 60
 _MOST_PLACES_TRIED = 12
 _MOST_LOOKALIKES = 3
 _MOST_VARIABLES_WATCHED = 2
-_IMPORTS = ("Import", "ImportFrom")
-_DECLARATIONS = (*DEFINITIONS, *_IMPORTS)
+_DECLARATIONS = (*DEFINITIONS, *IMPORTS)
 
 
 class Prover:
@@ -103,7 +103,7 @@ class Prover:
         scope = self._new.scope_name(hunk.new.parent)
         found = []
         for node in hunk.new.nodes[:_MOST_LOOKALIKES]:
-            is_import = node.kind in _IMPORTS or node.group.sort == "import"  # A second one does no harm.
+            is_import = node.kind in IMPORTS or node.group.sort == "import"  # A second one does no harm.
             if not is_import and (wanted := self._lookalike(node, scope)):
                 found.append(wanted)
         return list(dict.fromkeys(found))

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from typing import Literal, NamedTuple
 
 from kpatch.recorder import spelling
-from kpatch.recorder.merge.alignment import ALIKE, align
+from kpatch.recorder.alignment import ALIKE, align
 from kpatch.rewrite.tree import DEFINITIONS, Node, Run
 
 Grain = Literal["expression", "statement", "top level"]

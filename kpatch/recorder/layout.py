@@ -31,6 +31,12 @@ def module_name(path: str) -> str | None:
     return stem.replace("/", ".")
 
 
+def module_path(module: str, file: str = "") -> str:
+    """The path that `module_name` takes. The name of the module's file tells whether it is a package."""
+    stem = module.replace(".", "/")
+    return f"{stem}/__init__.py" if os.path.basename(file) == "__init__.py" else f"{stem}.py"
+
+
 def is_inside(name: str, path: str) -> bool:
     return path in (os.curdir, name) or name.startswith(f"{path}/")
 

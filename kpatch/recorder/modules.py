@@ -12,6 +12,7 @@ from kpatch.recipe.model import Patch
 from kpatch.recorder.anchoring import Unspellable, edits_for
 from kpatch.recorder.evidence import Prover
 from kpatch.recorder.hunks import GRAINS, Hunk, find_hunks
+from kpatch.recorder.merge.outline import IMPORTS
 from kpatch.recorder.searches import Searcher
 from kpatch.rewrite import difference
 from kpatch.rewrite.combining import apply_splices
@@ -131,4 +132,4 @@ def _function_of(hunk: Hunk, functions: set[str]) -> tuple[str, ...]:
 
 
 def _only_adds_names(hunk: Hunk) -> bool:
-    return hunk.old.group.sort == "import" or all(node.kind in ("Import", "ImportFrom") for node in hunk.old.nodes)
+    return hunk.old.group.sort == "import" or all(node.kind in IMPORTS for node in hunk.old.nodes)

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kpatch.errors import DriftError
-from kpatch.recorder.merge.alignment import align
+from kpatch.recorder.alignment import align
 from kpatch.recorder.unified import DiffHunk, FileDiff
 from kpatch.rewrite.source import parse, unix_lines
 

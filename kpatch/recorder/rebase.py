@@ -19,6 +19,7 @@ from kpatch.recipe.model import Patch, Recipe
 from kpatch.recipe.rules import edits_of, numbered
 from kpatch.recorder import changed_files
 from kpatch.recorder.carrying import Carried, PatchedModule, applied_to, carry
+from kpatch.recorder.layout import module_path
 from kpatch.recorder.merge.imports import missing_imports
 from kpatch.recorder.modules import is_same_code
 from kpatch.recorder.recipe_text import RecipeText
@@ -28,7 +29,7 @@ from kpatch.rewrite.source import Source, unix_lines
 from kpatch.sources.git import Repository
 from kpatch.sources.tracked import TrackedSources
 
-_FINE = ("applies", "not-needed")
+_FITTING_STATES = ("applies", "not-needed")
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class _NoResult(enum.Enum):
 
 
 class _Revision:
+    """A commit, and what patches make of it."""
+
     def __init__(self, repository: Repository, given: str) -> None:
         self.tree = changed_files.revision_in(repository, given)
         self.commit = self.tree.commit
@@ -87,37 +90,37 @@ class _Revision:
 
 def rebase(path: str, repository: Repository, start: str | None, goal: str) -> Rebased:
     """Nothing is written. Raises a DriftError that shows every conflict."""
-    content = catalog.read(path)
-    return _Rebase(path, content, repository, start, goal).run()
+    return _Rebase(path, repository, start, goal).run()
 
 
 class _Rebase:
-    def __init__(self, path: str, content: bytes, repository: Repository, start: str | None, goal: str) -> None:
+    def __init__(self, path: str, repository: Repository, start: str | None, goal: str) -> None:
         self._path = path
-        self._content = content
+        self._content = catalog.read(path)
         self._repository = repository
         self._revision = functools.cache(functools.partial(_Revision, repository))
         self._start = self._revision(start) if start else None
         self._target = self._revision(goal)
-        self._recipe = reader.parse(content, path)
+        self._recipe = reader.parse(self._content, path)
         self._where = f"recipe {catalog.name_of(path)!r}"
-        self._text = RecipeText(unix_lines(catalog.text_of(content, path)))
+        self._text = RecipeText(unix_lines(catalog.text_of(self._content, path)))
         self._expected: dict[int, Carried] = {}
+        """What each patch that has gained an alternative is to do at the target, by the patch's index."""
 
     def run(self) -> Rebased:
         plan = self._target.plan(self._path, self._content)
         if plan.state == "absent":
             raise AbsentError(plan.reason)
         outcomes = []
-        if plan.state not in _FINE or not all(map(_has_own_tests, self._recipe.patches)):
+        if plan.state not in _FITTING_STATES or not all(map(_has_own_tests, self._recipe.patches)):
             outcomes = self._rebase_patches()
-        if plan.state in _FINE and not self._expected:
+        if plan.state in _FITTING_STATES and not self._expected:
             self._require_imports(self._recipe)
             return Rebased(self._content, plan.state)
 
         content = self._saved_like_the_original(str(self._text))
         plan = self._target.plan(self._path, content)
-        if plan.state not in _FINE:
+        if plan.state not in _FITTING_STATES:
             raise DriftError(f"{self._where} would not fit {self._target.name} even after the merge\n{plan.reason}")
         rebased = reader.parse(content, self._path)
         self._require_expected_results(rebased)
@@ -136,22 +139,22 @@ class _Rebase:
         return outcomes
 
     def _rebase_patch(self, index: int, patch: Patch, where: str) -> PatchOutcome:
+        unchanged = PatchOutcome(where, "unchanged")
         if not _has_edits(patch):
-            return PatchOutcome(where, "unchanged")
+            return unchanged
         as_it_is = self._target.result_of(patch)
-        fits = isinstance(as_it_is, PatchedModule)
         is_sound = isinstance(as_it_is, PatchedModule) and self._target.is_sound(as_it_is)
         if as_it_is is _NoResult.NOT_NEEDED or (is_sound and _has_own_tests(patch)):
-            return PatchOutcome(where, "unchanged")
+            return unchanged
         # Even one that fits may use a name that is gone, or be upstream already without a test to tell.
         try:
             start, carried = self._carry_from_any_start(patch, where)
         except (DriftError, UsageError):
-            if not fits:
+            if as_it_is is _NoResult.MISFIT:
                 raise
-            return PatchOutcome(where, "unchanged")
+            return unchanged
         if carried.texts and (is_sound or _is_as_merged(as_it_is, carried)):
-            return PatchOutcome(where, "unchanged")
+            return unchanged
         self._add(index, patch, start, carried)
         return PatchOutcome(where, "carried" if carried.texts else "absorbed", carried.notes)
 
@@ -248,8 +251,7 @@ class _Rebase:
         texts: dict[str, list[str]] = {}
         for patch in rebased.patches:
             if patch.create is not None:
-                stem = patch.module.replace(".", "/")
-                texts[f"{stem}/__init__.py" if patch.package else f"{stem}.py"] = [patch.create]
+                texts[module_path(patch.module, "__init__.py" if patch.package else "")] = [patch.create]
             elif _has_edits(patch) and (applied := self._target.applied(patch)):
                 texts.setdefault(applied.path, []).append(applied.text)
         target_text = self._versions(self._target).target_text

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable, Mapping, Sequence
 
-from kpatch.recorder.layout import module_name, package_path
-from kpatch.rewrite.source import decode
+from kpatch.recipe.model import Patch
+from kpatch.recorder.layout import module_name, module_path, package_path
+from kpatch.rewrite import difference
+from kpatch.rewrite.source import decode, read_source
 from kpatch.sources.folders import Checkout
 
 
@@ -35,7 +36,16 @@ class Versions:
     def target_text(self, path: str) -> str | None:
         return _text(self.target, path)
 
+    def target_function(self, patch: Patch) -> difference.Function | None:
+        """The function that a patch names, if the target has it."""
+        file = self.target.find(patch.module)
+        if file is None:
+            return None
+        source = read_source(decode(self.target.read(file)), file)
+        return difference.functions_of(source).get(patch.function or "")
+
     def changed_paths(self) -> list[str]:
+        """The Python files that differ, or that only one of the trees has."""
         paths = [package_path(name, self.target) for name in self._changed_names()]
         return list(filter(module_name, paths))
 
@@ -43,17 +53,11 @@ class Versions:
         return Versions(self.old, self.target, self._changed_names, {**self._old_texts, path: text})
 
 
-def path_of(module: str, file: str) -> str:
-    """The merge's path for a module that was found in a file."""
-    stem = module.replace(".", "/")
-    return f"{stem}/__init__.py" if os.path.basename(file) == "__init__.py" else f"{stem}.py"
-
-
 def _text(tree: Checkout, path: str) -> str | None:
     module = module_name(path)
     if module is None:
         return None
     file = tree.find(module)
-    if file is None or path_of(module, file) != path:
+    if file is None or module_path(module, file) != path:
         return None
     return decode(tree.read(file))

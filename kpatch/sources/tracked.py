@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from kpatch.errors import AbsentError, DriftError
 from kpatch.sources.folders import Sources
 
 Question = Literal["find", "folder", "has", "stamp", "listing", "version", "variable"]
@@ -33,6 +34,15 @@ class TrackedSources:
 
     def find(self, module: str) -> str | None:
         return self.ask("find", module)
+
+    def require(self, module: str, where: str) -> str:
+        """The file of a module that a recipe cannot do without."""
+        if path := self.find(module):
+            return path
+        complaint = f"{where}: there is no Python source for the module {module}"
+        if self.has(module.partition(".")[0]):
+            raise DriftError(complaint)
+        raise AbsentError(complaint)
 
     def folder(self, package: str) -> str | None:
         return self.ask("folder", package)

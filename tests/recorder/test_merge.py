@@ -207,6 +207,41 @@ def test_a_rename_keeps_the_text_that_new_code_prints():
     assert namespace["f"](8) == (5, "count=4 rows =   5 False")
 
 
+BRANCHES = "def f(n):\n    if n > 4:\n        a = 1\n    else:\n        a = 2\n    return a\n"
+METHOD = "class A:\n    def f(self, n):\n        rows = n // self.tile\n        return rows\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "patch", "upstream", "reason"),
+    [
+        pytest.param(
+            BRANCHES,
+            ("a = 1\n", "a = 1\n        a += n\n"),
+            ("n > 4:\n        a = 1", "n <= 4:\n        a = 2", "else:\n        a = 2", "else:\n        a = 1"),
+            Reason.IN_DOUBT,
+            id="branches that have changed places",
+        ),
+        pytest.param(
+            changed(BRANCHES, "    else:", "    elif n == 1:\n        a = n\n    else:"),
+            ("    else:", "    elif n == 3:\n        a = 9\n    else:"),
+            ("    elif n == 1:", "    elif n == 3:\n        a = 3\n    elif n == 1:"),
+            Reason.OWN_VERSION,
+            id="a branch that would never run",
+        ),
+        pytest.param(
+            METHOD,
+            ("        return", "        rows = min(rows, self.tile)\n        return"),
+            ("self.tile", "self.tile_m"),
+            Reason.LOST_ATTRIBUTE,
+            id="a renamed attribute",
+        ),
+    ],
+)
+def test_new_code_that_would_not_do_its_work_is_a_conflict(old, patch, upstream, reason):
+    result = merge(old, changed(old, *patch), changed(old, *upstream))
+    assert [conflict.reason for conflict in result.conflicts] == [reason]
+
+
 def test_an_import_stays_in_its_block_while_the_target_uses_it():
     old = "try:\n    setup()\n    import a\nexcept OSError:\n    pass\n\n\ndef f():\n    return a.x\n"
     patched = changed(old, "    import a\n", "", "a.x", "1")
@@ -219,7 +254,7 @@ def test_a_conflict_in_long_code_shows_the_lines_that_differ():
     old = f"def f(\n{parameters}    tile=1,\n):\n    return tile\n"
     (conflict,) = merge(old, changed(old, "tile=1", "tile=2"), changed(old, "tile=1", "tile=3")).conflicts
     shown = str(conflict).split()
-    assert [word for word in shown if word.startswith("tile")] == ["tile=1,", "tile=2,", "tile=3,"]
+    assert [word for word in shown if word.startswith("tile=")] == ["tile=1,", "tile=2,", "tile=3,"]
 
 
 def test_an_import_stays_while_the_target_uses_it():

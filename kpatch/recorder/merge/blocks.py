@@ -6,8 +6,8 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from kpatch.recorder.alignment import ALIKE
 from kpatch.recorder.merge import heads, imports, names
-from kpatch.recorder.merge.alignment import ALIKE
 from kpatch.recorder.merge.conflicts import Conflict, Reason
 from kpatch.recorder.merge.items import Clash, differs_only_in_annotations
 from kpatch.recorder.merge.outline import IMPORTS, Piece, vocabulary_of
@@ -96,9 +96,7 @@ class Transfer:
                 if old.kind in IMPORTS:
                     self._replace(place, BlockSlice.of(patched))
                 elif old.kind != "Docstring":  # The target's describes the target.
-                    headers = [[piece.without_block()] for piece in (old, patched, target)]
-                    self.conflicts.append(Conflict(Reason.BOTH_CHANGED, old, *headers))
-                    self.unplaced.append(place.block)
+                    self._conflict(Reason.BOTH_CHANGED, place, [patched], [target])
 
     def _replace(self, old: BlockSlice, added: BlockSlice) -> None:
         if not old.pieces and not added.pieces:
@@ -233,10 +231,12 @@ class Transfer:
         return [piece for piece in around if not piece.children and novel <= piece.vocabulary]
 
     def _rivals(self, added: list[Piece], old_block: Piece, home: Piece) -> list[Piece]:
-        """Code that only the target has, and that equals some of the new code or takes one of its new names."""
+        """Code that only the target has, and that has some of the new code, or one of its conditions or names."""
         code = [piece for piece in added if piece.kind not in IMPORTS]
         fingerprints = {piece.fingerprint for piece in code}
         rivals = [piece for piece in home.children if piece.fingerprint in fingerprints]
+        conditions = {piece.words for piece in code if piece.is_clause}
+        rivals += [piece for piece in home.children if piece.words in conditions]
         new_names = names.bound_by(code) - names.locals_of(old_block.scope) - {"_"}
         if new_names & names.parameters_of(home.scope):
             return [home.scope]

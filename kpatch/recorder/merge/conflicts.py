@@ -20,6 +20,7 @@ class Reason(enum.Enum):
     GONE = "the code that the recipe changes is gone, or has been rewritten"
     NO_PLACE = "the code around the new lines is gone, or has been split up"
     RENAMED_IN_PART = "the new code uses a name that upstream has renamed in some places only"
+    LOST_ATTRIBUTE = "the new code uses an attribute that upstream no longer has in this file"
     OTHER_GLOBAL = "the new code uses a global that is something else in the file to which the code has moved"
     OTHER_PARAMETER = "a positional argument in the new code would go to another parameter"
     IN_DOUBT = "the code is there more than once, and its surroundings do not tell which is meant"

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
+from kpatch.recorder.layout import module_path
 from kpatch.recorder.merge.names import locals_of, name_of_alias
 from kpatch.recorder.merge.outline import Piece, read_outline
 
@@ -97,9 +98,8 @@ def is_provided(imported: Imported, package: str, read: ReadText) -> bool:
 
 
 def _module_text(module: str, read: ReadText) -> str | None:
-    stem = module.replace(".", "/")
-    text = read(f"{stem}.py")
-    return read(f"{stem}/__init__.py") if text is None else text
+    text = read(module_path(module))
+    return read(module_path(module, "__init__.py")) if text is None else text
 
 
 def missing_imports(path: str, text_before: str, read: ReadText) -> list[Imported]:

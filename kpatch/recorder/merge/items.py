@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from kpatch.recorder.merge.alignment import ALIKE, align, overlap
+from kpatch.recorder.alignment import ALIKE, align, overlap
 from kpatch.recorder.merge.words import is_content, words_of
 
 T = TypeVar("T")

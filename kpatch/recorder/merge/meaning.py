@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from kpatch.recorder.layout import module_name
 from kpatch.recorder.merge import imports, names
 from kpatch.recorder.merge.conflicts import Conflict, Reason
-from kpatch.recorder.merge.outline import Piece
+from kpatch.recorder.merge.outline import Piece, vocabulary_of
 from kpatch.recorder.merge.pairing import Pairing
 from kpatch.recorder.merge.words import NAME, dotted_name
 from kpatch.rewrite.difference import Function
-from kpatch.rewrite.positional import Argument, Signature, arguments_in
+from kpatch.rewrite.positional import RECEIVERS, Argument, Signature, arguments_in
 
 
 def changed_lines(piece: Piece, pairing: Pairing) -> Iterator[Piece]:
@@ -68,6 +69,27 @@ def _lines_after(line: Piece) -> Iterator[Piece]:
                 yield from sibling.walk()
 
 
+def lost_attributes(old: Piece, patched: Piece, to_patched: Pairing, targets: Sequence[Piece]) -> Iterator[Conflict]:
+    """No check for undefined names would find a `self.tile` that upstream has renamed."""
+    lost = _own_attributes(old.vocabulary) - _own_attributes(vocabulary_of(targets))
+    if not lost:
+        return
+    for line in changed_lines(patched, to_patched):
+        origin = to_patched.origin(line)
+        new_words = set(line.words).difference(origin.words if origin else ())
+        if lost & _own_attributes(new_words):
+            yield Conflict(Reason.LOST_ATTRIBUTE, line, [], [line.without_block()], [])
+
+
+def _own_attributes(words: Iterable[str]) -> set[str]:
+    found = set()
+    for word in words:
+        variable, *attributes = word.removeprefix(NAME).split(".")
+        if variable in RECEIVERS:
+            found.update(attributes[:1])
+    return found
+
+
 def captured_globals(patched: Piece, to_patched: Pairing, home: Piece) -> Iterator[Conflict]:
     """`home` is the module to which the code has moved. It may bind a global that the new code uses otherwise."""
     own, others = _globals_of(patched), _globals_of(home)
@@ -95,8 +117,7 @@ def _full_name(name: str, binding: Piece) -> str:
     for imported in imports.imported_by(binding):
         if imported.variable == name:
             return imported.origin
-    module = binding.source.name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-    return f"{module}.{name}"
+    return f"{module_name(binding.source.name)}.{name}"
 
 
 def misdirected_arguments(patched: Piece, to_patched: Pairing, merged: Piece) -> Iterator[Conflict]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from kpatch.recorder.merge import meaning, renames
 from kpatch.recorder.merge.blocks import Transfer
@@ -14,21 +13,11 @@ from kpatch.recorder.merge.outline import Piece, read_outline, text_of
 from kpatch.recorder.merge.pairing import Pair, Pairing
 from kpatch.recorder.merge.renames import Rename
 from kpatch.recorder.merge.supplies import Supplier, is_only_supplied
+from kpatch.recorder.versions import Versions
 
 _HOMES_TRIED = 3
 _TELLING_LINE = 12
 """Shorter lines are in every file."""
-
-
-class Revisions(Protocol):
-    """The two revisions. Paths begin with the top package's folder."""
-
-    def old_text(self, path: str) -> str | None: ...
-
-    def target_text(self, path: str) -> str | None: ...
-
-    def changed_paths(self) -> Sequence[str]:
-        """The Python files that the target has, and that are new or differ."""
 
 
 @dataclass(frozen=True)
@@ -39,30 +28,30 @@ class Merge:
     renames: Sequence[Rename] = ()
 
 
-def merge_module(path: str, patched_text: str, revisions: Revisions, local_imports: bool = False) -> Merge:
-    """Raises SyntaxError if one of the versions is not valid Python.
+def merge_module(path: str, patched_text: str, versions: Versions, local_imports: bool = False) -> Merge:
+    """Raises SyntaxError if one of the three is not valid Python.
 
     With `local_imports`, an import that the new code needs goes into its function, and not to the module's top.
     """
     patched = read_outline(patched_text, path)
-    old, target = _read_both(path, revisions)
+    old, target = _read_both(path, versions)
     attempt = _attempt(patched, [(old, target)])
-    if homes := _other_homes(attempt.unplaced, target, revisions):
+    if homes := _other_homes(attempt.unplaced, target, versions):
         wider = _attempt(patched, [(old, target), *homes])
         if len(wider.unplaced) < len(attempt.unplaced):
             attempt = wider
     if attempt.conflicts:
         return Merge(conflicts=attempt.conflicts)
-    supplier = Supplier(attempt.patched, attempt.additions, revisions.target_text, local_imports)
+    supplier = Supplier(attempt.patched, attempt.additions, versions.target_text, local_imports)
     texts = {module.source.name: supplier.complete(module, merged) for module, merged in attempt.changed.items()}
     return Merge(texts, renames=attempt.renames)
 
 
-def _read_both(path: str, revisions: Revisions) -> Pair:
-    return read_outline(revisions.old_text(path) or "", path), read_outline(revisions.target_text(path) or "", path)
+def _read_both(path: str, versions: Versions) -> Pair:
+    return read_outline(versions.old_text(path) or "", path), read_outline(versions.target_text(path) or "", path)
 
 
-def _other_homes(unplaced: Sequence[Piece], target: Piece, revisions: Revisions) -> list[Pair]:
+def _other_homes(unplaced: Sequence[Piece], target: Piece, versions: Versions) -> list[Pair]:
     """The files that have gained the most lines of the code around changes that found no place."""
     lost: set[str] = set()
     for function in {piece.function for piece in unplaced}:
@@ -71,11 +60,11 @@ def _other_homes(unplaced: Sequence[Piece], target: Piece, revisions: Revisions)
     if not lost:
         return []
     gains: Counter[str] = Counter()
-    for path in revisions.changed_paths():
-        found = lost & _telling_lines(revisions.target_text(path) or "")
+    for path in versions.changed_paths():
+        found = lost & _telling_lines(versions.target_text(path) or "")
         if found and path != target.source.name:
-            gains[path] = len(found - _telling_lines(revisions.old_text(path) or ""))
-    return [_read_both(path, revisions) for path, gain in gains.most_common(_HOMES_TRIED) if gain]
+            gains[path] = len(found - _telling_lines(versions.old_text(path) or ""))
+    return [_read_both(path, versions) for path, gain in gains.most_common(_HOMES_TRIED) if gain]
 
 
 @dataclass(frozen=True)
@@ -121,6 +110,7 @@ def _attempt(patched: Piece, modules: Sequence[Pair]) -> _Attempt:
         conflicts += meaning.undone_changes(transfer.absorbed, to_target)
         if changed:
             conflicts += renames.uses_in_doubt(found.partial, patched, to_patched)
+            conflicts += meaning.lost_attributes(old, patched, to_patched, list(results))
         for module, result in changed.items():
             conflicts += meaning.misdirected_arguments(patched, to_patched, result)
             if module is not target:

@@ -11,7 +11,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from kpatch.recorder.merge.words import is_content, shape_of, words_of
 from kpatch.rewrite.source import Source, is_docstring, mask, unix_lines
 
-DEFINITIONS = ("FunctionDef", "AsyncFunctionDef", "ClassDef")
 IMPORTS = ("Import", "ImportFrom")
 _INDENT = "    "
 _BLOCK_FIELDS = ("body", "orelse", "cases")

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from kpatch.recorder.merge.alignment import ALIKE, align, overlap
+from kpatch.recorder.alignment import ALIKE, align, overlap
 from kpatch.recorder.merge.outline import IMPORTS, Piece
 from kpatch.recorder.merge.words import NAME, words_of
 
@@ -57,20 +57,27 @@ class Pairing:
         return any(piece.fingerprint == new.fingerprint and piece not in self._later for piece in old.function.walk())
 
     def is_copied(self, old: Piece) -> bool:
-        """Whether the def has gained a second copy of a piece, together with a neighbour."""
+        """Whether a piece's def has gained a copy of it that is as likely to be meant as its counterpart is."""
         is_inside_a_def = old.function.is_function and old.function is not old
         if old not in self._later or not is_inside_a_def:
             return False
-        for copy, step in itertools.product(self._new_copies(old), (-1, 1)):
+        copies = self._new_copies(old)
+        if copies and self._later[old].fingerprint != old.fingerprint:
+            return True  # The counterpart only resembles it, as when two branches have changed places.
+        for copy, step in itertools.product(copies, (-1, 1)):
             neighbour, other = _sibling(old, step), _sibling(copy, step)
             if neighbour and other and neighbour.fingerprint == other.fingerprint:
                 return True
         return False
 
     def _new_copies(self, old: Piece) -> list[Piece]:
-        """Equal code in the def of a piece's counterpart, which is paired with nothing."""
-        unpaired = self.newcomers(self._later[old].function.walk())
-        return [piece for piece in unpaired if piece.fingerprint == old.fingerprint]
+        """Equal code in the def of a piece's counterpart, which is new or was something else."""
+        copies = []
+        for piece in self._later[old].function.walk():
+            origin = self.origin(piece)
+            if piece.fingerprint == old.fingerprint and not (origin and origin.fingerprint == old.fingerprint):
+                copies.append(piece)
+        return copies
 
     def _keeps_a_neighbour(self, old: Piece, new: Piece) -> bool:
         assert old.parent and new.parent

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from kpatch.recorder.alignment import ALIKE
 from kpatch.recorder.merge import names
-from kpatch.recorder.merge.alignment import ALIKE
-from kpatch.recorder.merge.outline import DEFINITIONS, IMPORTS, Piece
+from kpatch.recorder.merge.outline import IMPORTS, Piece
 from kpatch.recorder.merge.pairing import Pairing, likeness
+from kpatch.rewrite.tree import DEFINITIONS
 
 _DECLARATIONS = (*DEFINITIONS, *IMPORTS, "Docstring", "Pass")
 _EXITS = ("Return", "Raise", "Break", "Continue")

@@ -6,7 +6,7 @@ import ast
 import itertools
 from collections.abc import Collection, Sequence
 
-from kpatch.errors import AbsentError, DriftError
+from kpatch.errors import DriftError
 from kpatch.libraries.aiter.moe import needs
 from kpatch.libraries.aiter.moe.choice import CK, CK_TILE, FLYDSL, DeclinedError
 from kpatch.libraries.aiter.moe.dispatch import FUNCTION, MODULE
@@ -14,7 +14,7 @@ from kpatch.libraries.aiter.moe.kernel import FP4, Facts, StageKernel, pick
 from kpatch.libraries.aiter.moe.registry import KernelNames
 from kpatch.libraries.aiter.moe.rows import TunedRows, is_on, shape_of
 from kpatch.libraries.aiter.moe.rule import KernelRule
-from kpatch.libraries.aiter.tuned.sheet import Row
+from kpatch.libraries.aiter.tuned.sheet import TAG, Row
 from kpatch.recipe.moe import BLOCK_SIZES, MoeRule
 from kpatch.rewrite import difference, guards
 from kpatch.sources.tracked import TrackedSources
@@ -37,9 +37,7 @@ class _FusedMoe:
     """The source of `aiter.fused_moe`."""
 
     def __init__(self, sources: TrackedSources, where: str) -> None:
-        path = sources.find(MODULE)
-        if path is None:
-            raise AbsentError(f"{where}: there is no Python source for the module {MODULE}")
+        path = sources.require(MODULE, where)
         try:
             self._tree = ast.parse(sources.read(path))
         except (SyntaxError, ValueError) as error:
@@ -94,8 +92,8 @@ def resolve_rule(section: MoeRule, where: str, sources: TrackedSources) -> Kerne
 def resolve_rows(label: str, rows: Sequence[Row], replaced: Sequence[Row], sources: TrackedSources) -> TunedRows:
     """For the rows that a recipe adds to `tuned_fmoe`. Raises DriftError for a kernel that cannot serve its row."""
     # The tuner adds a fallback row beside each FlyDSL row, for a machine without FlyDSL.
-    if not all(row.get("_tag") for row in rows):
-        rows = [row for row in rows if row.get("_tag") != "flydsl_fallback"]
+    if not all(row.get(TAG) for row in rows):
+        rows = [row for row in rows if row.get(TAG) != "flydsl_fallback"]
     registry = KernelNames(sources, label)
     for row in rows:
         _check_row(row, replaced, registry, f"{label}, the row for {shape_of(row)}")

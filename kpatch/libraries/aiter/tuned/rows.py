@@ -12,6 +12,8 @@ from kpatch.errors import DriftError, RecipeError
 from kpatch.libraries.aiter.tuned.csv_files import read_users_csv
 from kpatch.libraries.aiter.tuned.sheet import ARCH, COMPUTE_UNITS, TAG, Key, Row, Sheet, UnknownColumn, Value
 from kpatch.recipe.keys import Guard
+from kpatch.recipe.model import Table
+from kpatch.recipe.rules import numbered
 from kpatch.rewrite import guards
 
 _MEASUREMENTS = re.compile(r"(us|err|tflops|bw|errRatio|err_ratio)\d?")
@@ -38,8 +40,8 @@ def typed(sheet: Sheet, given: GivenRow) -> Row:
     return row
 
 
-def rows_in_file(content: bytes, path: str, sheet: Sheet, where: str) -> Iterator[GivenRow]:
-    file = read_users_csv(content, path, sheet.columns)
+def rows_in_file(content: bytes, sheet: Sheet, where: str) -> Iterator[GivenRow]:
+    file = read_users_csv(content, where, sheet.columns)
     names = {}
     for index, name in enumerate(file.columns):
         if name and not name.startswith("Unnamed: "):  # Otherwise it is the index that pandas or a spreadsheet added.
@@ -69,6 +71,26 @@ def _check_header(names: list[str], sheet: Sheet, where: str) -> None:
         if column in seen:
             raise RecipeError(f"{where}: the header names {column!r} twice")
         seen.add(column)
+
+
+def draft_of(section: Table, file_content: bytes, sheet: Sheet, where: str) -> Draft:
+    """`file_content` is that of the section's `file`, if it has one."""
+    given = [GivenRow(cells, place) for cells, place in numbered(section.rows, where, "row")]
+    if section.file is not None:
+        from_file = list(rows_in_file(file_content, sheet, f"{where}, {section.file}"))
+        if not from_file:
+            raise RecipeError(f"{where}, {section.file}: it has no rows")
+        given += from_file
+
+    draft = Draft(sheet)
+    common = section.common or {}
+    for row in given:
+        draft.add(GivenRow({**common, **row.cells}, row.where))
+    for shape, place in numbered(section.nearest, where, "nearest"):
+        draft.add_nearest(GivenRow({**common, **shape}, place))
+    if section.where is not None and section.changes:
+        draft.update(section.where, GivenRow(section.changes, where))
+    return draft
 
 
 class Draft:

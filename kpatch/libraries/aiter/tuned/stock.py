@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from kpatch.errors import AbsentError, DriftError, suggestion
+from kpatch.errors import DriftError, suggestion
 
 if TYPE_CHECKING:
     from kpatch.libraries.aiter.tuned.sheet import Sheet
@@ -44,13 +44,13 @@ class StockTable:
 
 
 def table_names(sources: TrackedSources, where: str) -> list[str]:
-    code = sources.read(_core_path(sources, where)).decode(errors="replace")
+    code = sources.read(sources.require(CORE, where)).decode(errors="replace")
     return [name for _, name in re.findall(_DECLARATION, code)]
 
 
 def locate(name: str, sources: TrackedSources, where: str) -> StockTable:
     """A table's variable and files, as aiter's own `get_config_file` finds them."""
-    core = _core_path(sources, where)
+    core = sources.require(CORE, where)
     code = sources.read(core).decode(errors="replace")
     declarations = {found[2].lower(): found for found in re.finditer(_DECLARATION, code)}
     wanted = name.lower().removesuffix(".csv")
@@ -73,16 +73,6 @@ def locate(name: str, sources: TrackedSources, where: str) -> StockTable:
         origin = f", which ${variable} names" if users_paths else ""
         raise DriftError(f"{where}: there is no {paths[0]}{origin}")
     return StockTable(name, variable, default_path, tuple(files), _shape_columns(folder, name, sources))
-
-
-def _core_path(sources: TrackedSources, where: str) -> str:
-    path = sources.find(CORE)
-    if path:
-        return path
-    complaint = f"{where}: there is no Python source for the module {CORE}"
-    if sources.has("aiter"):
-        raise DriftError(complaint)
-    raise AbsentError(complaint)
 
 
 def _model_files(configs: str, word: str, sources: TrackedSources) -> list[str]:
