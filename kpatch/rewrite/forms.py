@@ -55,6 +55,8 @@ def form_of(run: Run) -> CodeForm:
         return EXCEPT if run.group.field == "handlers" else STATEMENTS
     if sort == "decorator":
         return DECORATORS
+    if sort == "part" and len(run.nodes) > 1:  # As after `del`, `with` or `global`
+        return ITEM_FORMS["element"]
     return ITEM_FORMS.get(sort, EXPRESSION)
 
 

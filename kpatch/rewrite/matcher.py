@@ -68,7 +68,7 @@ class Pattern:
         return sorted(matches, key=lambda match: match.run.span)
 
 
-pattern_for = functools.lru_cache(maxsize=512)(Pattern)
+pattern_for = functools.lru_cache(maxsize=4096)(Pattern)  # Room for all the patterns of the largest recipe
 
 
 def _literal_leaves(pattern: Run) -> list[Node]:

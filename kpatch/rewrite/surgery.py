@@ -14,7 +14,7 @@ from kpatch.rewrite.forms import Fragment
 from kpatch.rewrite.places import EnclosingBlock, Excerpt, Inside, StatementKind
 from kpatch.rewrite.source import Source, mask, parse, parse_expression
 from kpatch.rewrite.splice import Splice
-from kpatch.rewrite.tree import Node, Run
+from kpatch.rewrite.tree import DEFINITIONS, Node, Run
 
 _HEADER_KINDS: dict[str, StatementKind] = {
     "Elif": "elif",
@@ -24,6 +24,7 @@ _HEADER_KINDS: dict[str, StatementKind] = {
 }
 _SELF_CONTAINED = (ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.List)
 _DEFINITION = re.compile(r"(?m)^(def|async def|class) ")
+_STRAY_DECORATOR = "a decorator goes before the def that it is for, or beside another decorator"
 _HEADER_LINES = 3
 """A comment this near the top may be a shebang, an encoding or a licence, and stays there."""
 
@@ -35,6 +36,10 @@ def replace(run: Run, code: Fragment) -> list[Splice]:
     if sort == "statement":
         if node.kind == "Elif" and code.form != forms.ELIF:
             raise SyntaxError("an `elif` can be replaced only by other `elif` clauses")
+        if node.kind == "ExceptHandler" and code.form != forms.EXCEPT:
+            raise SyntaxError("an `except` can be replaced only by other `except` clauses")
+        if code.form == forms.DECORATORS:
+            raise SyntaxError(_STRAY_DECORATOR)
         if _owns_its_lines(run):
             return [Splice(start, end, text)]
         return [_among_statements(run, code)]
@@ -52,6 +57,8 @@ def replace(run: Run, code: Fragment) -> list[Splice]:
 
 def replace_header(node: Node, code: Fragment) -> list[Splice]:
     start, end = node.header
+    if node.field("decorator_list") and len(parse(code.form.around(code.text)).body) > 1:
+        raise SyntaxError("the new code would come between a def and its decorators; add it with `before`")
     return [Splice(start, end, _laid_out(code, node.source, start))]
 
 
@@ -63,6 +70,9 @@ def replace_body(node: Node, code: Fragment) -> list[Splice]:
 
 
 def insert(run: Run, code: Fragment, after: bool) -> list[Splice]:
+    is_before_a_def = run.nodes[0].kind in DEFINITIONS and not after
+    if code.form == forms.DECORATORS and run.group.sort == "statement" and not is_before_a_def:
+        raise SyntaxError(_STRAY_DECORATOR)
     if run.group.sort not in ("statement", "decorator"):
         splice = _among_members(run, _laid_out(code, run.source, run.span[0]))
     elif _owns_its_lines(run):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from kpatch.errors import DriftError, RecipeError
@@ -9,7 +10,7 @@ from kpatch.rewrite import forms, snippet, surgery
 from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.forms import CodeForm, Fragment
 from kpatch.rewrite.matcher import Captures
-from kpatch.rewrite.source import parse_expression
+from kpatch.rewrite.source import mask, one_line, parse_expression
 from kpatch.rewrite.splice import Splice
 from kpatch.rewrite.tree import Node, Run
 
@@ -20,29 +21,30 @@ def fill(text: str, captures: Captures, possible_forms: Sequence[CodeForm]) -> F
         form, template = snippet.first_reading(snippet.tidy(text), possible_forms)
     except RecipeError:
         raise SyntaxError("the new code is of a kind that cannot stand there") from None
-    empty = [node for node, hole in _holes(template) if not captures[hole.name].nodes]
+    empty = [node for node in _holes(template) if not captures[_hole_at(node).name].nodes]
     if empty == template.nodes:
         return None
     removals = []
     for node in empty:
         if node.group.sort == "part":
             raise SyntaxError("a hole that captured nothing is used where one node is needed")
-        if node.kind == "entry" and len(node.group.nodes) == 1 and captures[_name_of(node)].group.sort != "entry":
+        is_only_entry = node.kind == "entry" and len(node.group.nodes) == 1
+        if is_only_entry and captures[_hole_at(node).name].group.sort != "entry":
             raise SyntaxError("the set would be left empty, and `{}` is a dict")
         removals += surgery.delete(Run.of(node))
     template = _spliced(template, form, removals)
     for step in (_fill_with_text, _fill_with_code):
         fillings = []
-        for node, hole in _holes(template):
-            fillings += step(node, _captured_code(node, captures[hole.name], hole.many))
+        for node in _holes(template):
+            fillings += step(node, captures[_hole_at(node).name])
         template = _spliced(template, form, fillings)
     return _unframed(template, form)
 
 
-def _name_of(node: Node) -> str:
+def _hole_at(node: Node) -> snippet.Hole:
     hole = snippet.hole_of(node)
     assert hole
-    return hole.name
+    return hole
 
 
 def _spliced(template: Run, form: CodeForm, splices: list[Splice]) -> Run:
@@ -69,18 +71,17 @@ def _unframed(template: Run, form: CodeForm) -> Fragment:
     return Fragment(framed[len(form.prefix) : len(framed) - len(form.suffix)].strip(), form)
 
 
-def _holes(template: Run) -> Iterator[tuple[Node, snippet.Hole]]:
+def _holes(template: Run) -> Iterator[Node]:
     pending = template.nodes[::-1]
     while pending:
         node = pending.pop()
-        hole = snippet.hole_of(node)
-        if hole:
-            yield node, hole
+        if snippet.hole_of(node):
+            yield node
         else:
             pending += reversed(node.children)
 
 
-def _captured_code(hole: Node, captured: Run, is_many: bool) -> Fragment:
+def _captured_code(hole: Node, captured: Run) -> Fragment:
     """What a hole captured, in the form that its place in the new code calls for."""
     code = Fragment.of(captured)
     if not hole.has_span:
@@ -93,21 +94,55 @@ def _captured_code(hole: Node, captured: Run, is_many: bool) -> Fragment:
     elif captured.group.sort != "decorator" and first.is_expression and (is_single or hole.group.sort == "part"):
         code = code._replace(form=forms.EXPRESSION)  # Where there is room for one node, several are a tuple.
     is_alone = hole.group.sort == "part" or (hole.is_expression and Run.of(hole).span != hole.span)
-    if is_many and is_single and is_alone and captured.parent.kind == "Tuple" and not hole.is_statement:
-        code = code._replace(text=f"{code.text},")  # What is left of a tuple is one.
+    is_rest_of_tuple = _hole_at(hole).many and captured.parent.kind == "Tuple"
+    if is_rest_of_tuple and is_single and is_alone and not hole.is_statement:
+        code = code._replace(text=f"{code.text},")
     return code
 
 
-def _fill_with_text(hole: Node, code: Fragment) -> list[Splice]:
-    """A name, list items, a slice or `*x` mean the same wherever they can stand, and so are just written in."""
+def _fill_with_text(hole: Node, captured: Run) -> list[Splice]:
+    """A name, list items, a slice or `*x` can have no parentheses, and so are just written in."""
+    code = _captured_code(hole, captured)
+    shown = f"a hole that captured `{one_line(code.text, 40)}`"
     if not hole.has_span:
+        if hole.kind == "Name" and not _is_name(code.text, hole):
+            raise SyntaxError(f"{shown} is used where a name is needed")
         name = str(next(leaf.atom for leaf in hole.walk() if leaf.kind == "Name"))
         start = hole.source.masked.find(name)
         return [Splice(start, start + len(name), code.text)]
+    if hole.is_statement and captured.group.sort != "statement" and not _is_expression(code, hole.children[0]):
+        raise SyntaxError(f"{shown} is used as a statement")
     if hole.is_statement or hole.group.sort == "decorator" or _is_expression(code, hole):
         return []
+    if not _stays_whole(captured, hole):
+        raise SyntaxError(f"{shown} is used where an expression is needed")
     start, end = Run.of(hole).span
+    if "\n" in mask(code.text) and not _is_in_brackets(hole):
+        raise SyntaxError(f"{shown} spans lines, and so needs brackets around it")
     return [Splice(start, end, code.at(hole.source.indent_at(start)))]
+
+
+def _is_name(text: str, hole: Node) -> bool:
+    names = text.split(", ") if hole.group.field == "names" else [text]  # `global` takes several.
+    return all(re.fullmatch(r"[\w.]+", name) for name in names)
+
+
+def _stays_whole(captured: Run, hole: Node) -> bool:
+    """Whether code that is no expression keeps its meaning at a hole. `*a` does not in `$X + 1`, nor `a:b` in a set."""
+    assert hole.parent
+    if (hole.parent.kind, hole.group.field) == (captured.parent.kind, captured.group.field):
+        return True
+    is_index = hole.group.field == "slice" or hole.parent.group.field == "slice"
+    if any(node.kind == "Slice" for node in captured.nodes) and not is_index:
+        return False
+    if captured.group.sort in ("entry", "parameter") and is_index:
+        return False
+    return hole.group.sort in forms.ITEM_FORMS or hole.group.field == "slice"
+
+
+def _is_in_brackets(hole: Node) -> bool:
+    ahead = hole.source.masked[: hole.span[0]]
+    return sum(map(ahead.count, "([{")) > sum(map(ahead.count, ")]}"))
 
 
 def _is_expression(code: Fragment, hole: Node) -> bool:
@@ -120,7 +155,8 @@ def _is_expression(code: Fragment, hole: Node) -> bool:
     return hole.is_expression
 
 
-def _fill_with_code(hole: Node, code: Fragment) -> list[Splice]:
+def _fill_with_code(hole: Node, captured: Run) -> list[Splice]:
+    code = _captured_code(hole, captured)
     if hole.is_statement and code.form == forms.EXPRESSION:
         hole = hole.field("value")[0]
     elif hole.is_expression and code.form != forms.DECORATORS:

@@ -308,6 +308,11 @@ def _parameters(source: Source, spec: ast.arguments) -> list[Node]:
     return nodes
 
 
+def _spelt(node: Node) -> str:
+    """An identifier, or an item of a `with`. Neither has a position."""
+    return ast.unparse(node.ast) if node.ast else str(node.atom)
+
+
 class Run(NamedTuple):
     """Neighbours in one list: what a pattern matches and what a hole captures. It may be empty."""
 
@@ -366,7 +371,7 @@ class Run(NamedTuple):
         if not self.nodes:
             return ""
         if not self.nodes[0].has_span:
-            return str(self.nodes[0].atom)
+            return ", ".join(map(_spelt, self.nodes))
         code = self.source.text[slice(*self.span)]
         if self.nodes[0].kind == "Elif":  # By itself it is an `if`.
             return code.removeprefix("el")
