@@ -25,8 +25,8 @@ BLOCK = "if accumulate:\n    e_vec = 2\nelse:\n    e_vec = 8"
 
 # A program that uses a GPU has imported these long before, with torch.
 PRELOADED = """
-import abc, ast, atexit, contextlib, copy, dataclasses, difflib, enum, fcntl, functools, hashlib, importlib.util
-import inspect, mmap, pickle, re, shutil, tempfile, threading, typing, zlib
+import __future__, abc, ast, atexit, contextlib, copy, dataclasses, difflib, enum, fcntl, functools, hashlib
+import importlib.util, inspect, mmap, pickle, re, shutil, tempfile, threading, typing, zlib
 """
 KPATCH = """
 import importlib.util, kpatch

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 from kpatch import cache
 from kpatch.errors import TooLateError
-from kpatch.process.modules import Namespace, loaded_modules, lookup
+from kpatch.process.bindings import lookup
+from kpatch.process.modules import Namespace, loaded_modules
 from kpatch.rewrite import difference
 from kpatch.rewrite.source import Source, decode
 from kpatch.sources.folders import Sources

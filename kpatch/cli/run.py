@@ -11,7 +11,7 @@ from kpatch.errors import UsageError
 from kpatch.plan.bundle import bundle_of
 from kpatch.plan.plan import plan_with_includes
 from kpatch.recipe import catalog
-from kpatch.runtime import handover, search_path
+from kpatch.runtime import handover
 from kpatch.sources.folders import Checkout, Sources, sources_for
 
 
@@ -43,6 +43,6 @@ def run_command(options: Namespace) -> int:
 def _environment(paths: list[str], sources: Sources) -> dict[str, str]:
     variables = dict(os.environ)
     folders = sources.search_path if isinstance(sources, Checkout) else []
-    variables["PYTHONPATH"] = search_path.with_bootstrap(os.pathsep.join([*folders, variables.get("PYTHONPATH", "")]))
+    variables["PYTHONPATH"] = handover.with_bootstrap(os.pathsep.join([*folders, variables.get("PYTHONPATH", "")]))
     variables["KPATCH"] = handover.encode([*handover.decode(variables.get("KPATCH", "")), *paths])
     return variables

@@ -120,7 +120,8 @@ def _wrapper_files(patches: Sequence[SourcePatch]) -> list[RenderedFile]:
     for patch in patches:
         if patch.wrapper:
             wrapper = patch.wrapper
-            files[wrapper.module] = RenderedFile(wrapper.module, wrapper.path, wrapper.content, stamp=None)
+            digest = cache.digest(wrapper.content)
+            files[wrapper.module] = RenderedFile(wrapper.module, wrapper.path, wrapper.content, digest, stamp=None)
     return list(files.values())
 
 

@@ -71,6 +71,22 @@ def notify_after_running(spec: ModuleSpec, callback: Callable[[], object]) -> No
     spec.loader = _Notifying(spec, callback)  # type: ignore[assignment]
 
 
+def when_finished(spec: ModuleSpec, callback: Callable[[], object]) -> None:
+    """For a module that is being imported: calls back once it has run, or has raised and left `sys.modules`.
+
+    Python marks the spec meanwhile. To wait for that mark to be dropped adds no frame to tracebacks and warnings.
+    """
+    vars(spec)["_initializing"] = _Mark(callback)
+
+
+class _Mark:
+    def __init__(self, callback: Callable[[], object]) -> None:
+        self._callback = callback
+
+    def __del__(self) -> None:
+        self._callback()
+
+
 class _Notifying:
     """Stands in for a loader until the module runs."""
 

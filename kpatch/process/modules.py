@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 Namespace = dict[str, Any]
 
@@ -25,24 +25,4 @@ def loaded_modules(endings: tuple[str, ...] = ("",)) -> Iterator[tuple[str, Name
 
 
 def is_half_imported(namespace: Namespace) -> bool:
-    return getattr(namespace.get("__spec__"), "_initializing", False)
-
-
-class Binding(NamedTuple):
-    owner: type | None
-    """The class that holds the name; None for the module."""
-    name: str
-    """As it is spelt there."""
-    value: Any
-    """None if it is not bound."""
-
-
-def lookup(namespace: Namespace, dotted: str) -> Binding:
-    *classes, name = dotted.partition("#")[0].split(".")
-    owner, holder = None, namespace
-    for each in classes:
-        owner = holder.get(each)
-        holder = getattr(owner, "__dict__", {})
-    if classes and name.startswith("__") and not name.endswith("__"):
-        name = f"_{classes[-1].lstrip('_')}{name}"
-    return Binding(owner, name, holder.get(name))
+    return bool(getattr(namespace.get("__spec__"), "_initializing", False))

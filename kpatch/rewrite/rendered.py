@@ -1,6 +1,7 @@
 """A module with its patches, as the text that Python imports. It is plain data, and needs no parser."""
 
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 PREFIX = "_kpatch_"
@@ -67,13 +68,17 @@ class RenderedFile(NamedTuple):
     path: str
     """The installed file that it stands for."""
     content: bytes
+    digest: str
+    """Of the content."""
     stamp: str | None
     """A digest of the installed file; None for a new module."""
     patches: tuple[str, ...] = ()
-    """The keys of the patches that are live once it runs."""
+    """The keys of the patches that are live once it has run."""
+    doubtful_defs: Mapping[str, str] = {}
+    """For some of those, a def that the module may replace or never define. Without it the patch is not live."""
     edits: tuple[EditLines, ...] = ()
-    origins: tuple[int, ...] = ()
-    """For each of its lines, the line of the original that it is or that it replaces; 0 for a new one."""
+    origins: bytes = b""
+    """What `original_line` gives, with 0 for None, as an array of unsigned ints. That loads faster than a tuple."""
     branches: tuple[range, ...] = ()
     """The lines that run only inside a guard."""
     guards: tuple[GuardFunction, ...] = ()
@@ -85,6 +90,8 @@ class RenderedFile(NamedTuple):
     """The same for those that do so only in `branches`."""
 
     def original_line(self, line: int) -> int | None:
-        if not 1 <= line <= len(self.origins):
+        """The line of the original that one of its lines is, or replaces."""
+        origins = memoryview(self.origins).cast("I")
+        if not 1 <= line <= len(origins):
             return None
-        return self.origins[line - 1] or None
+        return origins[line - 1] or None

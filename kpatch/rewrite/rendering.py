@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import bisect
 import functools
 import itertools
@@ -11,7 +12,7 @@ from collections.abc import Sequence
 
 from kpatch import cache
 from kpatch.errors import ConflictError, DriftError
-from kpatch.rewrite import clashes, combining, difference, soundness
+from kpatch.rewrite import clashes, combining, difference, shadowing, soundness
 from kpatch.rewrite.combining import apply_splices
 from kpatch.rewrite.guarded import GuardedDef, Roles
 from kpatch.rewrite.lines import RenderedLine, cut_lines, text_of
@@ -43,14 +44,17 @@ def render(file: FileToRender, original: bytes | None) -> RenderedFile:
     position = _scaffolding_index(base, lines)
     lines[position:position] = scaffolding.lines()
     real_lines = [line for line in lines if line.text]
+    content = _encoded(text_of(lines), original or b"")
     return RenderedFile(
         module,
         path,
-        _encoded(text_of(lines), original or b""),
+        content,
+        cache.digest(content),
         stamp=None if original is None else cache.digest(original),
         patches=tuple(patch.key for patch in own),
+        doubtful_defs=shadowing.doubtful_defs(source, own),
         edits=_edit_lines(source, own, lines),
-        origins=tuple(line.origin for line in real_lines),
+        origins=array.array("I", [line.origin for line in real_lines]).tobytes(),
         branches=_branches(real_lines),
         guards=tuple(scaffolding.guards),
         support=tuple(scaffolding.support_modules),

@@ -16,7 +16,7 @@ COUNTS_NAME = "kpatch-counts-"
 SLOT_BYTES = 16
 """Two counts: how often the guard chose the patched side, and how often the original."""
 
-Event = Literal["applied", "live", "note", "live below", "selected below", "declined below", "graphs below"]
+Event = Literal["applied", "live", "failure", "note", "live below", "selected below", "declined below", "graphs below"]
 FROM_DESCENDANTS: tuple[Event, ...] = ("live below", "selected below", "declined below", "graphs below")
 
 

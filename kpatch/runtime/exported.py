@@ -13,7 +13,7 @@ from kpatch.errors import KpatchError
 from kpatch.plan.bundle import Bundle
 from kpatch.plan.portable import Portable
 from kpatch.process.after_import import when_imported
-from kpatch.runtime import search_path, workers
+from kpatch.runtime import handover, workers
 from kpatch.runtime.installer import Installer
 from kpatch.runtime.status import Status, status_of
 from kpatch.sources.folders import Sources
@@ -56,7 +56,7 @@ def apply(portable: Portable) -> None:
     _export = _export or _Export(portable, is_inherited=False)
     _export.refresh()
     cache.ensure_file(_FOR_CHILDREN, pickle.dumps(portable))
-    os.environ["PYTHONPATH"] = search_path.with_bootstrap(os.environ.get("PYTHONPATH"))
+    os.environ["PYTHONPATH"] = handover.with_bootstrap(os.environ.get("PYTHONPATH"))
 
 
 def start() -> None:

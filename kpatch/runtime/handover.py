@@ -3,16 +3,18 @@
 import contextlib
 import marshal
 import os
+import site
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from kpatch import cache
 from kpatch.process import environment
-from kpatch.runtime import search_path
 
 VARIABLE = "KPATCH_PARENT"
 """The digest of KPATCH, that of the recipes, and the file that holds the handover, with colons in between."""
 
+_BOOTSTRAP = os.path.join(os.path.dirname(__file__), "bootstrap")
+_PTH_FILE = "zz-kpatch.pth"
 _MARSHAL_VERSION = 2  # Every Python reads it, and equal values give equal bytes.
 
 
@@ -56,7 +58,21 @@ def variables(handover: Handover) -> dict[str, str]:
         return {"KPATCH": ""} if environment.own_value("KPATCH") else {}
     recipes = encode(handover.requested)
     parent = f"{cache.digest(recipes)}:{handover.digest}:{_stored(handover)}"
-    return {"KPATCH": recipes, VARIABLE: parent, **search_path.variables()}
+    values = {"KPATCH": recipes, VARIABLE: parent}
+    if not _has_start_up_hook():
+        values["PYTHONPATH"] = with_bootstrap(environment.own_value("PYTHONPATH"))
+    return values
+
+
+def _has_start_up_hook() -> bool:
+    folders = [*site.getsitepackages(), site.USER_SITE or ""]
+    return any(os.path.exists(os.path.join(folder, _PTH_FILE)) for folder in folders)
+
+
+def with_bootstrap(python_path: str | None) -> str:
+    """A value of PYTHONPATH by which a Python without kpatch's .pth file finds the start-up hook."""
+    others = [entry for entry in (python_path or "").split(os.pathsep) if entry and entry != _BOOTSTRAP]
+    return os.pathsep.join([_BOOTSTRAP, *others])
 
 
 def _stored(handover: Handover) -> str:

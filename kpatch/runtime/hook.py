@@ -28,8 +28,8 @@ class Client(Protocol):
     def file_for(self, path: str) -> str:
         """The file to load in the place of another; mostly the same."""
 
-    def running(self, path: str) -> bool:
-        """Called as a file that `file_for` gave starts to run. Returns whether it is a rendering."""
+    def running(self, path: str, name: str = "") -> bool:
+        """Called as a file that `file_for` gave starts to run, as module `name` if any. True for a rendering."""
 
     def counted(self, test: FunctionType, holds: Callable[..., bool]) -> Callable[..., bool]:
         """What is to take the place of a guard's function, `holds`, in a rendering."""
@@ -92,7 +92,7 @@ class Hook:
         def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
             if self._is_watched(loader.path):
                 self._redirect_module(loader, name)
-                if self._client.running(loader.path):
+                if self._client.running(loader.path, name):
                     return _code_of(loader)
             return stock_get_code(loader, name)
 
@@ -165,7 +165,7 @@ class Hook:
         else:
             spec = self._found_again(spec, served, target)
         if getattr(type(spec.loader), "get_code", None) is not SourceFileLoader.get_code:
-            notify_after_running(spec, lambda: self._client.running(served))
+            notify_after_running(spec, lambda: self._client.running(served, spec.name))
         return spec
 
     def _found_again(self, spec: ModuleSpec, served: str, target: ModuleType | None) -> ModuleSpec:

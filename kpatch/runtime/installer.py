@@ -23,8 +23,8 @@ from kpatch.errors import ConflictError, KpatchError, TooLateError, log
 from kpatch.libraries.registry import LIBRARIES, KernelLibrary
 from kpatch.plan.bundle import Bundle
 from kpatch.process import environment
-from kpatch.process.after_import import when_imported
-from kpatch.process.modules import attributes_of, is_half_imported, loaded_modules
+from kpatch.process.after_import import when_finished, when_imported
+from kpatch.process.modules import Namespace, attributes_of, is_half_imported, loaded_modules
 from kpatch.rewrite.rendered import RenderedFile
 from kpatch.runtime.hook import Hook
 from kpatch.runtime.live import LivePatch, Roster
@@ -146,21 +146,22 @@ class Installer:
     def _has_run(self, old: Serving, new: Serving) -> bool:
         """Whether any module may have run that is to change. Raises ImportInProgress."""
         paths = {*old.files, *new.files}
-        has_run = any(os.path.realpath(file.path) in paths for file in self.served.values())
+        # A module may have put another object in its place, or have been loaded from another kind of file.
+        imported = [file.module for file in new.files.values() if sys.modules.get(file.module) is not None]
         for name, namespace in loaded_modules(tuple(self.hook.file_names)):
             real = cache.installed_file(namespace["__file__"])
             if real not in paths:
                 continue
             if is_half_imported(namespace) and old.files.get(real) != new.files.get(real):
                 raise ImportInProgress(name)
-            if not self._owner.can_patch_late:
-                raise TooLateError(
-                    f"{name} is already imported, and this export was made with --early\n"
-                    "  nothing was changed; import the export first, or export again without --early"
-                )
             self._require_unclaimed(namespace["__file__"])
-            has_run = True
-        return has_run
+            imported.append(name)
+        if imported and not self._owner.can_patch_late:
+            raise TooLateError(
+                f"{imported[0]} is already imported, and this export was made with --early\n"
+                "  nothing was changed; import the export first, or export again without --early"
+            )
+        return bool(imported) or any(os.path.realpath(file.path) in paths for file in self.served.values())
 
     def _late_move(self, old: Serving, new: Serving, moved: set[str]) -> LateMove:
         from kpatch.runtime.late.move import LateMove
@@ -186,8 +187,7 @@ class Installer:
         from kpatch.libraries.interface import Patched
 
         files = self._serving.files
-        contents = [file.content for file in files.values()]
-        return Patched(files, self.served, cache.digest(b"".join(contents)))
+        return Patched(files, self.served, cache.digest([file.digest for file in files.values()]))
 
     def _set_variables(self, variables: Mapping[str, str]) -> None:
         for_children = dict(self._owner.variables_for_children())
@@ -273,12 +273,25 @@ class Installer:
             provide_support(file)  # Another tool's loader says nothing until the module has run.
             return served
 
-    def running(self, path: str) -> bool:
+    def running(self, path: str, name: str = "") -> bool:
+        namespace = attributes_of(sys.modules.get(name))
         with self.lock:
             file = self.served.get(path)
-            if file:
-                self._serving.run(file)
-            return file is not None
+            if file is None:
+                return False
+            self._serving.start(file)
+            if is_half_imported(namespace) and namespace.get("__file__") == path:
+                when_finished(namespace["__spec__"], lambda: self._finished(file, name, namespace))
+            else:  # Nothing tells when a script, or a module that is run by hand, comes to its end.
+                self._serving.go_live(file)
+            return True
+
+    def _finished(self, file: RenderedFile, name: str, namespace: Namespace) -> None:
+        with self.lock:
+            if name in sys.modules:
+                self._serving.go_live(file, namespace)
+            else:
+                self._serving.fail(file, f"the import of {name} raised")
 
     def counted(self, test: FunctionType, holds: Callable[..., bool]) -> Callable[..., bool]:
         file = self.served.get(test.__code__.co_filename)

@@ -31,6 +31,8 @@ class LivePatch:
         self.is_live = False
         self.note = ""
         """Why the original has run where the guard might have held."""
+        self.failure = ""
+        """Why it has not gone live, although its module was imported."""
         self.slot, self.counts = roster.board.new_counts()
 
     @property
@@ -50,6 +52,12 @@ class LivePatch:
         self._roster.tell_ancestors("live below", self)
         if self.is_guarded and may_load_graphs():
             self._roster.tell_ancestors("graphs below", self)
+
+    def fail(self, reason: str) -> None:
+        if not self.is_live and not self.failure:
+            self.failure = reason
+            log(f"error: {self.recipe} is not live in {self.target}, because {reason}")
+            self._roster.board.post("failure", self.key, reason)
 
     def count(self, patched: bool) -> None:
         side = 0 if patched else 1
@@ -104,7 +112,7 @@ class Roster:
                 rows.append({**recipe, "state": part.state})
             for key in part.by_key:
                 patch = self.patches[key]
-                row = {**recipe, "key": key, "target": patch.target, "note": patch.note}
+                row = {**recipe, "key": key, "target": patch.target, "note": patch.note, "failure": patch.failure}
                 row["state"] = "live" if patch.is_live else "armed"
                 if patch.is_guarded:
                     row["slot"] = patch.slot

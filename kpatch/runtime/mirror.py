@@ -4,7 +4,7 @@ and all around it are links to what is installed, so that a module finds its nei
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from kpatch import cache
 from kpatch.errors import KpatchError
@@ -18,11 +18,13 @@ if TYPE_CHECKING:
 _BUILD_FOLDERS = (os.path.join("aiter", "jit"),)
 
 
-class MirroredFile(NamedTuple):
-    path: str
-    content: bytes
-    top: str
-    """The highest folder above it that has links."""
+class MirroredFile:
+    def __init__(self, path: str, content: bytes, top: str, digest: str = "") -> None:
+        self.path = path
+        self.content = content
+        self.top = top
+        """The highest folder above it that has links."""
+        self.digest = digest or cache.digest(content)
 
 
 class Mirror:
@@ -38,7 +40,7 @@ class Mirror:
         return self._root + installed
 
     def _write(self) -> str:
-        name = cache.digest([(entry.path, cache.digest(entry.content), entry.top) for entry in self._entries])
+        name = cache.digest([(entry.path, entry.digest, entry.top) for entry in self._entries])
         try:
             folder = cache.filled_folder(f"mirror-{name}", self._fill)
         except OSError as error:
@@ -66,9 +68,10 @@ class Mirror:
 def entry_of(file: RenderedFile) -> MirroredFile:
     root = import_root(file.module, file.path)
     if b"__file__" in file.content or file.path.endswith("__init__.py"):  # Others look at a package's file too.
-        return MirroredFile(file.path, file.content, _with_neighbours(root))
-    top_level_name = os.path.relpath(file.path, root).split(os.sep)[0]
-    return MirroredFile(file.path, file.content, os.path.join(root, top_level_name))
+        top = _with_neighbours(root)
+    else:
+        top = os.path.join(root, os.path.relpath(file.path, root).split(os.sep)[0])
+    return MirroredFile(file.path, file.content, top, file.digest)
 
 
 def entries_of(data: Sequence["DataFile"]) -> list[MirroredFile]:

@@ -111,20 +111,17 @@ def _read_process(pid: int) -> Process:
 
 def _rows_in(log: bytes) -> list[BoardRow]:
     rows: list[BoardRow] = []
-    live: set[str] = set()
-    notes: dict[str, str] = {}
+    news: dict[str, dict[str, str]] = defaultdict(dict)  # The fields that have changed since, by key
     for event, details in events_in(log):
         if event == "applied":
-            rows, live, notes = list(map(BoardRow.of, details[0])), set(), {}
+            rows = list(map(BoardRow.of, details[0]))
+            news.clear()
         elif event == "live":
-            live.add(details[0])
-        elif event == "note":
-            key, note = details
-            notes[key] = note
-    for index, row in enumerate(rows):
-        state = "live" if row.key in live else row.state
-        rows[index] = row._replace(state=state, note=notes.get(row.key, row.note))
-    return rows
+            news[details[0]]["state"] = "live"
+        elif event in ("failure", "note"):
+            key, reason = details
+            news[key][event] = reason
+    return [BoardRow.of(row._asdict() | news[row.key]) for row in rows]
 
 
 def _status_of(row: BoardRow, counts: bytes) -> PatchStatus:

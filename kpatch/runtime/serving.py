@@ -14,6 +14,7 @@ from types import FunctionType
 from kpatch import cache
 from kpatch.errors import DriftError
 from kpatch.plan.bundle import Bundle
+from kpatch.process.modules import Namespace
 from kpatch.rewrite.rendered import RenderedFile
 from kpatch.runtime import mirror
 from kpatch.runtime.live import LivePatch
@@ -76,16 +77,30 @@ class Serving:
             spec.origin, spec.cached = os.path.join(folder, os.path.basename(spec.origin)), None
             spec.loader = SourceFileLoader(spec.name, spec.origin)
 
-    def run(self, file: RenderedFile) -> None:
+    def start(self, file: RenderedFile) -> None:
         """Called as a rendered module starts to run."""
         provide_support(file)
         for alias in file.support:
             on_doubt = getattr(sys.modules[alias], "on_doubt", None)
             if on_doubt is not None and self._doubt not in on_doubt:
                 on_doubt.append(self._doubt)
-        for key in file.patches:
-            if key in self._patches:
-                self._patches[key].go_live()
+
+    def go_live(self, file: RenderedFile, namespace: Namespace | None = None) -> None:
+        """`namespace` is the module's, if that has run to its end."""
+        for patch in self._patches_in(file):
+            name = file.doubtful_defs.get(patch.key)
+            if name and namespace is not None and not _is_defined_here(name, namespace):
+                patch.fail(f"{file.module} has replaced {name}, or has not defined it")
+            else:
+                patch.go_live()
+
+    def fail(self, file: RenderedFile, reason: str) -> None:
+        for patch in self._patches_in(file):
+            patch.fail(reason)
+
+    def _patches_in(self, file: RenderedFile) -> list[LivePatch]:
+        """Another thread may have reverted some."""
+        return [self._patches[key] for key in file.patches if key in self._patches]
 
     def counted(self, file: RenderedFile, test: FunctionType, holds: Callable[..., bool]) -> Callable[..., bool]:
         from kpatch.runtime.counting import counting
@@ -102,6 +117,13 @@ class Serving:
     def mirror_folders(self, package: str) -> list[str]:
         neighbours = [file for file in self.bundle.files if file.module.rpartition(".")[0] == package]
         return [os.path.dirname(self.path_of(file)) for file in neighbours if b"__file__" in file.content]
+
+
+def _is_defined_here(name: str, namespace: Namespace) -> bool:
+    import inspect
+
+    function = inspect.unwrap(namespace[name]) if name in namespace else None
+    return isinstance(function, FunctionType) and function.__globals__ is namespace and function.__name__ == name
 
 
 def provide_support(file: RenderedFile) -> None:

@@ -52,6 +52,8 @@ class BoardRow(NamedTuple):
     key: str = ""
     target: str = ""
     note: str = ""
+    failure: str = ""
+    """Why it is still armed, although its module was imported."""
     slot: int | None = None
     """Where the board has its counts; None without a guard."""
     waits_for_import: bool = True
@@ -62,7 +64,7 @@ class BoardRow(NamedTuple):
         return cls(**{name: value for name, value in fields.items() if name in cls._fields})
 
     def status(self, patched: int | None = None, original: int | None = None) -> PatchStatus:
-        note = self.note
+        note = self.note if self.state == "live" else self.failure or self.note
         if self.state == "live" and patched == 0:
             note = _never_selected(note)
         return PatchStatus(self.recipe, self.target, self.state, patched, original, note)
@@ -109,7 +111,8 @@ def log_unused(roster: Roster, recipe_paths: Collection[str]) -> None:
             if row.paths[0] not in found_below:
                 log(f"{row.recipe} never went live: its target was not found")
         elif row.state == "armed" and "live below" not in below[row.key]:
-            log(f"{row.recipe} never went live: {row.target} was not imported, in this process or its children")
+            reason = row.failure or f"{row.target} was not imported, in this process or its children"
+            log(f"{row.recipe} never went live: {reason}")
         elif _was_never_selected(roster.patches[row.key], below[row.key]):
             log(f"{row.recipe}: {row.target}: {_never_selected(row.note)}")
 

@@ -1,4 +1,6 @@
+import sys
 import threading
+import types
 
 import pytest
 
@@ -171,10 +173,7 @@ def test_a_function_that_holds_its_own_old_result_makes_it_too_late(local):
 def test_another_function_of_the_same_name_is_no_obstacle(cached):
     user = "import LIB.other\ndef g():\n    from LIB.other import build\n    build(1)\nX = g(), LIB.other.build(1)"
     cached.module("other", "def build(n):\n    return n")
-    cached.module(
-        "user",
-        user,
-    )
+    cached.module("user", user)
     cached.load("user")
     module = cached.load()
     kpatch.apply(recipe(cached))
@@ -195,7 +194,20 @@ def test_to_use_a_result_is_not_to_keep_it(local):
     assert [local.load().launch(tokens) for tokens in (9, 10, 9)] == ["new", "old", "new"]
 
 
-@pytest.mark.parametrize("keeper", KEEPERS.values(), ids=KEEPERS)
+HOLDERS = {
+    **KEEPERS,
+    "a default": "def get(known={}):\n    return known.setdefault(1, build())",
+    "a table of functions": "TABLE = {1: [build]}\n@functools.cache\ndef get():\n    return TABLE[1][0]()",
+    "a table and a dict": "TABLE = {1: build}\ndef get():\n    return kept.setdefault(1, TABLE[1]())",
+    "a partial": "make = functools.partial(build)\n@functools.cache\ndef get():\n    return make()",
+    "a cached partial": "get = functools.cache(functools.partial(build))",
+    "a cached lambda": "get = functools.cache(lambda: build())",
+    "a closure": "def get():\n    global inner\n    inner = functools.cache(lambda: build())\n    inner()",
+    "a property": "class S:\n @functools.cached_property\n def v(self): return build()\ns = S()\nget = lambda: s.v",
+}
+
+
+@pytest.mark.parametrize("keeper", HOLDERS.values(), ids=HOLDERS)
 def test_a_caller_that_holds_the_old_result_makes_it_too_late(local, keeper):
     local.module("m", BUILD + keeper)
     module = local.load()
@@ -215,6 +227,28 @@ def test_so_does_the_top_level_of_another_module(cached, user):
     cached.load("user")
     with pytest.raises(kpatch.TooLateError, match=r"the top level of .*user, at `X = "):
         kpatch.apply(recipe(cached, clears='["LIB.m.build"]'))
+
+
+def test_a_module_that_has_put_another_object_in_its_place(local):
+    local.module("m", BUILD + "import sys, types\nsys.modules[__name__] = types.SimpleNamespace(build=build)")
+    module = local.load()
+    kpatch.apply(recipe(local))
+    assert module.build() == "new"
+
+
+def test_a_module_that_did_not_come_from_the_patched_file(cached, monkeypatch):
+    monkeypatch.setitem(sys.modules, f"{cached.package}.m", types.ModuleType("compiled"))
+    with pytest.raises(kpatch.TooLateError, match="already imported, but not from"):
+        kpatch.apply(recipe(cached))
+
+
+def test_what_torchscript_has_compiled_cannot_be_changed(project, with_torch):
+    project.module("m", "import torch\ndef build():\n    return 'old'\n@torch.jit.script\ndef get(): return build()")
+    recipe(project)
+    program = (
+        "import kpatch, lib.m\ntry:\n    kpatch.apply('r')\nexcept kpatch.TooLateError as error:\n    print(error)"
+    )
+    assert "TorchScript, which has compiled lib.m.build" in with_torch.python(project, program)
 
 
 def test_revert_empties_a_callers_cache(cached):

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from sweep import sweep
 
+import kpatch
+
 SOURCE = '''
     """The docstring."""
 
@@ -130,6 +132,46 @@ def test_tracebacks_and_debuggers_show_the_patched_line(project):
     """)
     assert "    return 1 / x" in output
     assert "-> return 1 / x" in output
+
+
+OLD = "def f():\n    return 'old'\n"
+
+
+def test_a_patch_is_not_live_in_a_module_whose_import_raised(local, capsys):
+    local.module("m", OLD + "from . import late")
+    kpatch.apply(local.simple("r", "'old'", "'new'"))
+    with pytest.raises(ImportError):
+        local.load()
+    assert str(kpatch.status()) == f"r: armed in {local.package}.m.f; the import of {local.package}.m raised"
+    assert "is live" not in capsys.readouterr().err
+    local.module("late", "")
+    assert (local.load().f(), str(kpatch.status())) == ("new", f"r: live in {local.package}.m.f")
+
+
+@pytest.mark.parametrize(
+    ("source", "state"),
+    [
+        (OLD + "try:\n    from .fast import f\nexcept ImportError:\n    pass", "armed"),
+        (OLD + "try:\n    from .missing import f\nexcept ImportError:\n    pass", "live"),
+        (OLD + "from .fast import *", "armed"),
+        ("from .fast import *\n" + OLD, "live"),
+        ("if not __name__:\n    def f(): return 'old'\nelse:\n    from .fast import f", "armed"),
+        (OLD + "import functools\nf = functools.partial(f)", "live"),
+    ],
+)
+def test_a_patch_is_live_only_if_its_module_keeps_the_def(local, source, state):
+    local.module("fast", "def f():\n    return 'fast'")
+    local.module("m", source)
+    kpatch.apply(local.simple("r", "'old'", "'new'"))
+    assert local.load().f() == {"live": "new", "armed": "fast"}[state]
+    assert kpatch.status()[0].state == state
+
+
+@pytest.mark.parametrize("later", ["def f(): pass", "from os import getcwd as f"])
+def test_a_patch_to_a_def_that_is_always_replaced_has_drifted(local, later):
+    local.module("m", OLD + later)
+    with pytest.raises(kpatch.DriftError, match=r"never used, because .*m\.py:3 replaces it"):
+        kpatch.apply(local.simple("r", "'old'", "'new'"))
 
 
 def test_a_module_that_moves_after_apply_is_patched_where_it_is_found(patched):

@@ -49,6 +49,12 @@ class _Name(NamedTuple):
     name: str
 
 
+class _ModuleText(NamedTuple):
+    path: str
+    statements: _Index
+    patched_names: tuple[str, ...]
+
+
 def note_origin(launcher: Any, frame: FrameType | None) -> None:
     positions: list[_Position] = []
     is_plain = True
@@ -95,10 +101,9 @@ class PatchReach:
         positions = dict.fromkeys([*origin.builder, *_positions_in(launcher)])
         # Code from a rendering stays what it is, whatever is applied by now.
         in_patches = filter(self._is_in_patch, [*positions, *origin.callers])
-        own = [self._patched.served[position.file].content for position in in_patches]
-        is_reached = self._changes_anything and any(map(self._is_reached, positions))
-        if own or is_reached or self._is_flydsl_patched:
-            return cache.digest(b"".join([*own, self._patched.digest.encode()]))
+        own = [self._patched.served[position.file].digest for position in in_patches]
+        if own or self._is_flydsl_patched or (self._changes_anything and any(map(self._is_reached, positions))):
+            return cache.digest([*own, self._patched.digest])
         return ""
 
     def _is_in_patch(self, position: _Position) -> bool:
@@ -120,20 +125,27 @@ class PatchReach:
         # A guarded builder's own name stands for its branch, which `_is_in_patch` has dealt with.
         seen = {_Name(start.module, name) for name in difference.bound_names([statement])}
         pending = list(self._uses(index, statement, start, served.branches if served else ()))
+        read = functools.cache(self._read)
         for used in pending:
             if used in seen or used.module.partition(".")[0] in _NOT_FOLLOWED:
                 continue
             seen.add(used)
-            path = self._file_of(used.module)
-            if path is None:
+            module = read(used.module)
+            if module is None:
                 continue
-            file = self._patched.files.get(os.path.realpath(path))
-            if file and (used.name in file.changed_names or used.name in file.guarded_names):
+            if used.name in module.patched_names:
                 return True
-            index = _index_of(file.content) if file else _index_of_file(path)
-            if index:
-                pending += self._meanings(index, used, _Position(path, 0, used.module))
+            pending += self._meanings(module.statements, used, _Position(module.path, 0, used.module))
         return False
+
+    def _read(self, module: str) -> _ModuleText | None:
+        path = self._file_of(module)
+        if path is None:
+            return None
+        if file := self._patched.files.get(os.path.realpath(path)):
+            return _ModuleText(path, _index_of(file.content), (*file.changed_names, *file.guarded_names))
+        index = _index_of_file(path)
+        return _ModuleText(path, index, ()) if index else None
 
     def _file_of(self, module: str) -> str | None:
         if module in self._by_module:

@@ -17,7 +17,7 @@ _salt = ""
 
 def prepare(patched: Patched, late: Late | None) -> Commit:
     break_graphs_at_guarded_kernels()
-    own = [file.content for file in patched.files.values() if file.module.partition(".")[0] == "triton"]
+    own = [file.digest for file in patched.files.values() if file.module.partition(".")[0] == "triton"]
 
     def commit() -> None:
         _redirect(cache.digest(own) if own else "")

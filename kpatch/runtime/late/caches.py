@@ -11,7 +11,8 @@ from types import FrameType
 
 from kpatch.cache import installed_file
 from kpatch.errors import TooLateError
-from kpatch.process.modules import Namespace, loaded_modules, lookup
+from kpatch.process.bindings import lookup
+from kpatch.process.modules import Namespace, loaded_modules
 from kpatch.rewrite.patch import ModuleMember
 from kpatch.runtime.late.heap import Cache, Heap
 

@@ -1,34 +1,35 @@
-"""Looks for results of a function that its callers have kept, and that would hide a change to it."""
+"""Finds the code in the running modules that may call a def."""
 
 from __future__ import annotations
 
 import ast
 import functools
 import gc
-import itertools
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from types import CellType, FunctionType, ModuleType
+from collections import defaultdict
+from collections.abc import Iterator
+from types import FunctionType, ModuleType
 from typing import NamedTuple
 
-from kpatch.cache import installed_file
 from kpatch.errors import KpatchError
-from kpatch.process.modules import Namespace, attributes_of, is_half_imported, loaded_modules, lookup
+from kpatch.process.modules import Namespace, attributes_of, loaded_modules
 from kpatch.rewrite import difference
-from kpatch.rewrite.source import decode, one_line
-from kpatch.runtime.late.heap import Heap
+from kpatch.rewrite.source import decode
+from kpatch.runtime.late.heap import Cache, Heap
 from kpatch.sources.folders import Sources
-from kpatch.support import keeping, launches
-from kpatch.support.launches import objects_of
+from kpatch.support import keeping
 
 _RUN_THEIR_ARGUMENTS = ("map", "filter", "sorted", "min", "max", "reduce", "starmap", "accumulate")
-_KNOWN_DECORATORS = ("builtins", "functools", "flydsl", "triton", "torch")
-_MOST_DECORATORS = 32
 _KERNEL_DECORATOR = re.compile(r"(flyc|flydsl|triton|gluon)\.([\w.]+\.)?(jit|kernel)\b")
+_CONTAINERS = (dict, list, tuple, functools.partial, Cache)
+_CONTAINER_DEPTH = 3
+_MOST_MEMBERS = 10_000
 
 
 class Def(NamedTuple):
+    """A def of a running module, or a global there through which one is called."""
+
     namespace: Namespace
     key: str
 
@@ -41,18 +42,18 @@ class Def(NamedTuple):
         return f"{self.namespace.get('__name__')}.{self.key.partition('#')[0]}"
 
 
+class Usage(NamedTuple):
+    namespace: Namespace
+    key: str | None
+    """Of the def or the global that uses it; None for the top level."""
+    nodes: list[ast.expr]
+    """The expressions there that may mean it. A global, such as a table of functions, has none."""
+
+
 class _Reference(NamedTuple):
     node: ast.Name | ast.Attribute
     key: str | None
     """Of the def that it is in."""
-
-
-class Holder(NamedTuple):
-    """Something that has a result of the function, or may have."""
-
-    description: str
-    store: object = None
-    """A cache that could be emptied; None for a module's top level."""
 
 
 class Callers:
@@ -61,26 +62,25 @@ class Callers:
         self._modules = [namespace for _, namespace in loaded_modules((".py",))]
         self._text_of = functools.cache(_text_of)
         self._references = functools.cache(self._references_in)
+        self._containers: dict[int, dict[int, list[str]]] = {}
 
-    def holders(self, changed: Def) -> Iterator[Holder]:
-        """Above a def, at any distance. Its own `functools` cache is not among them."""
-        callees = [changed]
-        yield from _filled(changed, keeping.keepers_of_own_results(self._node_of(changed), changed.namespace))
-        yield from _memoisers(changed)
-        seen = {(id(changed.namespace), changed.key)}
-        for callee in callees:
-            for namespace in self._modules_that_may_use(callee):
-                for key, nodes in self._uses(callee, namespace).items():
-                    if key is None:
-                        yield from self._on_import(namespace, nodes)
-                        continue
-                    caller = Def(namespace, key)
-                    yield from self._stores(caller, nodes)
-                    if (id(namespace), key) not in seen:
-                        seen.add((id(namespace), key))
-                        callees.append(caller)
-                        yield from self._caches(caller)
-                        yield from _memoisers(caller)
+    def uses_of(self, callee: Def) -> Iterator[Usage]:
+        value = callee.namespace.get(callee.key)
+        for namespace in self._modules_that_may_use(callee):
+            for key, nodes in self._uses(callee, namespace).items():
+                yield Usage(namespace, key, nodes)
+            for name in self._containers_in(namespace).get(id(value), ()):
+                yield Usage(namespace, name, [])
+
+    def _containers_in(self, namespace: Namespace) -> dict[int, list[str]]:
+        """The names of a module's globals, by the id of each callable that they hold."""
+        if id(namespace) not in self._containers:
+            names = self._containers[id(namespace)] = defaultdict(list)
+            for name, container in list(namespace.items()):
+                if not name.startswith("__"):
+                    for value in filter(callable, _values_in(container)):
+                        names[id(value)].append(name)
+        return self._containers[id(namespace)]
 
     def _modules_that_may_use(self, callee: Def) -> Iterator[Namespace]:
         """Those of its package, and those that have it, its class or its module."""
@@ -142,91 +142,23 @@ class Callers:
                     references.setdefault(each.attr, []).append(_Reference(each, key))
         return references
 
-    def _on_import(self, namespace: Namespace, nodes: list[ast.expr]) -> Iterator[Holder]:
-        # The code that is applying the recipe knows what it has called so far.
-        if namespace.get("__name__") not in ("__main__", "__mp_main__") and not is_half_imported(namespace):
-            source = self._heap.source_of(namespace["__file__"])
-            start = source.span(nodes[0])[0]
-            line = one_line(source.text[source.line_start(start) : source.line_end(start)], 60)
-            yield Holder(f"the top level of {namespace.get('__name__')}, at `{line}`,")
 
-    def _caches(self, caller: Def) -> Iterator[Holder]:
-        made = self._heap.made_in(installed_file(caller.namespace["__file__"])).get(caller.key)
-        if made is None:
-            return
-        for cache in made.caches:
-            if cache.cache_info().currsize:
-                yield Holder(f"the cache of {caller.full_name}", cache)
-
-    def _stores(self, caller: Def, nodes: list[ast.expr]) -> Iterator[Holder]:
-        """Where a caller keeps results by hand."""
-
-        def is_source(node: ast.AST) -> bool:
-            return isinstance(node, ast.Call) and node.func in nodes
-
-        yield from _filled(caller, keeping.keepers(self._node_of(caller), is_source, caller.namespace))
-
-    def _node_of(self, definition: Def) -> difference.Function:
-        return difference.functions_of(self._heap.source_of(definition.namespace["__file__"]))[definition.key]
+def _values_in(container: object) -> list[object]:
+    """What a table, a partial, a cache or a lambda can call, some levels down."""
+    found: list[object] = []
+    level = [container]
+    for _ in range(_CONTAINER_DEPTH):
+        level = [each for value in level for each in _members_of(value) if gc.is_tracked(each)][:_MOST_MEMBERS]
+        found += level
+    return found
 
 
-def _filled(user: Def, keepers: Iterable[keeping.Keeper]) -> Iterator[Holder]:
-    owner = lookup(user.namespace, user.key).owner
-    for name, attribute in keepers:
-        if name in ("self", "cls") and isinstance(owner, type):
-            objects = [owner, *objects_of(lambda kind: issubclass(kind, owner))]
-            description = f"{name}.{attribute} in {user.full_name}"
-        else:
-            objects = [user.namespace.get(name)]
-            description = ".".join(filter(None, [user.namespace.get("__name__"), name, attribute]))
-        for each in objects:
-            store = attributes_of(each).get(attribute) if attribute else each
-            if _is_filled(store) and not isinstance(store, ModuleType):
-                yield Holder(description, store)
-
-
-def _is_filled(store: object) -> bool:
-    if isinstance(store, (dict, list, set)):
-        return bool(store)
-    return store is not None
-
-
-def _memoisers(definition: Def) -> Iterator[Holder]:
-    """The hand-made caches among a def's decorators: dicts in a wrapper's closure, or on a wrapping object."""
-    wrappers = [lookup(definition.namespace, definition.key).value]
-    for wrapper in itertools.islice(wrappers, _MOST_DECORATORS):
-        held = _held_by(wrapper)
-        for store in _stores_of(wrapper, held):
-            if isinstance(store, dict) and store:
-                yield Holder(f"the decorator of {definition.full_name}", store)
-        for value in held.values():
-            if isinstance(value, FunctionType) and value not in wrappers:
-                wrappers.append(value)
-
-
-def _held_by(wrapper: object) -> Namespace:
-    if isinstance(wrapper, FunctionType):
-        contents = map(_content_of, wrapper.__closure__ or ())
-        return dict(zip(wrapper.__code__.co_freevars, contents))
-    if type(wrapper).__module__.partition(".")[0] in _KNOWN_DECORATORS:
-        return {"__wrapped__": getattr(wrapper, "__wrapped__", None)}
-    return attributes_of(wrapper)
-
-
-def _stores_of(wrapper: object, held: Namespace) -> list[object]:
-    """Of all that a wrapper holds, what may have the results of the function."""
-    if not isinstance(wrapper, FunctionType):
-        return [value for name, value in held.items() if not name.startswith("__")]
-    if not held or wrapper.__globals__ is vars(launches):
-        return []
-    node = keeping.definition_at(wrapper.__code__, wrapper.__code__.co_firstlineno)
-    if node is None:
-        return []
-    return [held.get(keeper.name) for keeper in keeping.keepers_of_own_results(node, held)]
-
-
-def _content_of(cell: CellType) -> object:
-    return next(iter(gc.get_referents(cell)), None)  # It may be empty.
+def _members_of(value: object) -> list[object]:
+    if type(value) is FunctionType and value.__name__ == "<lambda>":
+        return [value.__globals__.get(name) for name in value.__code__.co_names]
+    if issubclass(type(value), _CONTAINERS) and value is not sys.modules:
+        return gc.get_referents(value)
+    return []
 
 
 def _run_by(node: ast.AST) -> list[ast.expr]:
@@ -235,6 +167,8 @@ def _run_by(node: ast.AST) -> list[ast.expr]:
         return getattr(node.iter, "elts", [])
     if not isinstance(node, ast.Call):
         return getattr(node, "decorator_list", [])
+    if isinstance(node.func, ast.Subscript):  # As in `TABLE[key]()`
+        return [node.func.value]
     if ast.unparse(node.func).rpartition(".")[2] in _RUN_THEIR_ARGUMENTS:
         return [node.func, *node.args, *(keyword.value for keyword in node.keywords)]
     return [node.func]

@@ -11,7 +11,8 @@ from collections.abc import Collection, Mapping, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from kpatch.process.modules import Namespace, lookup
+from kpatch.process.bindings import lookup
+from kpatch.process.modules import Namespace
 from kpatch.rewrite import difference
 from kpatch.rewrite.difference import Function
 from kpatch.rewrite.source import Source

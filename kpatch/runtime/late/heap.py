@@ -28,6 +28,8 @@ class Made:
         self.functions: list[FunctionType] = []
         self.kernels: list[object] = []
         self.caches: list[Cache[object]] = []
+        self.inner_caches: list[Cache[object]] = []
+        """Those of the functions that its calls have made."""
 
     def add(self, made: object) -> None:
         if isinstance(made, FunctionType):
@@ -88,7 +90,8 @@ class Heap:
         made: dict[str, Made] = defaultdict(Made)
         for filename in self._filenames_of(real):
             keys_by_name: dict[str, dict[str, difference.Function]] = defaultdict(dict)
-            for key, node in difference.functions_of(self.source_of(filename)).items():
+            nodes = difference.functions_of(self.source_of(filename))
+            for key, node in nodes.items():
                 keys_by_name[node.name][key] = node
             for each in self._by_file[filename]:
                 function = _function_in(each)
@@ -98,6 +101,10 @@ class Heap:
                 for key, node in keys_by_name.get(code.co_name, {}).items():
                     if _is_code_of(code, node, is_kernel):
                         made[key].add(each)
+                if isinstance(each, Cache):
+                    for key, node in nodes.items():
+                        if node.lineno < code.co_firstlineno <= (node.end_lineno or 0):
+                            made[key].inner_caches.append(each)
         return made
 
 

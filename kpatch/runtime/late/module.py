@@ -12,7 +12,8 @@ from types import FunctionType
 
 from kpatch.errors import KpatchError, TooLateError
 from kpatch.libraries.interface import Commit
-from kpatch.process.modules import Namespace, loaded_modules, lookup
+from kpatch.process.bindings import lookup
+from kpatch.process.modules import Namespace, loaded_modules
 from kpatch.rewrite import difference
 from kpatch.rewrite.rendered import PREFIX
 from kpatch.rewrite.source import Source
@@ -59,8 +60,11 @@ class ModuleChange:
                 f"{verb} without running it again\n  at  {undone or made}\n"
                 f"  nothing was changed; {advice}"
             )
+        originals = difference.functions_of(self._original)
         for key in self._keys_to_make():
-            self._require_held(key)
+            original = self._original.code(originals[key]) if key in originals else None
+            if self.new.code(self._functions[key]) != original:  # A def that is gone needs no reverting.
+                self._require_held(key)
 
     def _keys_to_make(self) -> list[str]:
         before = difference.functions_of(self._current)

@@ -16,8 +16,9 @@ from kpatch.rewrite.patch import SourcePatch
 from kpatch.rewrite.rendered import RenderedFile
 from kpatch.rewrite.source import Source
 from kpatch.runtime.late.caches import Clearing
-from kpatch.runtime.late.callers import Callers, Def
+from kpatch.runtime.late.callers import Def
 from kpatch.runtime.late.heap import Cache, Heap
+from kpatch.runtime.late.holders import Holders
 from kpatch.runtime.late.module import ModuleChange
 from kpatch.runtime.serving import Serving, provide_support
 
@@ -28,7 +29,7 @@ class LateMove:
     def __init__(self, old: Serving, new: Serving, served: dict[str, RenderedFile], moved: Collection[str]) -> None:
         self._old, self._new, self._served = old, new, served
         self._heap = Heap(served)
-        self._callers = Callers(self._heap)
+        self._holders = Holders(self._heap)
         leaving = [patch for patch in _patches_of(old) if patch.key in moved]
         self._arriving = [patch for patch in _patches_of(new) if patch.key in moved]
         self._moved = [*leaving, *self._arriving]
@@ -50,7 +51,13 @@ class LateMove:
     def _add_file(self, real: str, before: RenderedFile | None, after: RenderedFile | None) -> None:
         file = after or before
         assert file
-        for namespace in self._namespaces_of(real, file):
+        namespaces = self._namespaces_of(real, file)
+        if after and not namespaces and sys.modules.get(file.module) is not None:
+            raise TooLateError(
+                f"{file.module} is already imported, but not from {file.path}\n"
+                "  nothing was changed; apply the recipe before the import"
+            )
+        for namespace in namespaces:
             if file.stamp is None and after is None:
                 self._forgotten.append(namespace["__name__"])
                 continue
@@ -95,7 +102,7 @@ class LateMove:
                 "  nothing was changed; apply the recipe earlier, or list every cache above the function in `clears`; "
                 f'if there is none, write clears = ["{changed.full_name}"]'
             )
-        for holder in self._callers.holders(changed):
+        for holder in self._holders.of(changed):
             if self._clearing.covers(holder.store):
                 continue
             complaint = f"{holder.description} already holds a result of {changed.full_name}"
@@ -117,7 +124,8 @@ class LateMove:
             for change, file in self._changes:
                 if file:
                     provide_support(file)
-                    commits.append(functools.partial(self._new.run, file))
+                    commits.append(functools.partial(self._new.start, file))
+                    commits.append(functools.partial(self._new.go_live, file, change.namespace))
                 change.add_names()
                 commits += change.prepare()
 
