@@ -32,7 +32,7 @@ from kpatch.recorder.carrying import applied_to
 from kpatch.recorder.layout import module_name
 from kpatch.recorder.modules import replay
 from kpatch.rewrite.resolver import Resolver
-from kpatch.sources.git import Repository, Revision
+from kpatch.sources.git import Repository
 
 PLACES = {
     "parent": "its parent",
@@ -220,7 +220,7 @@ class Trial:
             if not self.kpatch("rebase", self.recipe, "--repo", self.repository.path, "--to", base):
                 return
             fits_as_it_is = self.recipe.read_bytes() == as_recorded
-        tree = Revision(self.repository, self.repository.commit(base))
+        tree = self.repository.revision(base)
         patch = self.own_patch()
         if applied := patch and applied_to(Resolver(tree), patch, ""):
             if applied.path != change.path:

@@ -30,11 +30,11 @@ def written_like(document: Json, original: bytes) -> bytes:
     text = original.decode()
     old_value = text.removeprefix("\ufeff").strip()
     before, _, after = text.partition(old_value)
-    new_value = _Writer(text).rewritten(old_value, document, margin="\n" if "\n" in old_value else "")
+    new_value = _JsonStyle(text).rewritten(old_value, document, margin="\n" if "\n" in old_value else "")
     return (before + new_value + after).encode(errors="backslashreplace")
 
 
-class _Writer:
+class _JsonStyle:
     """Knows how a file is laid out."""
 
     def __init__(self, text: str) -> None:

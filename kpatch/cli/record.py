@@ -128,7 +128,7 @@ def rebase_command(options: Namespace) -> int:
 def _require_includes_fit(path: str, repository: Repository, revision: str) -> None:
     if not reader.load(path).include:
         return
-    *included, own = plan_with_includes([path], changed_files.revision_in(repository, revision))
+    *included, own = plan_with_includes([path], repository.revision(revision))
     drifted = [plan.path for plan in included if plan.state == "drifted"]
     if drifted:
         heading = f"recipe {own.name!r} includes recipes that do not fit {revision}; rebase these first:"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kpatch.sources.folders import Checkout, Sources
-from kpatch.sources.git import Repository, Revision
+from kpatch.sources.git import Repository
 
 _NAMES_ONLY = ("diff", "--name-only", "--no-renames", "--no-relative", "-z")
 _UNTRACKED = ("ls-files", "--others", "--exclude-standard", "--full-name", "-z")
@@ -40,28 +40,19 @@ def _content(sources: Sources, path: str) -> bytes | None:
     return sources.read(path) if sources.is_file(path) else None
 
 
-def revision_in(repository: Repository, name: str) -> Revision:
-    """A commit, seen from the folder of the repository that the user named."""
-    return Revision(repository, repository.commit(name), _prefix(repository))
-
-
 def changed_names(repository: Repository, *revisions: str) -> list[str]:
     """The files that differ between two commits, or between one and the working tree."""
     return _names(repository, *_NAMES_ONLY, *revisions, "--")
 
 
-def _prefix(repository: Repository) -> str:
-    return repository.run("rev-parse", "--show-prefix").strip().rstrip("/")
-
-
 def _names(repository: Repository, *command: str) -> list[str]:
     """git names files from the repository's top, which may lie above the source's root."""
-    root = _prefix(repository) or os.curdir
+    root = repository.prefix or os.curdir
     return [os.path.relpath(name, root) for name in repository.run(*command).split("\0") if name]
 
 
 def uncommitted(repository: Repository) -> ChangedFiles:
-    base = revision_in(repository, "HEAD")
+    base = repository.revision("HEAD")
     names = changed_names(repository, base.commit) + _names(repository, *_UNTRACKED)
     files = {name: _content(Sources(), os.path.join(repository.path, name)) for name in names}
     notes = []
@@ -72,7 +63,7 @@ def uncommitted(repository: Repository) -> ChangedFiles:
 
 
 def of_commit(repository: Repository, name: str) -> ChangedFiles:
-    after = revision_in(repository, name)
-    base = revision_in(repository, f"{name}^")
+    after = repository.revision(name)
+    base = repository.revision(f"{name}^")
     names = changed_names(repository, base.commit, after.commit)
     return ChangedFiles(base, {name: content_in(after, name) for name in names}, base.commit)

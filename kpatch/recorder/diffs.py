@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kpatch.errors import DriftError, UsageError
 from kpatch.recorder.carrying import merged
-from kpatch.recorder.changed_files import ChangedFiles, changed_names, content_in, revision_in
+from kpatch.recorder.changed_files import ChangedFiles, changed_names, content_in
 from kpatch.recorder.layout import module_name, package_path, reason_to_leave_out
 from kpatch.recorder.modules import as_file, read_module
 from kpatch.recorder.preimage import guess_preimage
@@ -137,10 +137,9 @@ class _Merger:
         if repository is None:
             return None
         commits = repository.run("log", "--all", f"-{_MOST_VERSIONS_TRIED}", "--format=%H", "--", part.name).split()
-        root = revision_in(repository, "HEAD").root
-        trees = [Revision(repository, commit, root) for commit in commits]
+        trees = [Revision(repository, commit) for commit in commits]
         if part.old_hash:
-            path = os.path.join(root, part.name)
+            path = os.path.join(repository.prefix, part.name)
             named = [tree for tree in trees if (tree.stamp(path) or "").startswith(part.old_hash)]
             trees = named + trees
         for tree in trees:
@@ -166,7 +165,7 @@ def _revision_of(files: Files, source: Checkout, repository: Repository | None) 
     """HEAD, if the files that the diff changes are as they are there."""
     if repository is None:
         return None
-    head = revision_in(repository, "HEAD")
+    head = repository.revision("HEAD")
     if any(content_in(head, name) != content_in(source, name) for name in files):
         return None
     return head.commit

@@ -55,11 +55,11 @@ class _NoResult(enum.Enum):
     MISFIT = enum.auto()
 
 
-class _Revision:
+class _TriedRevision:
     """A commit, and what patches make of it."""
 
     def __init__(self, repository: Repository, given: str) -> None:
-        self.tree = changed_files.revision_in(repository, given)
+        self.tree = repository.revision(given)
         self.commit = self.tree.commit
         self._resolver = Resolver(self.tree)
         tags = repository.run("tag", "--points-at", self.commit).split()
@@ -98,7 +98,7 @@ class _Rebase:
         self._path = path
         self._content = catalog.read(path)
         self._repository = repository
-        self._revision = functools.cache(functools.partial(_Revision, repository))
+        self._revision = functools.cache(functools.partial(_TriedRevision, repository))
         self._start = self._revision(start) if start else None
         self._target = self._revision(goal)
         self._recipe = reader.parse(self._content, path)
@@ -158,7 +158,7 @@ class _Rebase:
         self._add(index, patch, start, carried)
         return PatchOutcome(where, "carried" if carried.texts else "absorbed", carried.notes)
 
-    def _starts(self, patch: Patch) -> Iterator[_Revision]:
+    def _starts(self, patch: Patch) -> Iterator[_TriedRevision]:
         """The latest that the patch was carried to comes first."""
         if self._start:
             yield self._start
@@ -169,7 +169,7 @@ class _Rebase:
             except UsageError:
                 continue  # A shallow clone may still have one of the others.
 
-    def _carry_from_any_start(self, patch: Patch, where: str) -> tuple[_Revision, Carried]:
+    def _carry_from_any_start(self, patch: Patch, where: str) -> tuple[_TriedRevision, Carried]:
         starts = [self._start] if self._start else list(self._starts(patch))
         if not starts:
             reason = "it does not say which revision it was written for"
@@ -194,11 +194,11 @@ class _Rebase:
             raise conflicts[0]
         raise UsageError(f"{where}: {misfits[0]}\n  name a revision that it applies to with --from")
 
-    def _versions(self, start: _Revision) -> Versions:
+    def _versions(self, start: _TriedRevision) -> Versions:
         names = functools.partial(changed_files.changed_names, self._repository, start.commit, self._target.commit)
         return Versions(start.tree, self._target.tree, names)
 
-    def _add(self, index: int, patch: Patch, start: _Revision, carried: Carried) -> None:
+    def _add(self, index: int, patch: Patch, start: _TriedRevision, carried: Carried) -> None:
         alternative = dataclasses.replace(carried.alternative, name=self._target.name, revision=self._target.commit)
         if not patch.alternatives:
             self._text.make_edits_an_alternative(index, start.name, start.commit)
@@ -210,7 +210,7 @@ class _Rebase:
         self._text.add_alternative(index, alternative)
         self._expected[index] = carried
 
-    def _beside_shared_edits(self, patch: Patch, start: _Revision, whole: Carried) -> Carried | None:
+    def _beside_shared_edits(self, patch: Patch, start: _TriedRevision, whole: Carried) -> Carried | None:
         """An alternative that needs no copy of the patch's own edits, if those still fit."""
         try:
             applied = start.applied(dataclasses.replace(patch, edits=()))

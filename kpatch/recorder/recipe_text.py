@@ -25,7 +25,7 @@ _ALTERNATIVE = ("patch", "alternative")
 
 
 @dataclass(eq=False)
-class _Entry:
+class _TomlEntry:
     """A header, or a key with its value."""
 
     above: str
@@ -49,14 +49,14 @@ class _Entry:
 
 @dataclass(eq=False)
 class _Section:
-    header: _Entry
-    entries: list[_Entry] = field(default_factory=list)
+    header: _TomlEntry
+    entries: list[_TomlEntry] = field(default_factory=list)
 
     @property
     def path(self) -> tuple[str, ...]:
         return self.header.keys
 
-    def take(self, key: str) -> _Entry | None:
+    def take(self, key: str) -> _TomlEntry | None:
         """Remove a key's entry, and return it."""
         for entry in self.entries:
             if key in tomllib.loads(entry.text):
@@ -134,7 +134,7 @@ def _sections_of(text: str) -> list[_Section]:
     """The first has no header, and holds the keys at the top."""
     text = text.removesuffix("\n") + "\n"
     masked = _STRING_OR_COMMENT.sub(_blanked_out, text)
-    sections = [_Section(_Entry("", ""))]
+    sections = [_Section(_TomlEntry("", ""))]
     above = ""
     start = depth = 0
     for line in re.finditer(r".*\n", masked):
@@ -143,7 +143,7 @@ def _sections_of(text: str) -> list[_Section]:
         if depth:
             continue
         if masked[start : line.end()].strip():
-            entry = _Entry(above, text[start : line.end()])
+            entry = _TomlEntry(above, text[start : line.end()])
             above = ""
             if entry.is_header:
                 sections.append(_Section(entry))
@@ -152,7 +152,7 @@ def _sections_of(text: str) -> list[_Section]:
         else:
             above += text[start : line.end()]
         start = line.end()
-    sections[-1].entries.append(_Entry(above, ""))
+    sections[-1].entries.append(_TomlEntry(above, ""))
     return sections
 
 

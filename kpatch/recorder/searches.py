@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Literal, NamedTuple, TypeVar
 
-from kpatch.errors import KpatchError
+from kpatch.errors import DriftError, KpatchError
 from kpatch.recipe.model import Search
 from kpatch.recorder.sketches import sketches
 from kpatch.rewrite import edits
@@ -42,6 +43,7 @@ class Searcher:
         self._root = root
         self._function = function
         self._found: dict[Search, list[Match]] = {}
+        self._scopes = functools.cache(self._find_scopes)
 
     def covers(self, node: Node) -> bool:
         return node.path[: len(self._function)] == self._function
@@ -55,11 +57,17 @@ class Searcher:
         key = Search(wanted.scope, wanted.find, wanted.within, wanted.follows, wanted.position)
         if key not in self._found:
             try:
-                outer = edits.find_scopes([self._root], ".".join(self._function) or None, "", exact=True)
-                self._found[key] = edits.search(key, edits.find_scopes(outer, key.scope, ""))
+                self._found[key] = edits.search(key, self._scopes(key.scope))
             except KpatchError:
                 self._found[key] = []
         return self._found[key]
+
+    def _find_scopes(self, name: str | None) -> list[Node]:
+        try:
+            outer = edits.find_scopes([self._root], ".".join(self._function) or None, "", exact=True)
+            return edits.find_scopes(outer, name, "")
+        except DriftError:
+            return []
 
     def count(self, wanted: Search) -> int:
         return len(self.matches(wanted))

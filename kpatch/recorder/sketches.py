@@ -41,6 +41,7 @@ def loose_sketches(node: Node) -> Iterator[str]:
 
 
 def _ending(node: Node) -> str:
+    """A final comma marks a pattern for an item of a list."""
     return "," if node.group.sort in forms.ITEM_FORMS else ""
 
 
@@ -69,10 +70,14 @@ def _outline(node: Node) -> str | None:
     start, end = node.span
     if node.kind == "Call":
         callee = Run.of(node.field("func")[0]).text
-        return f"{callee}($$$)" if is_short(callee) and "\n" not in callee else None
+        if not is_short(callee) or "\n" in callee:
+            return None
+        return f"{callee}($$$)"
     if node.kind == "ImportFrom":
         keyword = source.masked.find(" import ", start, end)
-        return source.text[start:keyword] + " import $$$" if keyword >= 0 else None
+        if keyword < 0:
+            return None
+        return source.text[start:keyword] + " import $$$"
     if node.kind not in _HAVE_A_VALUE or not node.field("value"):
         return None
     value = node.field("value")[0]
@@ -84,8 +89,10 @@ def _outline(node: Node) -> str | None:
 
 
 def _without_constants(node: Node) -> Iterator[str]:
-    has_block = node.is_statement and bool(node.field("body"))
-    start, end = node.header if has_block else node.span
+    """The code, or its header, with a hole for each constant."""
+    start, end = node.span
+    if node.is_statement and node.field("body"):
+        start, end = node.header
     text = node.source.text
     if not is_short(text[start:end]):
         return

@@ -54,6 +54,14 @@ class Repository:
         except UsageError:
             raise UsageError(f"{self.path} has no revision {revision!r}") from None
 
+    @functools.cached_property
+    def prefix(self) -> str:
+        """The path from the repository's top to the folder that the user named; empty if they are the same."""
+        return self.run("rev-parse", "--show-prefix").strip().rstrip("/")
+
+    def revision(self, name: str) -> Revision:
+        return Revision(self, self.commit(name))
+
     def commits(self, given: str) -> list[Commit]:
         """That of a revision, or each first-parent commit of a range `A..B`, the oldest first."""
         if not is_range(given):
@@ -95,8 +103,10 @@ class Revision(Checkout):
 
     kind = "git"
 
-    def __init__(self, repository: Repository, commit: str, root: str = "") -> None:
-        self.repository, self.commit, self.root = repository, commit, root
+    def __init__(self, repository: Repository, commit: str) -> None:
+        self.repository = repository
+        self.commit = commit
+        self.root = repository.prefix
 
     def _entry(self, path: str) -> TreeEntry | None:
         entry: TreeEntry | None = TreeEntry(True, self.commit)
@@ -133,7 +143,8 @@ class Revision(Checkout):
         return [name for name, entry in self.repository.entries(tree.id).items() if not entry.is_folder]
 
     def mentions(self, package: str, word: str) -> Iterator[str]:
-        command = ["grep", "-lzF", "--full-name", "-e", word, self.commit, "--", *self._places_of(package)]
+        places = [f":(top){place}" for place in self._places_of(package)]
+        command = ["grep", "-lzF", "--full-name", "-e", word, self.commit, "--", *places]
         found = git(self.repository.path, *command, accepted=(0, 1))
         return (line.partition(":")[2] for line in found.split("\0") if line)
 
@@ -141,7 +152,7 @@ class Revision(Checkout):
         return str([self._entry(place) for place in self._places_of(package)])
 
     def _places_of(self, package: str) -> list[str]:
-        return [self.folder(package) or self.find(package) or package, "csrc"]
+        return [self.folder(package) or self.find(package) or package, os.path.join(self.root, "csrc")]
 
     def variable(self, name: str) -> str | None:
         return None

@@ -76,6 +76,7 @@ def test_a_file_as_a_spreadsheet_saves_it(aiter, content):
         (ADDED + "256,64,512\n", "rows.csv line 3: it has 3 cells"),
         (ADDED.replace(",2,", ",two,"), "rows.csv line 2: splitK must be a whole number"),
         (ADDED.replace(",", ";").replace("1.75", "1,75"), "decimal point"),
+        (ADDED.replace("512", "32.000"), "no thousands separator"),
         (ADDED.replace("splitK", "splitX"), "did you mean 'splitK'"),
         (ADDED.replace("Name", "Name,notes").replace("mine", "mine,good"), "delete it if it is your own"),
         ("M,N\n1,2\n", "it lacks cu_num"),

@@ -73,6 +73,20 @@ def test_renamed_locals_and_a_second_rebase(repo):
     assert recipe_text(repo) == text
 
 
+def test_a_library_in_a_subfolder_of_its_repository(project):
+    project.write("libs/lib/__init__.py", "import os\n\nTILE = os.environ.get('MY_TILE')\n")
+    project.write("libs/lib/m.py", STOCK)
+    project.commit("v1")
+    project.write("libs/lib/m.py", FIXED)
+    assert project.kpatch("record", "--source", "libs", "-o", "fix.toml").returncode == 0
+    project.write("fix.toml", recipe_text(project) + '[[env]]\nname = "MY_TILE"\nvalue = 8\ntarget = "lib"\n')
+    project.write("libs/lib/m.py", RENAMED)
+    project.commit("v2")
+    assert project.kpatch("rebase", "fix.toml", "--repo", "libs", "--to", "HEAD").returncode == 0
+    done = project.kpatch("check", "fix.toml", "--json", "--repo", "libs", "--rev", "HEAD^", "HEAD")
+    assert [each["state"] for each in json.loads(done.stdout)["recipes"]] == ["applies", "applies"]
+
+
 def test_a_guard_follows_its_renamed_parameter(repo):
     record(repo, "--when", "size == 8")
     release(repo, "v2", m=STOCK.replace("size", "n"))

@@ -24,7 +24,7 @@ Steering = KernelRule | TunedRows
 
 
 @dataclass(frozen=True, eq=False)
-class _Entry:
+class _CountedSteering:
     steering: Steering
     tally: Tally
 
@@ -32,7 +32,7 @@ class _Entry:
 @dataclass
 class _Decision:
     choice: Any
-    followed: list[_Entry] = field(default_factory=list)
+    followed: list[_CountedSteering] = field(default_factory=list)
 
 
 def steer(moe: Any, steering: Steering, tally: Tally) -> Callable[[], None]:
@@ -50,17 +50,17 @@ class _Dispatcher:
         self._moe, self._original = moe, moe.get_2stage_cfgs
         functools.update_wrapper(self, self._original, updated=())
         self.cache_info = self._original.cache_info
-        self._entries: list[_Entry] = []
+        self._entries: list[_CountedSteering] = []
         self._cached_decision = functools.lru_cache(maxsize=4096)(self._decide)
         self._lock = threading.RLock()  # Deciding may swap aiter's table for a moment.
 
     def add(self, steering: Steering, tally: Tally) -> Callable[[], None]:
-        entry = _Entry(steering, tally)
+        entry = _CountedSteering(steering, tally)
         self._entries.append(entry)
         self._cached_decision.cache_clear()
         return functools.partial(self._remove, entry)
 
-    def _remove(self, entry: _Entry) -> None:
+    def _remove(self, entry: _CountedSteering) -> None:
         self._entries.remove(entry)
         self._cached_decision.cache_clear()
         if not self._entries and self._moe.get_2stage_cfgs is self:

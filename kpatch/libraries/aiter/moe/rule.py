@@ -69,15 +69,15 @@ class KernelRule:
         non_temporal = self.non_temporal
         if non_temporal is None:
             non_temporal = keywords_of(stock.stage1).get(_NON_TEMPORAL, False)
-        builder = _Builder(moe, arguments, non_temporal)
+        binder = _StageBinder(moe, arguments, non_temporal)
         facts = _facts_of(arguments, block_m)
         fields = {"block_m": block_m, _NON_TEMPORAL: non_temporal}
         if self.first:
-            fields |= builder.first_stage(pick(self.first, facts))
+            fields |= binder.first_stage(pick(self.first, facts))
         else:
             fields |= self._kept(stock, "stage1", facts, "ksplit", "has_bias", "fuse_quant")
         if self.second:
-            fields |= builder.second_stage(pick(self.second, facts))
+            fields |= binder.second_stage(pick(self.second, facts))
         else:
             fields |= self._kept(stock, "stage2", facts, "stage2_has_bias")
 
@@ -117,7 +117,7 @@ def _facts_of(arguments: Arguments, block_m: int) -> Facts:
 
 
 @dataclass(frozen=True)
-class _Builder:
+class _StageBinder:
     """Binds aiter's own functions for the stages, and gives the fields of `MOEMetadata` that go with each."""
 
     moe: Any

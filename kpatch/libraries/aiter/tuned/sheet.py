@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import math
+import re
 from collections.abc import Iterable, Sequence
 
 from kpatch.errors import DriftError, RecipeError, suggestion
@@ -107,7 +108,8 @@ class Sheet:
         if kind is str:
             return self._text_cell(column, text, where)
         number = _number_in(text)
-        if number is None or not _fits(number, kind):
+        may_be_thousands = kind is int and re.fullmatch(r"[1-9]\d{0,2}\.000", text)
+        if number is None or not _fits(number, kind) or may_be_thousands:
             complaint = f"{where}: {column} must be {_TYPE_NAMES[kind]}, not {text!r}"
             if any(map(str.isdigit, text)):
                 complaint += "; write numbers with a decimal point and no thousands separator"
