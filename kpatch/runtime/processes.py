@@ -29,6 +29,8 @@ class Process(NamedTuple):
         rows = [row for row in self.rows if any(_is_named(path, recipe) for path in row.paths)]
         if not rows or any(row.state == "absent" for row in rows):
             return False
+        if any(row.failure and row.state != "live" for row in rows):
+            return False
         needed = [row for row in rows if row.state != "not-needed"]
         telling = [row for row in needed if row.waits_for_import] or needed
         return not needed or any(row.state == "live" for row in telling)

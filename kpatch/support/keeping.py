@@ -7,17 +7,23 @@ import functools
 import inspect
 import linecache
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 IsSource = Callable[[ast.AST], bool]
 """Whether an expression gives the value that is being followed."""
 
-_STORING_METHODS = {"setdefault", "append", "appendleft", "add", "extend", "insert", "update", "put", "set", "store"}
+_STORING_METHODS = {
+    "setdefault", "append", "appendleft", "add", "extend", "insert", "update", "put", "set", "store", "__setitem__",
+}  # fmt: skip
+_READING_METHODS = ("get", "setdefault")
+_STORING_FUNCTIONS = ("setattr", "setitem", "operator.setitem", "object.__setattr__")
 _NEW_CONTAINERS = (ast.Dict, ast.List, ast.Set, ast.DictComp, ast.ListComp, ast.SetComp)
-_NEW_FROM_CALLS = ("dict", "list", "set", "torch", "np", "numpy")
+_CONTAINER_CLASSES = ("dict", "list", "set")
+_ARRAY_LIBRARIES = ("torch", "np", "numpy")
 _HELPER_DEPTH = 3
 _TRUSTED = {"flydsl", "triton", "torch", *sys.stdlib_module_names}
 """Their functions use what they are given, and keep nothing that a program would get back."""
@@ -51,7 +57,7 @@ class Keeper(NamedTuple):
     attribute: str = ""
 
 
-def keepers(function: Definition, is_source: IsSource, names: Mapping[str, Any], depth: int = 0) -> list[Keeper]:
+def keepers(function: Definition, is_source: IsSource, names: Mapping[str, object], depth: int = 0) -> list[Keeper]:
     """Where a function stores a value, or what it makes of it. `names` has what is known of its globals and locals."""
     flow = _Flow(function, is_source, names)
     found = list(flow.keepers())
@@ -61,7 +67,7 @@ def keepers(function: Definition, is_source: IsSource, names: Mapping[str, Any],
     return found
 
 
-def keepers_of_own_results(function: Definition, names: Mapping[str, Any]) -> list[Keeper]:
+def keepers_of_own_results(function: Definition, names: Mapping[str, object]) -> list[Keeper]:
     """What a function both stores in and reads back from, and that outlives the call."""
     nodes = list(_own_nodes(function))
     own = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
@@ -70,23 +76,28 @@ def keepers_of_own_results(function: Definition, names: Mapping[str, Any]) -> li
     for node in nodes:
         if isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load):
             read.add(_keeper_of(node))
-        if isinstance(node, ast.Attribute) and node.attr in ("get", "setdefault"):
+        if isinstance(node, ast.Attribute) and node.attr in _READING_METHODS:
             read.add(_keeper_of(node.value))
         if isinstance(node, ast.Return) and node.value:
             read.add(_keeper_of(node.value))
     flow = _Flow(function, lambda node: not isinstance(node, ast.Name) or node.id in own, names)
+    read = {origin for keeper in read for origin in flow.with_origins(keeper)}
     return [keeper for keeper in flow.keepers() if keeper.name not in own and keeper in read]
 
 
-def value_of(node: ast.expr, names: Mapping[str, Any]) -> Any:
+def value_of(node: ast.expr, names: Mapping[str, object]) -> object:
     """What a dotted name means, found without running any code; None if that is not known."""
     if isinstance(node, ast.Name):
         return names.get(node.id)
-    holder = value_of(node.value, names) if isinstance(node, ast.Attribute) else None
-    return None if holder is None else inspect.getattr_static(holder, getattr(node, "attr", ""), None)
+    if not isinstance(node, ast.Attribute):
+        return None
+    holder = value_of(node.value, names)
+    if holder is None:
+        return None
+    return inspect.getattr_static(holder, node.attr, None)
 
 
-def _kept_by_callee(call: ast.Call, flow: _Flow, names: Mapping[str, Any], depth: int) -> list[Keeper]:
+def _kept_by_callee(call: ast.Call, flow: _Flow, names: Mapping[str, object], depth: int) -> list[Keeper]:
     """For a call that is given the value."""
     callee = value_of(call.func, names)
     holder = call.func.value if isinstance(call.func, ast.Attribute) else None
@@ -126,7 +137,7 @@ def _kept_by_callee(call: ast.Call, flow: _Flow, names: Mapping[str, Any], depth
 class _Flow:
     """Follows a value through the names of one function, without regard to the order of its statements."""
 
-    def __init__(self, function: Definition, is_source: IsSource, names: Mapping[str, Any]) -> None:
+    def __init__(self, function: Definition, is_source: IsSource, names: Mapping[str, object]) -> None:
         self._names = names
         self._is_source = is_source
         nodes = list(_own_nodes(function))
@@ -135,11 +146,7 @@ class _Flow:
         # As in `CACHE |= {key: value}`
         self._growths = [node for node in nodes if isinstance(node, ast.AugAssign) and _is_new_container(node.value)]
         self._outer = {name for node in nodes if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names}
-        self._own_containers = set()
-        for target, value in self._assignments:
-            if isinstance(target, ast.Name) and _is_new_container(value):
-                self._own_containers.add(target.id)
-        self._own_containers -= self._outer
+        self._own_containers = _own_containers(nodes) - self._outer
         self._carriers: set[str] = set()
         while self._spread():
             pass
@@ -177,7 +184,7 @@ class _Flow:
                 holder = call.func.value
                 if not isinstance(value_of(holder, self._names), ModuleType):  # As in `tl.store`
                     yield _keeper_of(holder), holder
-            elif _keeper_of(call.func).name == "setattr" and call.args:
+            elif call.args and ast.unparse(call.func) in _STORING_FUNCTIONS:
                 yield _keeper_of(call.args[0]), call.args[0]
 
     def keepers(self) -> Iterator[Keeper]:
@@ -186,7 +193,18 @@ class _Flow:
             # To store something on the value itself, as aiter does with a compiled kernel, keeps nothing apart from it.
             is_on_itself = isinstance(holder, ast.Name) and self.carries(holder)
             if keeper.name not in self._own_containers and not is_on_itself:
-                yield keeper
+                yield from self.with_origins(keeper)
+
+    def with_origins(self, keeper: Keeper) -> list[Keeper]:
+        """Also what a local stands for, as after `known = self.known` or `known = CACHE.get(device)`."""
+        found = [keeper]
+        for each in found:
+            for target, value in self._assignments:
+                if isinstance(target, ast.Name) and target.id == each.name:
+                    origin = _looked_up_in(value)
+                    if origin and origin not in found:
+                        found.append(origin)
+        return found
 
 
 def _own_nodes(function: Definition) -> Iterator[ast.AST]:
@@ -220,18 +238,50 @@ def _assignments(nodes: list[ast.AST]) -> Iterator[tuple[ast.expr, ast.expr]]:
                 pairs += [(part, value) for part in target.elts]
 
 
+def _own_containers(nodes: list[ast.AST]) -> set[str]:
+    """The locals that only ever name what one call makes for itself, unlike `known` in `known = self.known = {}`."""
+    assignments = list(_assignments(nodes))
+    holders = Counter(value for _, value in assignments)
+    containers, arrays = set(), set()
+    shared = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    for target, value in assignments:
+        if not isinstance(target, ast.Name):
+            continue
+        if isinstance(value, ast.Call) and _keeper_of(value).name in _ARRAY_LIBRARIES:
+            arrays.add(target.id)
+        elif _is_new_container(value) and holders[value] == 1:
+            containers.add(target.id)
+        elif not isinstance(value, ast.Constant):
+            shared.add(target.id)
+    return arrays | (containers - shared)
+
+
 def _is_new_container(value: ast.expr) -> bool:
-    return isinstance(value, _NEW_CONTAINERS) or (
-        isinstance(value, ast.Call) and _keeper_of(value).name in _NEW_FROM_CALLS
-    )
+    if isinstance(value, ast.Call):
+        return _keeper_of(value).name in _CONTAINER_CLASSES
+    return isinstance(value, _NEW_CONTAINERS)
 
 
 def _is_slice(target: ast.expr) -> bool:
     """As in `out[:] = result`, which fills a tensor and is no cache."""
     if not isinstance(target, ast.Subscript):
         return False
-    parts = ast.walk(target.slice)
-    return any(isinstance(part, ast.Slice) or getattr(part, "value", None) is Ellipsis for part in parts)
+    for part in ast.walk(target.slice):
+        if isinstance(part, ast.Slice) or (isinstance(part, ast.Constant) and part.value is Ellipsis):
+            return True
+    return False
+
+
+def _looked_up_in(value: ast.expr) -> Keeper | None:
+    """The place that an expression takes an existing object from; None if it may make a new one."""
+    match value:
+        case ast.Name() | ast.Attribute() | ast.Subscript():
+            return _keeper_of(value)
+        case ast.Call(func=ast.Attribute(holder, method)) if method in _READING_METHODS:
+            return _keeper_of(holder)
+        case ast.Call(func=ast.Name("getattr"), args=[ast.Name(name), ast.Constant(str(attribute)), *_]):
+            return Keeper(name, attribute)
+    return None
 
 
 def _keeper_of(node: ast.expr) -> Keeper:

@@ -48,14 +48,14 @@ _KERNEL_LIBRARIES = ("flydsl.", "triton.")
 def launch(original: routing.Function, choose: routing.Choose, keys: Sequence[str]) -> routing.Function:
     """Makes a function the launch of some patches. `choose` says for which of them the guard holds."""
 
-    def holding(outer: tuple[str, ...], args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[str, ...]:
+    def holding(outer: tuple[str, ...], args: tuple[object, ...], kwargs: dict[str, object]) -> tuple[str, ...]:
         held = [key for key in outer if key not in keys]
         for key, holds in zip(keys, choose(*args, **kwargs)):
             if holds:
                 held.append(key)
         return tuple(held)
 
-    def handle(function: routing.Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def handle(function: routing.Function, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         outer = _launch.get()
         token = _launch.set(_Launch(holding(outer.keys, args, kwargs), outer.frame or sys._getframe()))
         try:
@@ -63,7 +63,7 @@ def launch(original: routing.Function, choose: routing.Choose, keys: Sequence[st
         finally:
             _launch.reset(token)
 
-    def handle_traced(function: routing.Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def handle_traced(function: routing.Function, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         _traced_launches.append(holding(_traced_launches[-1], args, kwargs))
         try:
             return function(*args, **kwargs)
@@ -123,7 +123,7 @@ def _step_at(frame: FrameType, is_patched_function: bool) -> _Step:
     return step
 
 
-def _is_ours(code: CodeType, namespace: dict[str, Any]) -> bool:
+def _is_ours(code: CodeType, namespace: dict[str, object]) -> bool:
     if namespace is globals() or namespace is vars(routing):
         return True
     is_guard = code.co_name == "holds" and "_kpatch_guard" in namespace
@@ -182,13 +182,13 @@ def split_cache(cached: Any) -> routing.Function:
     """A stand-in for a `functools` cache that keeps results apart by the launch guards that hold."""
     caches: dict[tuple[str, ...], Any] = {(): cached}
 
-    def front(*args: Any, **kwargs: Any) -> Any:
+    def front(*args: object, **kwargs: object) -> object:
         keys = _holding(sys._getframe(1), is_in_function=False)
         if keys not in caches:
             caches.setdefault(keys, functools.lru_cache(**cached.cache_parameters())(cached.__wrapped__))
         return caches[keys](*args, **kwargs)
 
-    def cache_info() -> Any:
+    def cache_info() -> object:
         infos = [each.cache_info() for each in list(caches.values())]
         totals = {name: sum(getattr(info, name) for info in infos) for name in ("hits", "misses", "currsize")}
         return infos[0]._replace(**totals)

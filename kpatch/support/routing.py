@@ -9,9 +9,11 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 Function = Callable[..., Any]
+Subject = Any
+"""What a def has made: a function, or a kernel of Triton or FlyDSL."""
 Choose = Callable[..., tuple[bool, ...]]
 """Takes the function's arguments, and says which guards hold."""
-Handler = Callable[[Function, tuple[Any, ...], dict[str, Any]], Any]
+Handler = Callable[[Function, tuple[object, ...], dict[str, object]], Any]
 """Gets the original, and the arguments of a call."""
 
 
@@ -38,7 +40,7 @@ def kernel_form(kind: type) -> KernelForm | None:
     return None
 
 
-def function_of(subject: Any) -> FunctionType:
+def function_of(subject: Subject) -> FunctionType:
     """The function that a def made, below kpatch's decorators or inside a kernel."""
     form = kernel_form(type(subject))
     if form:
@@ -46,7 +48,9 @@ def function_of(subject: Any) -> FunctionType:
     return inspect.unwrap(subject)
 
 
-def route(original: Any, choose: Choose, versions: Mapping[tuple[bool, ...], Any], same_defaults: Sequence[str]) -> Any:
+def route(
+    original: Subject, choose: Choose, versions: Mapping[tuple[bool, ...], Subject], same_defaults: Sequence[str]
+) -> Subject:
     """Sends each call to the version for the guards that hold. A default that no edit changes stays one object."""
     defaults = defaults_of(function_of(original))
     entries = {}
@@ -56,16 +60,16 @@ def route(original: Any, choose: Choose, versions: Mapping[tuple[bool, ...], Any
         function.__code__ = function.__code__.replace(co_name=function_of(original).__code__.co_name)
         entries[holding] = _entry(version)
 
-    def handle(unpatched: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def handle(unpatched: Function, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         return entries.get(choose(*args, **kwargs), unpatched)(*args, **kwargs)
 
     return intercept(original, choose, handle)
 
 
-def wrap(original: Any, choose: Choose, load: Callable[[], Function]) -> Any:
+def wrap(original: Subject, choose: Choose, load: Callable[[], Function]) -> Subject:
     """The wrapper is loaded when it is first needed, so that its file can import the module that it wraps."""
 
-    def handle(unpatched: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def handle(unpatched: Function, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
         (holds,) = choose(*args, **kwargs)
         if holds:
             return load()(unpatched, *args, **kwargs)
@@ -74,7 +78,7 @@ def wrap(original: Any, choose: Choose, load: Callable[[], Function]) -> Any:
     return intercept(original, choose, handle)
 
 
-def intercept(original: Any, choose: Any, handle: Handler) -> Any:
+def intercept(original: Subject, choose: Choose, handle: Handler) -> Subject:
     """What takes the place of a function or a kernel, so that its calls go to a handler."""
     function = function_of(original)
     choose.__defaults__, choose.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
@@ -89,13 +93,13 @@ def intercept(original: Any, choose: Any, handle: Handler) -> Any:
     handlers = [handle]
     vars(function).setdefault("_kpatch_handlers", []).append(handlers)
 
-    def plain(*args: Any, **kwargs: Any) -> Any:
+    def plain(*args: object, **kwargs: object) -> object:
         return handlers[0](entry, args, kwargs)
 
-    def generator(*args: Any, **kwargs: Any) -> Any:
+    def generator(*args: object, **kwargs: object) -> Any:
         return (yield from handlers[0](entry, args, kwargs))
 
-    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+    async def coroutine(*args: object, **kwargs: object) -> object:
         return await handlers[0](entry, args, kwargs)
 
     replacement: Function = plain
@@ -114,16 +118,16 @@ def stop_intercepting(function: FunctionType) -> None:
         handlers[0] = lambda unpatched, args, kwargs: unpatched(*args, **kwargs)
 
 
-def _entry(subject: Any) -> Function:
+def _entry(subject: Subject) -> Function:
     form = kernel_form(type(subject))
     return getattr(subject, form.launch) if form else subject
 
 
-def defaults_of(function: FunctionType) -> dict[str, Any]:
+def defaults_of(function: FunctionType) -> dict[str, object]:
     return {**_positional_defaults(function), **(function.__kwdefaults__ or {})}
 
 
-def set_defaults(function: FunctionType, values: Mapping[str, Any]) -> None:
+def set_defaults(function: FunctionType, values: Mapping[str, object]) -> None:
     """Replace some of a function's defaults."""
     if function.__defaults__:
         function.__defaults__ = tuple(values.get(name, old) for name, old in _positional_defaults(function).items())
@@ -131,7 +135,7 @@ def set_defaults(function: FunctionType, values: Mapping[str, Any]) -> None:
         function.__kwdefaults__ = {name: values.get(name, old) for name, old in function.__kwdefaults__.items()}
 
 
-def _positional_defaults(function: FunctionType) -> dict[str, Any]:
+def _positional_defaults(function: FunctionType) -> dict[str, object]:
     defaults = function.__defaults__ or ()
     count = function.__code__.co_argcount
     return dict(zip(function.__code__.co_varnames[count - len(defaults) : count], defaults))

@@ -142,6 +142,11 @@ KEEPERS = {
     "a helper": "def keep(value):\n    return kept.setdefault(1, value)\ndef get():\n    return keep(build())",
     "a method": "class S:\n def note(self, v): self.v = v\ns = S()\ndef get():\n s.note(build())\n return s.v",
     "a union": "def get():\n    global kept\n    kept |= {1: build()}\n    return kept[1]",
+    "a dict made on first use": "def get():\n known = kept.get(0)\n if known is None:\n  known = kept[0] = {}\n"
+    " return known.setdefault(1, build())",
+    "a local for an attribute": "class S:\n def get(self):\n  known = self.known\n  return known.setdefault(1, build())"
+    "\ns = S()\ns.known = {}\nget = s.get",
+    "setitem": "import operator\ndef get():\n    1 in kept or operator.setitem(kept, 1, build())\n    return kept[1]",
     "a memoiser": MEMOISER + "@memoise\ndef get():\n    return build()",
     "self": "class S:\n    def get(self):\n        self.v = build()\n        return self.v\nget = S().get",
     "an assigned cache": "def _get():\n    return build()\nget = functools.lru_cache(None)(_get)",

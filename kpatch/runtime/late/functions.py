@@ -9,7 +9,6 @@ import functools
 import inspect
 from collections.abc import Collection, Mapping, Sequence
 from types import CellType, CodeType, FunctionType
-from typing import Any
 
 from kpatch.process.bindings import lookup
 from kpatch.process.modules import Namespace
@@ -31,7 +30,9 @@ def compiled(statements: Sequence[ast.stmt], source: Source) -> CodeType:
     return compile(ast.Module(list(statements), []), source.name, "exec", flags, dont_inherit=True)
 
 
-def new_version(source: Source, key: str, namespace: Namespace, kept_defaults: Mapping[str, object] | None) -> Any:
+def new_version(
+    source: Source, key: str, namespace: Namespace, kept_defaults: Mapping[str, object] | None
+) -> routing.Subject:
     """What a def makes, with only the decorators that kpatch adds and the one that makes it a kernel.
 
     The others, and the defaults that stay the same, have been evaluated once and may have had effects. A kernel, for
