@@ -93,7 +93,7 @@ def agreement(trial: Trial) -> Iterator[Objection]:
         if _is_input_changed(trial, mismatch):
             yield failure(f"the patched side changes its input {mismatch.name}, which the original leaves alone")
         elif not trial.is_repair:
-            yield failure(f"the outputs differ: {mismatch.where}{_advice_on_a_difference(trial)}")
+            yield failure(f"the outputs differ: {mismatch.where}{_advice_on_a_difference(trial, mismatch)}")
             return
         elif trial.test:
             yield doubt(f"the fix changes {mismatch.name}, which no assertion was seen to check: {mismatch.where}")
@@ -101,13 +101,15 @@ def agreement(trial: Trial) -> Iterator[Objection]:
             yield doubt(f"the fix also changes {mismatch.name}, of which the reference says nothing: {mismatch.where}")
 
 
-def _advice_on_a_difference(trial: Trial) -> str:
+def _advice_on_a_difference(trial: Trial, mismatch: Mismatch) -> str:
     before, after = trial.original_accuracy, trial.patched_accuracy
     if before and after and before.miss and not after.miss:
         return '\nonly the original misses the reference; if the recipe is meant to cure that, give it expect = "fixes"'
-    if any(has_float_atomics(kernel.code) for kernel in trial.patched.activity.kernels) and not trial.setup.tolerance:
+    if trial.setup.tolerance or not mismatch.is_within(mismatch.precision.default_tolerance):
+        return ""
+    if any(has_float_atomics(kernel.code) for kernel in trial.patched.activity.kernels):
         return "\nthe kernel adds floats atomically; if the patch is meant to change their order, set a `tolerance`"
-    return ""
+    return "\nthat is as small as rounding; if the patch is meant to round otherwise, set a `tolerance` in [check]"
 
 
 def _is_input_changed(trial: Trial, mismatch: Mismatch) -> bool:

@@ -46,12 +46,10 @@ def _unreached_of(edit: EditSite, piece: _Piece, patched: Executed) -> Iterator[
     if not any(map(patched.ran, piece.copies)):
         yield Unreached(piece.line, statement.text, _advice_on(statement, patched))
         return
-    readers = [reader for copy in piece.copies for reader in copy.readers()]
-    if readers and not any(map(patched.ran, readers)):  # A new value has not been tried until something has read it.
+    if reader := _reader_to_reach(edit, piece.copies, patched):
         names = ", ".join(sorted(statement.assigned_names))
-        advice = f"the edit assigns `{names}`, which no case read; {_advice_on(readers[-1], patched)}"
-        line = Line(statement.path, edit.file.nearest_original_line(readers[-1].node.lineno))
-        yield Unreached(line, readers[-1].text, advice)
+        advice = f"the edit assigns `{names}`, which no case used; {_advice_on(reader, patched)}"
+        yield Unreached(_installed_line(edit, reader), reader.text, advice)
         return
     for name, value in changed_defaults(edit, statement).items():
         if not patched.was_given(edit.label, name, value):
@@ -59,6 +57,42 @@ def _unreached_of(edit: EditSite, piece: _Piece, patched: Executed) -> Iterator[
     for branches in zip(*(_new_branches(edit, copy) for copy in piece.copies)):
         if not any(map(patched.ran_branch, piece.copies, branches)):
             yield Unreached(piece.line, ast.unparse(branches[0]))
+
+
+def _reader_to_reach(edit: EditSite, assignments: list[Statement], side: Executed) -> Statement | None:
+    """A new value has been tried once something has used it, or a name that is merely computed from it.
+
+    The result is None if that is so, or if nothing reads the value at all.
+    """
+    not_run = None
+    followed = list(assignments)
+    for assignment in followed:  # It grows meanwhile.
+        for reader in _readers_of(edit, assignment):
+            if not side.ran(reader):
+                not_run = not_run or reader
+            elif not reader.only_computes:
+                return None
+            elif reader not in followed:
+                followed.append(reader)
+    return not_run
+
+
+def _readers_of(edit: EditSite, assignment: Statement) -> list[Statement]:
+    names = assignment.assigned_names
+    if not names:
+        return []
+    if assignment.is_in_def:
+        return assignment.local_readers()
+    elsewhere = [reader for module in edit.file.importers for reader in module.reading(names)]
+    if not all(reader.is_in_def for reader in elsewhere):  # What an importer runs at its top level is not traced.
+        return []
+    return elsewhere + edit.file.patched.reading(names)
+
+
+def _installed_line(edit: EditSite, statement: Statement) -> Line:
+    if statement.path != edit.file.path:
+        return Line(statement.path, statement.node.lineno)
+    return Line(statement.path, edit.file.nearest_original_line(statement.node.lineno))
 
 
 def _advice_on(statement: Statement, side: Executed) -> str:
@@ -71,7 +105,7 @@ def _new_pieces(edit: EditSite) -> list[_Piece]:
     pieces: list[_Piece] = []
     by_place: dict[tuple[Line, str], list[_Piece]] = {}
     for statement in edit.file.patched.at(edit.lines):
-        line = Line(statement.path, edit.file.nearest_original_line(statement.node.lineno))
+        line = _installed_line(edit, statement)
         alike = by_place.setdefault((line, statement.text), [])
         piece = next((each for each in alike if _is_another_copy(edit, statement, each)), None)
         if piece is None:

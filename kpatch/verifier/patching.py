@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -32,6 +33,8 @@ class PatchedFile:
     path: str
     rendered: RenderedFile
     original_content: bytes
+    importers: list[ModuleStatements] = field(default_factory=list)
+    """The other modules that may read a constant which the recipe changes here."""
 
     @functools.cached_property
     def patched(self) -> ModuleStatements:
@@ -124,7 +127,27 @@ def patching_of(plans: Sequence[Plan], sources: Sources) -> Patching:
             _add_patch(patching, patch, is_own=plan in own_plans)
         for change in plan.changes:
             _add_change(patching, change, sources, is_own=plan in own_plans)
+    for file in patching.files.values():
+        _add_importers(file, patching, sources)
     return patching
+
+
+def _add_importers(file: PatchedFile, patching: Patching, sources: Sources) -> None:
+    replaced = file.original.at({number for edit in file.rendered.edits for number in edit.original_lines})
+    constants = {name for statement in replaced if not statement.is_in_def for name in statement.assigned_names}
+    if not constants:
+        return
+    module = file.rendered.module
+    for found in sources.mentions(module.partition(".")[0], module.rpartition(".")[2]):
+        path = real_path(found)
+        content = sources.read(found)
+        if path == file.path or not path.endswith(".py") or not any(name.encode() in content for name in constants):
+            continue
+        if path in patching.files:
+            file.importers.append(patching.files[path].patched)
+        else:
+            with contextlib.suppress(SyntaxError):  # Such as a template
+                file.importers.append(ModuleStatements(path, content))
 
 
 def _add_patch(patching: Patching, patch: SourcePatch, is_own: bool) -> None:

@@ -82,9 +82,10 @@ def _patched_watch(patching: Patching) -> Watch:
         for statement in edit.file.patched.at(edit.lines):
             if coverage.changed_defaults(edit, statement):
                 functions.append(WatchedFunction(edit.label, edit.file.path, statement.name, ()))
+    importers = {importer.path for file in patching.files.values() for importer in file.importers}
     return Watch(
         modules=frozenset(file.rendered.module for file in patching.files.values()),
-        files=frozenset(patching.files) | {function.file for function in functions},
+        files=frozenset(patching.files) | importers | {function.file for function in functions},
         branching_files=frozenset(edit.file.path for edit in patching.edits if coverage.has_new_branches(edit)),
         functions=tuple(functions),
         wrappers=frozenset(change.wrapper for change in patching.others if change.wrapper),

@@ -64,8 +64,13 @@ class Statement:
 
     @property
     def is_trivial(self) -> bool:
-        """It does nothing, or refuses a call."""
-        return isinstance(self.node, (ast.Raise, ast.Pass))
+        """It does nothing, or refuses a call, or leads straight to a `raise` as the making of its message does."""
+        if isinstance(self.node, (ast.Raise, ast.Pass)):
+            return True
+        *leading, last = self.block[self.block.index(self) :]
+        is_straight = all(isinstance(each.node, (ast.Assign, ast.AugAssign, ast.Expr)) for each in leading)
+        is_under_if = self.parent is not None and isinstance(self.parent.node, ast.If)
+        return is_under_if and is_straight and isinstance(last.node, ast.Raise)
 
     @property
     def is_run_time_condition(self) -> bool:
@@ -78,7 +83,7 @@ class Statement:
         for node in self.kernel.expressions():
             if isinstance(node, ast.arg) and node.annotation and "constexpr" in ast.unparse(node.annotation).lower():
                 constants.add(node.arg)
-        return not self.names(ast.Load) <= constants
+        return not self.read_names <= constants
 
     @property
     def kernel(self) -> Statement | None:
@@ -113,41 +118,55 @@ class Statement:
             return set()
         return {ast.unparse(target) for target in targets}
 
-    def readers(self) -> list[Statement]:
-        """The other statements of its function or module that read a name which it assigns."""
+    @property
+    def only_computes(self) -> bool:
+        """It assigns names, and calls nothing that could have another effect."""
+        return bool(self.assigned_names) and not any(isinstance(node, ast.Call) for node in self.expressions())
+
+    @property
+    def is_in_def(self) -> bool:
+        return any(ancestor.is_def for ancestor in self.ancestors())
+
+    def local_readers(self) -> list[Statement]:
+        """The statements of its function that read a name which it assigns."""
+        function = next(ancestor for ancestor in self.ancestors() if ancestor.is_def)
         names = self.assigned_names
-        if not names:
-            return []
-        outermost = self
-        for ancestor in self.ancestors():
-            if ancestor.is_def:
-                return _reading(ancestor.children, names, self)
-            outermost = ancestor
-        return _reading(outermost.block, names, self)
+        return [each for each in function.with_descendants() if each.read_names & names and each is not function]
 
     def parameters_behind(self) -> set[str]:
         """The parameters of the defs around it on which its own expressions depend, directly or through other names."""
         defs = [ancestor for ancestor in self.ancestors() if ancestor.is_def]
         if not defs:
             return set()
-        behind = self.names(ast.Load)
+        behind = set(self.read_names)
         known: set[str] = set()
         while behind != known:
             known = set(behind)
             for statement in defs[-1].with_descendants():
-                if statement.names(ast.Store) & known:
+                if statement.bound_names & known:
                     conditions = [each for each in statement.ancestors() if not each.is_def]
-                    behind.update(name for each in (statement, *conditions) for name in each.names(ast.Load))
+                    behind.update(name for each in (statement, *conditions) for name in each.read_names)
         parameters = {node.arg for each in defs for node in each.expressions() if isinstance(node, ast.arg)}
         return behind & parameters
 
-    def names(self, use: type[ast.expr_context]) -> set[str]:
+    @functools.cached_property
+    def read_names(self) -> set[str]:
+        return self._names(ast.Load)
+
+    @functools.cached_property
+    def bound_names(self) -> set[str]:
+        return self._names(ast.Store)
+
+    def _names(self, use: type[ast.expr_context]) -> set[str]:
         return {node.id for node in self.expressions() if isinstance(node, ast.Name) and isinstance(node.ctx, use)}
 
     def branches(self) -> list[ast.expr]:
-        """Its parts that may be skipped although its line runs."""
+        """Its parts that may be skipped although its line runs, apart from the message of an `assert`."""
+        nodes = self.expressions()
+        if isinstance(self.node, ast.Assert):
+            nodes = ast.walk(self.node.test)
         branches = []
-        for node in self.expressions():
+        for node in nodes:
             if isinstance(node, ast.IfExp):
                 branches += [node.body, node.orelse]
             elif isinstance(node, ast.BoolOp):
@@ -191,14 +210,9 @@ class Statement:
             pending += [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.stmt)]
 
 
-def _reading(block: list[Statement], names: set[str], writer: Statement) -> list[Statement]:
-    statements = [each for sibling in block for each in sibling.with_descendants()]
-    return [statement for statement in statements if statement is not writer and statement.names(ast.Load) & names]
-
-
 class ModuleStatements:
     def __init__(self, path: str, content: bytes) -> None:
-        self._path = path
+        self.path = path
         self._statements: list[Statement] = []
         self._add_block(ast.parse(content).body, None)
 
@@ -207,6 +221,16 @@ class ModuleStatements:
         found = []
         for statement in self._statements:
             if not statement.is_inert and any(number in numbers for number in statement.numbers):
+                found.append(statement)
+        return found
+
+    def reading(self, names: set[str]) -> list[Statement]:
+        """The statements that read any of these names, by itself or as an attribute."""
+        found = []
+        for statement in self._statements:
+            attributes = [node for node in statement.expressions() if isinstance(node, ast.Attribute)]
+            read = statement.read_names | {node.attr for node in attributes if isinstance(node.ctx, ast.Load)}
+            if read & names:
                 found.append(statement)
         return found
 
@@ -220,7 +244,7 @@ class ModuleStatements:
     def _add_block(self, nodes: list[ast.stmt], parent: Statement | None) -> None:
         block: list[Statement] = []
         for node in nodes:
-            statement = Statement(node, self._path, parent, block)
+            statement = Statement(node, self.path, parent, block)
             block.append(statement)
             self._statements.append(statement)
             if parent:

@@ -64,6 +64,7 @@ def test_a_pass(project, plant):
     ("replace", "check", "message"),
     [
         ("np.nextafter(x + x, 9)", "", "the outputs differ"),
+        ("np.nextafter(x + x, 0)", "", "that is as small as rounding"),
         ("x * np.nan", "tolerance = 0.9", "the outputs differ"),
         ("x * 2.01", "tolerance = 0.1", "the patched side misses the reference"),
         ("SEEN.setdefault(id(x), x + x).copy()", "", "inputs changed: the outputs differ"),
@@ -120,20 +121,46 @@ def test_code_that_no_case_ran_is_shown_with_its_line(verify, plant, statement, 
     ("find", "replace", "unreached"),
     [
         ("LIMIT = 1", "LIMIT = 2", "y = y * LIMIT"),
-        ("gain = 1", "gain = 2", "y = y * gain"),
+        ("gain = base", "gain = 2", "y = y * gain"),
+        ("base = 1", "base = 2", "y = y * gain"),
         ("factor=2,", "factor=3", "factor=3"),
     ],
 )
 def test_a_new_value_must_be_read(project, verify, find, replace, unreached):
-    rarely = "gain = 1\n        if len(x) > 100:\n            y = y * LIMIT\n            y = y * gain\n        return y"
+    rarely = """base = 1
+        gain = base
+        if len(x) > 100:
+            y = y * LIMIT
+            y = y * gain
+        return y"""
     project.module("m", MODULE.replace("return y", rarely).replace("factor,", "factor=2,") + "    LIMIT = 1")
     report = verify(project.planted('module = "lib.m"', [edit(find, replace)], CHECK))
     assert report.verdict == "inconclusive"
     assert unreached in report.doubts[0]
 
 
-def test_a_refusal_need_not_be_reached(verify, plant):
-    assert verify(plant("y = $_", before="if factor < 0:\n    raise ValueError(factor)")).verdict == "pass"
+@pytest.mark.parametrize(("size", "verdict"), [(8, "inconclusive"), (200, "pass")])
+@pytest.mark.parametrize(("name", "reading"), [("GAIN", "knobs.GAIN"), ("gain", "knobs.Knobs().gain")])
+def test_a_constant_that_another_module_reads(project, verify, name, reading, size, verdict):
+    project.module("knobs", "GAIN = 1\nclass Knobs:\n    gain = 1")
+    rarely = f"if len(x) > 100:\n            y = y * {reading}\n        return y"
+    project.module("m", "    from lib import knobs" + MODULE.replace("return y", rarely))
+    check = CHECK + f"cases = [{{ size = {size} }}]"
+    report = verify(project.planted('module = "lib.knobs"', [edit(f"{name} = 1", f"{name} = 1.0")], check))
+    assert report.verdict == verdict
+    assert verdict == "pass" or f"m.py:14  y = y * {reading}" in report.doubts[0]
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        "if factor < 0:\n    raise ValueError(factor)",
+        "if factor < 0:\n    message = f'{factor} is negative'\n    raise ValueError(message)",
+        "assert factor >= 0, 'negative' if factor < 0 else 'not a number'",
+    ],
+)
+def test_a_refusal_need_not_be_reached(verify, plant, refusal):
+    assert verify(plant("y = $_", before=refusal)).verdict == "pass"
 
 
 @pytest.mark.parametrize(("size", "verdict"), [(8, "inconclusive"), (200, "pass")])
