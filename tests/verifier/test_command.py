@@ -148,6 +148,14 @@ def test_a_fix_is_shown_right_only_by_an_assertion_on_its_values(project, verify
     assert verify(project.simple("fix", "len(x) == 3", "len(x) == 0"), "python", "script.py").verdict == verdict
 
 
+def test_a_test_that_fails_without_the_others_vouches_for_nothing(project, verify):
+    first = "def test_first():\n    READY.append(True)"
+    second = "def test_second():\n    assert READY\n    m.f(np.ones(3))"
+    project.write("test_f.py", f"import numpy as np\nfrom lib import m\nREADY = []\n{first}\n{second}")
+    report = verify(project.simple("fix", "len(x) == 3", "len(x) == 0"), *PYTEST)
+    assert "nothing shows the patched side right" in report.doubts[0]
+
+
 def test_each_output_that_a_fix_changes_must_be_asserted(project, verify):
     project.write("script.py", "import numpy as np\nfrom lib import m\nassert m.both(np.ones(2))[0].sum() == 14")
     report = verify(project.simple("fix", "return $_", "return x * 7, x * 9", "both"), "python", "script.py")

@@ -15,36 +15,40 @@ RunSpoiled = Callable[[Mapping[str, Spoiling]], set[str]]
 """Given what to spoil in each test, it tells which of those tests then fail."""
 
 
-def with_checked_outputs(trials: Sequence[Trial], calls: Sequence[Call], run: RunSpoiled) -> list[Trial]:
-    """Only a case that a fix changes needs to know. `calls` has the patched side's call of each trial."""
-    wanted: dict[str, list[Spoiling]] = {}
-    for trial, call in zip(trials, calls):
-        of_test = wanted.setdefault(call.test, [])
-        of_test += [each for each in _spoilings(trial, call) if each not in of_test]
-    noticed = _noticed(wanted, run)
+class Assertions:
+    """Those of one command. What they check does not depend on a kernel's configuration, so it is found out once."""
 
-    completed = []
-    for trial, call in zip(trials, calls):
+    def __init__(self) -> None:
+        self._is_noticed: dict[tuple[str, Spoiling], bool] = {}
+        """By test and spoiling."""
+
+    def with_checked_outputs(self, trials: Sequence[Trial], calls: Sequence[Call], run: RunSpoiled) -> list[Trial]:
+        """Only a case that a fix changes needs to know. `calls` has the patched side's call of each trial."""
+        for _ in range(_MOST_RUNS):
+            untried = self._next_for_each_test(trials, calls)
+            if not untried:
+                break
+            failed = run(untried)
+            for test, spoiling in untried.items():
+                self._is_noticed[test, spoiling] = test in failed
+        return [replace(trial, asserted=self._checked(trial, call)) for trial, call in zip(trials, calls)]
+
+    def _next_for_each_test(self, trials: Sequence[Trial], calls: Sequence[Call]) -> dict[str, Spoiling]:
+        untried: dict[str, Spoiling] = {}
+        for trial, call in zip(trials, calls):
+            for spoiling in _spoilings(trial, call):
+                if (call.test, spoiling) not in self._is_noticed:
+                    untried.setdefault(call.test, spoiling)
+        return untried
+
+    def _checked(self, trial: Trial, call: Call) -> frozenset[str]:
         checked: set[str] = set()
         for spoiling in _spoilings(trial, call):
-            if spoiling in noticed[call.test]:
+            if self._is_noticed.get((call.test, spoiling)):
                 checked |= spoiling.outputs
         if call.is_before_assertion:
             checked.update(name for name in _changed_outputs(trial) if not _can_be_spoiled(trial, name))
-        completed.append(replace(trial, asserted=frozenset(checked)))
-    return completed
-
-
-def _noticed(wanted: Mapping[str, list[Spoiling]], run: RunSpoiled) -> dict[str, set[Spoiling]]:
-    """Both go by test. Each run spoils one thing in every test that has any left."""
-    noticed: dict[str, set[Spoiling]] = {test: set() for test in wanted}
-    for turn in range(_MOST_RUNS):
-        spoiled = {test: spoilings[turn] for test, spoilings in wanted.items() if turn < len(spoilings)}
-        if not spoiled:
-            break
-        for test in run(spoiled) & spoiled.keys():
-            noticed[test].add(spoiled[test])
-    return noticed
+        return frozenset(checked)
 
 
 def _changed_outputs(trial: Trial) -> list[str]:

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from kpatch.emulator.outcome import Line
-from kpatch.verifier.command import assertions, running
+from kpatch.verifier.command import running
+from kpatch.verifier.command.assertions import Assertions
 from kpatch.verifier.command.journal import BetweenCalls, Call, Followed, Gap, ProbeSettings, Spoiling, TestEnded
 from kpatch.verifier.command.pairing import Pair, pair_calls
 from kpatch.verifier.command.running import Command, CommandRun
@@ -37,6 +38,8 @@ class CommandRunner:
 
     def __init__(self) -> None:
         self._original_runs: dict[tuple[Command, SideJob], list[CommandRun]] = {}
+        self._assertions: dict[tuple[Command, str], Assertions] = {}
+        """By command and recipe."""
 
     def gather(self, check: PreparedCheck) -> CheckEvidence:
         original = self._original(check, 0)
@@ -52,6 +55,7 @@ class CommandRunner:
         if any(trial.disagreements and not trial.is_repair for trial in trials):
             trials = _with_second_run(trials, pairs, original, self._original(check, 1))
         run_spoiled = functools.partial(_tests_that_notice, check, patience)
+        assertions = self._assertions.setdefault((command_of(check), check.recipe), Assertions())
         trials = assertions.with_checked_outputs(trials, [pair.other for pair in pairs], run_spoiled)
 
         evidence = CheckEvidence(check.setup, trials, list(tests.values()))
@@ -71,8 +75,11 @@ class CommandRunner:
 
 def _tests_that_notice(check: PreparedCheck, patience: float, spoilings: Mapping[str, Spoiling]) -> set[str]:
     settings = ProbeSettings(check.jobs(1).patched, spoilings=spoilings)
-    outcomes = _outcomes(running.run(command_of(check), settings, patience, check.tell))
-    return {test for test, failure in outcomes.items() if failure and failure.cause is Cause.RAISED}
+    run = running.run(command_of(check), settings, patience, check.tell)
+    failed = {test for test, failure in _outcomes(run).items() if failure and failure.cause is Cause.RAISED}
+    # The other tests were skipped, so one that needs them may have failed before it got to the call.
+    reached = {(call.test, call.site) for call in run.all_of(Call)}
+    return {test for test, spoiling in spoilings.items() if test in failed and (test, spoiling.site) in reached}
 
 
 def _outcomes(run: CommandRun) -> dict[str, Failure | None]:

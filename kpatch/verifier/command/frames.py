@@ -18,6 +18,7 @@ from kpatch.verifier.values import SCALARS
 # aiter keeps its harness, which times a call and returns the time, in `aiter.test_common`.
 _TEST_MODULE = re.compile(r"(^|\.)(tests?|testing|conftest|test_\w*|\w*_tests?)(\.|$)")
 _NOT_THE_COMMAND = ("flydsl", "triton", "importlib", "_frozen_importlib")
+_MACHINERY = ("triton.", "flydsl.", "torch.", "ast.", "kpatch.emulator.")
 _NORMAL_EXITS = ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE", "RESUME")
 
 
@@ -28,6 +29,11 @@ def module_of(frame: FrameType) -> str:
 def is_in_target(frame: FrameType, packages: Collection[str]) -> bool:
     module = module_of(frame)
     return module.partition(".")[0] in packages and not _TEST_MODULE.search(module)
+
+
+def is_machinery(frame: FrameType) -> bool:
+    """Code that is neither the command's nor a callback of its."""
+    return f"{module_of(frame)}.".startswith(_MACHINERY)
 
 
 def is_scaffolding(frame: FrameType) -> bool:

@@ -24,7 +24,7 @@ from kpatch.verifier.observations import Activity, Observation, failure_of
 from kpatch.verifier.observer import Observer
 from kpatch.verifier.recording import Recording
 from kpatch.verifier.snapshots import Array, Snapshot, Store
-from kpatch.verifier.tracing import FrameTracer, trace_all_threads
+from kpatch.verifier.tracing import FrameTracer, real_path, trace_all_threads
 
 _SHAPES_IN_A_LABEL = 3
 
@@ -55,6 +55,7 @@ class Probe:
         self._store = Store(self._job.folder)
         self._observer = Observer(self._job)
         self._target_files: dict[str, bool] = {}
+        self._machinery_files: set[str] = set()
         self._entry: FrameType | None = None
         """The outermost frame of the target, while there is one."""
         self._thread = 0
@@ -76,6 +77,8 @@ class Probe:
         self._write_activity_so_far()
 
     def _on_call(self, frame: FrameType, event: str, argument: object) -> FrameTracer | None:
+        if frame.f_code.co_filename in self._machinery_files:  # A compiler makes millions of calls.
+            return None
         is_wrapper = bool(self._job.watch.wrappers) and frames.is_wrapper(frame, self._job.watch.wrappers)
         if not (is_wrapper or self._is_in_target(frame)) or frames.is_scaffolding(frame):
             return self._observer.tracer.on_call(frame, event, argument)
@@ -98,6 +101,8 @@ class Probe:
             is_target = frames.is_in_target(frame, self._job.packages)
             if not name.startswith("<"):  # Generated code of any module goes by such a name.
                 self._target_files[name] = is_target
+                if frames.is_machinery(frame) and not is_target and real_path(name) not in self._job.watch.files:
+                    self._machinery_files.add(name)
         return is_target
 
     def _on_entry_step(self, lines: FrameTracer | None, frame: FrameType, event: str, argument: Any) -> None:

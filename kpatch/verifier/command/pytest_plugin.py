@@ -28,7 +28,10 @@ def pytest_sessionfinish(exitstatus: int) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    """A test that ends early on one side must not shift the random numbers of the next."""
+    spoilings = journal.of_this_process().settings().spoilings
+    if spoilings and item.nodeid not in spoilings:
+        pytest.skip("this run has nothing to spoil in it")
+    # A test that ends early on one side must not shift the random numbers of the next.
     seed_all(zlib.crc32(item.nodeid.encode()) >> 1)
 
 
