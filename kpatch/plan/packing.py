@@ -40,7 +40,7 @@ def _changed(file: RenderedFile | DataFile, sources: Sources) -> Changed:
     old, new = original.splitlines(keepends=True), file.content.splitlines(keepends=True)
     if isinstance(file, RenderedFile):
         origins = [file.original_line(number) for number in range(1, len(new) + 1)]
-        file = file._replace(edits=(), origins=b"")  # Only `verify` needs these.
+        file = file._replace(digest="", edits=(), origins=b"")  # Only `verify` needs the last two.
     else:
         origins = _origins_by_comparison(old, new)
     return Changed(file._replace(content=b""), _pieces(old, new, origins))

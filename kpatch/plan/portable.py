@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar, cast
 
+from kpatch import cache
 from kpatch.changes.interface import DataFile
 from kpatch.errors import AbsentError, DriftError
 from kpatch.plan.bundle import Bundle, Part
@@ -41,7 +42,7 @@ class Copied(NamedTuple):
 
 class Changed(NamedTuple):
     file: RenderedFile | DataFile
-    """Without its content."""
+    """Without its content, or the digest of that."""
     pieces: list[Copied | bytes]
 
     def content(self, original: bytes) -> bytes:
@@ -77,10 +78,11 @@ class Portable(NamedTuple):
         for changed in placed.changed:
             file = changed.file
             original = sources.read(file.path) if sources.is_file(file.path) else b""
+            content = changed.content(original)
             if isinstance(file, RenderedFile):
-                modules.append(file._replace(content=changed.content(original)))
+                modules.append(file._replace(content=content, digest=cache.digest(content)))
             else:
-                data.append(file._replace(content=changed.content(original)))
+                data.append(file._replace(content=content))
         return Bundle(placed.parts, tuple(modules), tuple(data), placed.modules)
 
     def _differences(self, sources: Sources) -> Iterator[str]:

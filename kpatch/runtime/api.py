@@ -37,14 +37,17 @@ def apply(*recipes: Recipe | Iterable[Recipe]) -> AppliedRecipes:
         raise UsageError("apply() needs a recipe")
     # A worker that runs its parent's script again keeps what the parent applied, whatever the file says by now.
     fresh = [path for path in paths if path not in SESSION.inherited]
-    before = SESSION.move(lambda applied: list(dict.fromkeys([*applied, *paths])), fresh)
+    before = SESSION.move(lambda applied: [*applied, *paths], fresh)
     return AppliedRecipes([path for path in paths if path not in before])
 
 
 def _inherited(recipe: Recipe) -> str | None:
     if not isinstance(recipe, (str, os.PathLike)):
         return None
-    return next((path for path in SESSION.inherited if _is_named(path, os.fspath(recipe))), None)
+    for path in SESSION.inherited:
+        if _is_named(path, os.fspath(recipe)):
+            return path
+    return None
 
 
 def revert(*recipes: Recipe | Iterable[Recipe]) -> None:
@@ -53,13 +56,14 @@ def revert(*recipes: Recipe | Iterable[Recipe]) -> None:
     def remaining(applied: list[str]) -> list[str]:
         if not recipes:
             return []
-        gone = [path for recipe in _flattened(recipes) for path in _applied_as(str(recipe), applied)]
+        gone = {_applied_as(str(recipe), applied) for recipe in _flattened(recipes)}
         return [path for path in applied if path not in gone]
 
     SESSION.move(remaining)
 
 
-def _applied_as(recipe: str, applied: list[str]) -> list[str]:
+def _applied_as(recipe: str, applied: list[str]) -> str:
+    """The path of the one applied recipe that a name or a path means."""
     named = [path for path in SESSION.plans if _is_named(path, recipe)]
     if not named:
         raise UsageError(f"{recipe!r} is not applied{suggestion(recipe, map(catalog.name_of, applied))}")
@@ -68,7 +72,7 @@ def _applied_as(recipe: str, applied: list[str]) -> list[str]:
         raise UsageError(f"{recipe!r} is applied because another recipe includes it; revert that one")
     if len(requested) > 1:
         raise UsageError(f"several recipes are named {recipe!r}; give the path of one: {', '.join(requested)}")
-    return requested
+    return requested[0]
 
 
 def _is_named(path: str, recipe: str) -> bool:

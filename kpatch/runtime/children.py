@@ -45,7 +45,7 @@ def _apply() -> None:
     else:
         expected = handover.parents_digest()
         paths = [catalog.locate(name) for name in handover.decode(os.environ["KPATCH"])]
-        SESSION.move(lambda _: list(dict.fromkeys(paths)), may_be_absent=True)
+        SESSION.move(lambda _: paths, may_be_absent=True)
         if expected and SESSION.handover().digest != expected:
             raise DriftError("a recipe has changed since the parent of this process applied it; start that again")
     SESSION.installer.start_script_patched(variables)

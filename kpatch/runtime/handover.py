@@ -48,14 +48,14 @@ def encode(paths: Sequence[str]) -> str:
 
 
 def decode(value: str) -> list[str]:
-    names = [name.strip().replace("%2C", ",").replace("%25", "%") for name in value.split(",")]
-    return [name for name in names if name]
+    names = filter(None, map(str.strip, value.split(",")))
+    return [name.replace("%2C", ",").replace("%25", "%") for name in names]
 
 
 def variables(handover: Handover) -> dict[str, str]:
     """The environment that makes new interpreters apply the same."""
     if not handover.requested:
-        return {"KPATCH": ""} if environment.own_value("KPATCH") else {}
+        return {"KPATCH": ""} if environment.own_value("KPATCH") else {}  # The user's own have been reverted.
     recipes = encode(handover.requested)
     parent = f"{cache.digest(recipes)}:{handover.digest}:{_stored(handover)}"
     values = {"KPATCH": recipes, VARIABLE: parent}

@@ -111,6 +111,7 @@ class Serving:
         return counting(guard, self._patches[guard.patch], test, holds)
 
     def _doubt(self, key: str, reason: str) -> None:
+        """Called by a launch guard that chooses the original because of a cache."""
         if key in self._patches:
             self._patches[key].declined(reason)
 

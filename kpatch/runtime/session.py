@@ -53,7 +53,7 @@ class Session:
         def step() -> LateMove | None:
             before[:] = self.requested
             with _collector_paused():
-                requested = choose(self.requested)
+                requested = list(dict.fromkeys(choose(self.requested)))
                 return self._install(requested, self._plan(requested, fresh, may_be_absent, shelf))
 
         self.installer.change(step)

@@ -163,6 +163,15 @@ def test_an_export_refuses_other_source(lib):
     assert "m.py, which is not there" in without_kpatch(lib, "import patches").stderr
 
 
+def test_an_export_that_was_edited_by_hand_runs_as_it_reads(lib):
+    export(lib, "r")
+    program = "import patches; from lib import m; print(m.launch(1))"
+    assert without_kpatch(lib, program).stdout == "nëw\n"
+    path = lib.folder / "patches.py"
+    path.write_text(path.read_text().replace("return extra.WORD", "return 'by hand'"))
+    assert without_kpatch(lib, program).stdout == "by hand\n"
+
+
 def test_two_exports_for_one_file_conflict(lib):
     lib.simple("other", '"old"', '"other"', "g")
     export(lib, "r")

@@ -25,9 +25,7 @@ class Clearing:
         self._under_way: set[FrameType] = set()
         for place in listed:
             real = installed_file(place.path)
-            made = heap.made_in(real).get(place.name)
-            if made:
-                self._caches += made.caches
+            self._caches += heap.made_by(real, place.name).caches
             for _, namespace in loaded_modules((os.path.basename(place.path),)):
                 if installed_file(namespace["__file__"]) == real:
                     self._add_named(namespace, place.name)

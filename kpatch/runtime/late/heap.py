@@ -85,6 +85,9 @@ class Heap:
                     found[id(namespace)] = namespace
         return list(found.values())
 
+    def made_by(self, real: str, key: str) -> Made:
+        return self.made_in(real).get(key, Made())
+
     def _made_in(self, real: str) -> Mapping[str, Made]:
         """By the key of each def."""
         made: dict[str, Made] = defaultdict(Made)

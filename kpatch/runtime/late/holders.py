@@ -117,7 +117,7 @@ class Holders:
             yield Holder(f"TorchScript, which has compiled {definition.full_name},")
 
     def _made_by(self, definition: Def) -> Made:
-        return self._heap.made_in(installed_file(definition.namespace["__file__"])).get(definition.key, Made())
+        return self._heap.made_by(installed_file(definition.namespace["__file__"]), definition.key)
 
     def _node_of(self, definition: Def) -> difference.Function:
         return difference.functions_of(self._heap.source_of(definition.namespace["__file__"]))[definition.key]

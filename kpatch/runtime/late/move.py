@@ -30,8 +30,8 @@ class LateMove:
         self._old, self._new, self._served = old, new, served
         self._heap = Heap(served)
         self._holders = Holders(self._heap)
-        leaving = [patch for patch in _patches_of(old) if patch.key in moved]
-        self._arriving = [patch for patch in _patches_of(new) if patch.key in moved]
+        leaving = _patches_of(old, moved)
+        self._arriving = _patches_of(new, moved)
         self._moved = [*leaving, *self._arriving]
         self._clearing = Clearing([place for patch in self._moved for place in patch.clears], self._heap)
         self._changes: list[tuple[ModuleChange, RenderedFile | None]] = []
@@ -61,18 +61,25 @@ class LateMove:
             if file.stamp is None and after is None:
                 self._forgotten.append(namespace["__name__"])
                 continue
-            filename = file.path
+            original = Source("", file.path) if file.stamp is None else self._heap.source_of(file.path)
+            new = original
             if after:
                 filename = self._new.path_of(after)
                 self._served[filename] = after
-            original = Source("", file.path) if file.stamp is None else self._heap.source_of(file.path)
-            change = ModuleChange(namespace, real, original, self._heap.source_of(filename), self._heap)
+                new = self._heap.source_of(filename)
+            change = ModuleChange(namespace, real, original, new, self._heap)
             change.require_possible()
-            own = [patch for patch in self._moved if os.path.realpath(patch.path) == real]
-            routed = [patch.function for patch in own if patch.is_routed and patch.function]
-            for key in dict.fromkeys([*change.changed_keys(), *filter(change.has, routed)]):
+            for key in self._keys_with_new_results(change, real):
                 self._check_results(Def(namespace, key), real)
             self._changes.append((change, after))
+
+    def _keys_with_new_results(self, change: ModuleChange, real: str) -> list[str]:
+        """A wrapper changes the results of a def, and not its text."""
+        keys = change.changed_keys()
+        for patch in _in_file(self._moved, real):
+            if patch.is_routed and patch.function and change.has(patch.function) and patch.function not in keys:
+                keys.append(patch.function)
+        return keys
 
     def _namespaces_of(self, real: str, file: RenderedFile) -> list[Namespace]:
         """The globals of each module that has run a file."""
@@ -91,9 +98,8 @@ class LateMove:
 
     def _check_results(self, changed: Def, real: str) -> None:
         """Have the caches emptied that may be, and raise if an old result would live on elsewhere."""
-        arriving = [patch for patch in self._arriving if os.path.realpath(patch.path) == real]
-        made = self._heap.made_in(real).get(changed.key)
-        own_caches = made.caches if made else []
+        arriving = _in_file(self._arriving, real)
+        own_caches = self._heap.made_by(real, changed.key).caches
         self._clearing.add(own_caches)
         is_called = any(cache.cache_info().misses for cache in own_caches)
         if arriving and is_called and not any(patch.clears for patch in arriving):
@@ -147,8 +153,12 @@ def _depends_on(file: RenderedFile, patches: Collection[str]) -> bool:
     return any(key in patches for key in keys)
 
 
-def _patches_of(serving: Serving) -> list[SourcePatch]:
-    return [patch for part in serving.bundle.parts for patch in part.patches]
+def _patches_of(serving: Serving, keys: Collection[str]) -> list[SourcePatch]:
+    return [patch for part in serving.bundle.parts for patch in part.patches if patch.key in keys]
+
+
+def _in_file(patches: list[SourcePatch], real: str) -> list[SourcePatch]:
+    return [patch for patch in patches if os.path.realpath(patch.path) == real]
 
 
 @contextlib.contextmanager
