@@ -105,6 +105,8 @@ def _name_bound_by(node: ast.AST) -> str | None:
         return node.asname or node.name.partition(".")[0]
     if isinstance(node, ast.arg):
         return node.arg
+    if isinstance(node, ast.MatchMapping):
+        return node.rest
     name = getattr(node, "name", None)
     return name if isinstance(name, str) else None
 

@@ -50,6 +50,7 @@ class _Located(NamedTuple):
 def edited(excerpt: Excerpt, code: str, splices: Sequence[Splice], newline: str) -> str:
     """An excerpt's code after some splices, which are in order. Raises SyntaxError if the meaning would be lost."""
     prefix, suffix = (part.replace("\n", newline) for part in _FRAMES[excerpt.kind])
+    suffix += "#"  # libcst drops a carriage return that ends a module.
     edits = [MemberEdit(splice.place, splice.text) for splice in splices if isinstance(splice.place, Inside)]
     of_statements = [edit for edit in edits if edit.place.part == "statements"]
     try:

@@ -17,13 +17,13 @@ from typing import NamedTuple
 from kpatch.errors import ConflictError, DriftError
 from kpatch.rewrite import combining, soundness
 from kpatch.rewrite.combining import Cut
-from kpatch.rewrite.difference import Function, defaults_of, parameters_of
+from kpatch.rewrite.difference import Function, defaults_of, meanings_of_names, parameters_of
 from kpatch.rewrite.lines import RenderedLine, cut_lines, new_lines, text_of
 from kpatch.rewrite.patch import SourcePatch
 from kpatch.rewrite.scaffolding import Scaffolding, name_of
 from kpatch.rewrite.source import Source, mask, shared_length
 from kpatch.rewrite.splice import Splice
-from kpatch.rewrite.version import Version, can_share_a_scope
+from kpatch.rewrite.version import PLAIN, Version, can_share_a_scope
 
 MAX_GUARDS_ON_ONE_STATEMENT = 6
 """Each combination of them is a copy of the statement."""
@@ -256,15 +256,32 @@ class GuardedDef:
         return scaffolding.routing(patches, base.node, versions, sorted(same_defaults))
 
     def _require_separable(self, version: Version, patch: SourcePatch) -> None:
-        """A method that is defined outside its class has no `super()` and no private names."""
-        needs_class = re.search(r"\bsuper\(\s*\)|\b__class__\b|\b__\w+\b(?<!__)", version.source.masked)
-        if "." in self._key and needs_class:
+        """Raises unless the version can be a def of its own, at the top of the file."""
+        advice = "make that edit in a patch without a guard"
+        if needs_class := self._use_of_class(version):
             raise DriftError(
-                f"{patch.label}: {self._key} uses {needs_class[0]}, so under a guard it must keep its parameters, "
-                "and its names their scope; make that edit in a patch without a guard"
+                f"{patch.label}: {self._key} uses {needs_class}, so under a guard it must keep its parameters, "
+                f"and its names their scope; {advice}"
             )
+        kind = self._version(()).kind
+        if kind not in (PLAIN, version.kind):
+            raise DriftError(f"{patch.label}: {self._key} is {kind}, and under a guard it must stay one; {advice}")
         if patch.is_compiled:
             raise DriftError(f"{patch.label}: {self._key} is compiled, so under a guard it must keep its parameters")
+
+    def _use_of_class(self, version: Version) -> str | None:
+        """What a method would lose outside its class: `super()`, private names, and class members in its header."""
+        owner = self._key.rpartition(".")[0]
+        if not owner:
+            return None
+        if found := re.search(r"\bsuper\(\s*\)|\b__class__\b|\b__\w+\b(?<!__)", version.source.masked):
+            return found[0]
+        members = meanings_of_names(self._source)
+        for part in filter(None, (version.node.args, version.node.returns)):
+            for node in ast.walk(part):
+                if isinstance(node, ast.Name) and f"{owner}.{node.id}" in members:
+                    return f"{owner}.{node.id}"
+        return None
 
     def _split_caches(self, lines: list[RenderedLine], scaffolding: Scaffolding) -> None:
         base = self._version(())

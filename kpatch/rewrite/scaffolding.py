@@ -89,7 +89,7 @@ class Scaffolding:
 
     def guard(self, patch: SourcePatch, function: Function) -> str:
         """A call that says whether a patch holds, for the body of its function."""
-        test = self.test(patch.when, function)
+        test = _mangled(self.test(patch.when, function), patch.function or "")
         if patch.launch:
             is_launched = f"{self.support('is_launched')}({patch.key!r})"
             test = f"({test}) and {is_launched}" if patch.when else is_launched
@@ -125,7 +125,7 @@ class Scaffolding:
         calls = []
         for patch in patches:
             assert patch.launch
-            test = self.test(patch.launch.when, function)
+            test = _mangled(self.test(patch.launch.when, function), patch.launch.place.name)
             calls.append(self._guard_function(patch, test, function, is_counted=False))
         keys = [patch.key for patch in patches]
         result = f"{self.support('launch')}(_kpatch_original, _kpatch_choose, {keys!r})"
@@ -169,6 +169,16 @@ class Scaffolding:
             number += 1
         self._taken.add(name)
         return name
+
+
+def _mangled(test: str, method: str) -> str:
+    """A guard stands outside its method's class, where Python does not rename an attribute such as `self.__mode`."""
+    *classes, _ = method.split(".")
+    tree = parse(test)
+    for node in ast.walk(tree):
+        if classes and isinstance(node, ast.Attribute) and re.fullmatch(r"__\w+(?<!__)", node.attr):
+            node.attr = f"_{classes[-1].lstrip('_')}{node.attr}"
+    return ast.unparse(tree)
 
 
 def _annotated(parameter: ast.arg) -> str:

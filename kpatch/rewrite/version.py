@@ -13,6 +13,8 @@ from kpatch.rewrite.difference import Function, bindings_among, own_nodes, state
 from kpatch.rewrite.lines import RenderedLine, text_of
 from kpatch.rewrite.source import Source, is_docstring
 
+PLAIN = "a plain function"
+
 _OPENING = "if 1:\n"  # Lets an indented def be parsed by itself.
 _MASKED_STRING = re.compile(r'"{2,}')
 
@@ -86,10 +88,23 @@ class Version:
                 start = stop
         return [*parts, self.lines[start:]]
 
+    @functools.cached_property
+    def nodes(self) -> list[ast.AST]:
+        """Those of its own scope."""
+        return list(own_nodes(self.node))
+
+    @property
+    def kind(self) -> str:
+        """What a call of it gives, as a message says that."""
+        is_async = isinstance(self.node, ast.AsyncFunctionDef)
+        if any(isinstance(node, ast.Yield | ast.YieldFrom) for node in self.nodes):
+            return "an async generator" if is_async else "a generator"
+        return "a coroutine" if is_async else PLAIN
+
     @property
     def header(self) -> str:
         """Equal for equal parameters and kind."""
-        return type(self.node).__name__ + ast.dump(self.node.args)
+        return self.kind + ast.dump(self.node.args)
 
     @property
     def decorators(self) -> list[str]:
@@ -99,9 +114,10 @@ class Version:
         """Some of its lines with one margin changed for another. Strings that span lines keep their value."""
         result = []
         for line in lines:
+            text = line.text.lstrip("\f")  # A form feed does not count as indentation.
             # A comment or a continuation may have less of a margin, and is then left where it is.
-            if line.text.strip() and line.text.startswith(old) and id(line) not in self._inside_strings:
-                line = line._replace(text=new + line.text[len(old) :])
+            if text.strip() and text.startswith(old) and id(line) not in self._inside_strings:
+                line = line._replace(text=new + text[len(old) :])
             result.append(line)
         return result
 
@@ -120,17 +136,11 @@ class Version:
 
 def can_share_a_scope(versions: Sequence[Version]) -> bool:
     """Whether the bodies of some versions of a def would mean the same as branches of one body."""
-    is_generator = set()
     names = []
     for version in versions:
-        nodes = list(own_nodes(version.node))
-        names.append(set(bindings_among(nodes)))
-        kinds = set(map(type, nodes))
-        if ast.Global in kinds:  # It may not follow a use of its name.
+        if any(isinstance(node, ast.Global) for node in version.nodes):  # It may not follow a use of its name.
             return False
-        is_generator.add(ast.Yield in kinds or ast.YieldFrom in kinds)
-    if len(is_generator) > 1:
-        return False
+        names.append(set(bindings_among(version.nodes)))
     in_some = set.union(*names) - set.intersection(*names)
     return not in_some or all(in_some.isdisjoint(_globals_read_in(version)) for version in versions)
 

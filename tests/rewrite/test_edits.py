@@ -49,6 +49,11 @@ EDITS = {
         {"find": "b()", "after": "c()\nd()"},
         "if a:\r\n    b()\r\n    c()\r\n    d()\r\n",
     ),
+    "CR alone": (
+        "x = f(1)\rif g(1) == 12: pass\r",
+        {"find": "1", "replace": "2", "count": 2},
+        "x = f(2)\rif g(2) == 12: pass\r",
+    ),
     "no final newline": ("a()", {"find": "a()", "after": "b()"}, "a()\nb()"),
     "wide characters": ("s = 'é漢'; f(s)\n", {"find": "s = $X", "replace": "s = $X * 2"}, "s = 'é漢' * 2\nf(s)\n"),
     "an operand": (CHAIN, {"find": "b or c", "replace": "x"}, "if a and (x) and d:\n    pass\n"),

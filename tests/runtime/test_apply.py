@@ -306,6 +306,12 @@ SCOPES = {
     "a global statement": ("def f(n):\n    global size\n    size = 1\n    return size", "size = 1", "size = 2"),
     "a string over lines": ("def f(n):\n    return len('''\n''') + 0", "0", "1"),
     "one line": ("def f(n): x = 1; return x", "x = 1", "x = 2"),
+    "a form feed": ("def f(n):\n    x = 0\n\f    return x + 1", "1", "2"),
+    "a name that a case binds": (
+        "def f(n):\n    pass\n    return size if n == 0 else 2",
+        "pass",
+        "match {}:\n    case {**size}: pass",
+    ),
     "no return": ("def f(n):\n    out.append(1)\ndef g(n):\n    f(n)\n    return sum(out) + out.pop() * 0", "1", "2"),
     "recursion": ("def f(n, depth=400):\n    return f(n, depth - 1) if depth else len('.')", "'.'", "'..'"),
 }
@@ -317,6 +323,26 @@ def test_the_two_bodies_do_not_disturb_each_other(local, source, find, replace):
     kpatch.apply(local.simple("r", find, replace, when="{ n = 1 }"))
     call = getattr(local.load(), "g", local.load().f)
     assert [call(0), call(1), call(0)] == [1, 2, 1]
+
+
+def test_a_guard_can_read_a_private_attribute(local):
+    local.module("m", "class C:\n    __size = 1\n    def f(self, n): return 'old'")
+    kpatch.apply(local.simple("r", "'old'", "'new'", "C.f", when='"n == self.__size"'))
+    assert [local.load().C().f(n) for n in (1, 2)] == ["new", "old"]
+
+
+@pytest.mark.parametrize(
+    ("method", "find", "replace", "message"),
+    [
+        ("def f(self, n, size=1): pass", "size=1,", "size=SIZE", "uses C.SIZE"),
+        ("def f(self, n): yield 1", "yield 1", "return 1", "is a generator"),
+        ("async def f(self, n): pass", "async def f(self, n):", "def f(self, n):", "is a coroutine"),
+    ],
+)
+def test_a_guarded_version_that_would_mean_something_else_is_refused(local, method, find, replace, message):
+    local.module("m", f"SIZE = 2\nclass C:\n    SIZE = 3\n    {method}")
+    with pytest.raises(kpatch.DriftError, match=message):
+        kpatch.apply(local.simple("r", find, replace, "C.f", when="{ n = 1 }"))
 
 
 def test_recipes_of_one_name_are_told_apart(plain):
