@@ -21,6 +21,8 @@ NO_VECTOR_WAIT, NO_LDS_WAIT = 63, 15
 """The counters' largest values."""
 _MAX_STATES = 2000
 _NO_STORE = -1
+_LOST = 1
+"""The number of the empty state, which a wave gets to if its steps fit no path."""
 _VECTOR_MEMORY = re.compile(r"(t?buffer|global|flat|scratch)_(load|store|atomic)|buffer_(inv|wbl2)")
 _WATERFALL_END = re.compile(r"s_xor_b64 exec, exec, .*\n(\s*s_nop.*\n)?\s*s_cbranch_execnz .*")
 """The compiler repeats an access for each resource that the lanes hold. With one, as is usual, it runs once."""
@@ -127,11 +129,11 @@ def state_machine(assembly: str, is_single_wave: bool) -> Array:
             if following not in numbers and len(states) < _MAX_STATES:
                 numbers[following] = len(states)
                 states.append(following)
-            row[column] = numbers.get(following, 1)
+            row[column] = numbers.get(following, _LOST)
     rows = rows[: len(states)].copy()
-    # A wave whose steps fit no path gets to the empty state. There anything that happens anywhere may.
+    # To a lost wave, anything that happens anywhere may happen.
     for column in ("perhaps_at_barrier", "perhaps_at_read", "perhaps_at_store", "stores_perhaps"):
-        rows[column][1] = rows[column].max() if len(states) < _MAX_STATES else NO_VECTOR_WAIT
+        rows[column][_LOST] = rows[column].max() if len(states) < _MAX_STATES else NO_VECTOR_WAIT
     if is_single_wave:
         rows["after_barrier"] = np.arange(len(rows))
         rows["perhaps_at_barrier"] = NO_VECTOR_WAIT

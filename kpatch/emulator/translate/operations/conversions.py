@@ -80,9 +80,8 @@ def widen(b: Builder, op: Op, packed: Elements, selector: Elements) -> Elements:
 )
 def widen_scaled(b: Builder, op: Op, packed: Elements, scale: Elements, selector: Elements) -> Elements:
     _, target = _kinds(b, op)
-    scaled = [
-        b.compute(rules.times_scale, "f32 f32 i32", each, scale[0]) for each in _selected(b, op, packed, selector)
-    ]
+    values = _selected(b, op, packed, selector)
+    scaled = [b.compute(rules.times_scale, "f32 f32 i32", value, scale[0]) for value in values]
     return [convert(b, value, "f32", target) for value in scaled]
 
 

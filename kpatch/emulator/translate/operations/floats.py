@@ -89,12 +89,17 @@ _LAYOUTS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23), "f64": (11, 52)}
 """The bits of the exponent and the mantissa."""
 
 
+def _computed_in(scalar: str) -> str:
+    """The host has no arithmetic on floats below 32 bits."""
+    return "f64" if scalar == "f64" else "f32"
+
+
 def convert(b: Builder, value: Element, source: str, target: str) -> Element:
     """Between two kinds of floats."""
     if source == target:
         return value
     if b.modes.clamps_overflow and target in FORMATS and target != "bf16":
-        wide = "f64" if source == "f64" else "f32"
+        wide = _computed_in(source)
         limit = LaneRule(rules.clamp_finite, (FORMATS[target].largest_value,))
         value, source = b.compute(limit, f"{wide} {source}", value), wide
     return b.compute(rules.same, f"{target} {source}", value)
@@ -167,29 +172,31 @@ def comparison(b: Builder, op: Op, left: Elements, right: Elements) -> Elements:
     predicate, scalar = op.flags[-1], op.operands[0].type.scalar
     if predicate in ("true", "false"):
         return [constant(predicate == "true", 1)] * len(left)
-    rule, kind = _ORDERED[_OPPOSITES.get(predicate, predicate)], "f64" if scalar == "f64" else "f32"
+    rule = _ORDERED[_OPPOSITES.get(predicate, predicate)]
+    kind = _computed_in(scalar)
     results = []
     for pair in zip(left, right):
-        result = b.compute(
-            rule, f"i1 {kind} {kind}", *(convert(b, flushed(b, each, scalar), scalar, kind) for each in pair)
-        )
-        results.append(negation(b, result) if predicate in _OPPOSITES else result)
+        first, second = (convert(b, flushed(b, each, scalar), scalar, kind) for each in pair)
+        result = b.compute(rule, f"i1 {kind} {kind}", first, second)
+        if predicate in _OPPOSITES:
+            result = negation(b, result)
+        results.append(result)
     return results
 
 
 @handles("llvm.is.fpclass", *amdgcn("class"))
 def in_classes(b: Builder, op: Op, values: Elements, classes: Elements) -> Elements:
     scalar = op.operands[0].type.scalar
-    rule, kind = LaneRule(rules.in_classes, _LAYOUTS[scalar]), "i64" if scalar == "f64" else "i32"
+    rule = LaneRule(rules.in_classes, _LAYOUTS[scalar])
+    kind = "i64" if scalar == "f64" else "i32"
     return [b.compute(rule, f"i1 {kind} i32", value, classes[0]) for value in values]
 
 
 def _scaled(b: Builder, scalar: str, value: Element, exponent: Element) -> Element:
     if width_of(exponent) > 32:
         raise UnsupportedError(f"an exponent of {width_of(exponent)} bits is not implemented")
-    exact = b.compute(
-        rules.scale_by_power, f"f64 {scalar} s32", flushed(b, value, scalar), sign_extended(b, exponent, 32)
-    )
+    value = flushed(b, value, scalar)
+    exact = b.compute(rules.scale_by_power, f"f64 {scalar} s32", value, sign_extended(b, exponent, 32))
     return flushed(b, convert(b, exact, "f64", scalar), scalar)
 
 
@@ -229,9 +236,11 @@ def extreme(b: Builder, op: Op, values: Elements) -> Element:
 @handles(*amdgcn("fdot2", "fdot2.f32.bf16"), flags=FAST_MATH)
 def pair_dot(b: Builder, op: Op, left: Elements, right: Elements, start: Elements, clamps: Elements) -> Element:
     immediate(clamps, "a clamp", allowed=[0])
-    scalar, total = "bf16" if op.name.endswith("bf16") else "f16", start[0]
+    scalar = "bf16" if op.name.endswith("bf16") else "f16"
+    total = start[0]
     for pair in zip(left, right):
-        total = floating(b, _host("fma"), "f32", *(convert(b, each, scalar, "f32") for each in pair), total)
+        first, second = (convert(b, each, scalar, "f32") for each in pair)
+        total = floating(b, _host("fma"), "f32", first, second, total)
     return total
 
 
@@ -247,7 +256,8 @@ def from_integer(b: Builder, op: Op, values: Elements) -> Elements:
     width, target = width_of(values[0]), op.type.scalar
     if width > 64:
         raise UnsupportedError(f"a conversion from {width} bits is not implemented")
-    rule, wide = (rules.to_double, "f64") if target == "f64" else (rules.to_single, "f32")
+    wide = _computed_in(target)
+    rule = rules.to_double if wide == "f64" else rules.to_single
     kind = f"s{width}" if op.name == "sitofp" else f"i{width}"
     return [convert(b, b.compute(rule, f"{wide} {kind}", value), wide, target) for value in values]
 
@@ -261,7 +271,8 @@ def to_integer(b: Builder, op: Op, values: Elements) -> Elements:
     if not op.name.endswith(".sat"):
         # Out of range LLVM leaves the result undefined, but aiter's quantisers count on what the code generator does.
         # It takes the narrowest instruction, which saturates, and cuts the result. Below 16 bits that is a signed one.
-        bits = max(width, 16 if source == "f16" and width <= 16 else 32)
+        has_half_instruction = source == "f16" and width <= 16
+        bits = 16 if has_half_instruction else max(width, 32)
         is_signed |= width < 16
     rule = LaneRule(rules.to_integer, (is_signed, bits))
     return [resized(b.compute(rule, f"i{bits} {source}", value), width) for value in values]

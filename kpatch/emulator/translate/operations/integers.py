@@ -83,8 +83,9 @@ def integer(b: Builder, name: str, left: Element, right: Element) -> Element:
             return integer(b, "and", left, constant(amount - 1, width))
         return integer(b, "lshr", left, constant(amount.bit_length() - 1, width))
     if amount and amount < width and name in ("shl", "lshr") and (width > 64 or amount == 32):
-        moved = joined([constant(0, amount), left]) if name == "shl" else shifted_right(left, amount)
-        return resized(moved, width)
+        if name == "shl":
+            return resized(joined([constant(0, amount), left]), width)
+        return resized(shifted_right(left, amount), width)
     if amount is not None and name == "add":
         return add_constant(b, left, amount)
     return apply(b, INSTRUCTIONS.get(name) or EXTREMES[name], left, right)
@@ -120,7 +121,8 @@ def sign_extended(b: Builder, value: Element, width: int) -> Element:
     if own >= width:
         return resized(value, width)
     if (known := constant_of(value)) is not None:
-        return constant(known - ((known >> (own - 1)) << own), width)
+        sign_bit = known >> (own - 1)
+        return constant(known - (sign_bit << own), width)
     return apply_as(b, rules.same, width, IntegerRule(rules.same, is_signed=True).kind(own), value)
 
 
@@ -207,7 +209,10 @@ def funnel_shift(b: Builder, op: Op, highs: Elements, lows: Elements, counts: El
         width = width_of(high)
         count = integer(b, "urem", count, constant(width, width))
         rest = integer(b, "sub", constant(width, width), count)
-        up, down, unshifted = (count, rest, high) if op.name == "llvm.fshl" else (rest, count, low)
+        if op.name == "llvm.fshl":
+            up, down, unshifted = count, rest, high
+        else:
+            up, down, unshifted = rest, count, low
         shifted = integer(b, "or", integer(b, "shl", high, up), integer(b, "lshr", low, down))
         results.append(b.select(compare(b, "eq", count, constant(0, width)), unshifted, shifted))
     return results
@@ -247,7 +252,7 @@ def bit_field(b: Builder, op: Op, value: Elements, offset: Elements, width: Elem
 @handles(*amdgcn("perm"))
 def permute_bytes(b: Builder, op: Op, high: Elements, low: Elements, selectors: Elements) -> Element:
     known = constant_of(selectors[0])
-    if known is not None and not known & 0xF8F8F8F8:
+    if known is not None and not known & 0xF8F8F8F8:  # Selectors from 8 up give signs or constants, not bytes.
         choices = split(low[0], 8) + split(high[0], 8)
         return joined(choices[selector] for selector in known.to_bytes(4, "little"))
     return b.compute(rules.permute_bytes, "i32 i32 i32 i32", high[0], low[0], selectors[0])
