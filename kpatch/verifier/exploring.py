@@ -40,6 +40,9 @@ class Explorer:
         self._ceilings = {name: 4 * self._largest_in_use(name) for name in self._choices}
         """Sizes grow only while their cases are quick, since one case could otherwise take all the time or memory."""
         self._seen = {self._identity(trial.case) for trial in evidence.trials}
+        inside = map(self._guard_arguments, self._bases)
+        self._misjudged = [arguments for arguments in inside if not self._may_be_inside(arguments)]
+        """Listed cases that only seem to be outside the guard, as where the target rounds a size up before it asks."""
 
     def explore(self, seconds: float) -> None:
         if not self._bases:
@@ -127,11 +130,22 @@ class Explorer:
     def _is_worth_running(self, case: Case) -> bool:
         if self._identity(case) in self._seen:
             return False
+        arguments = self._guard_arguments(case)
+        for listed in self._misjudged:
+            rest = {name: value for name, value in arguments.items() if listed.get(name) != value}
+            if self._may_be_inside(rest):
+                return True
+        return self._may_be_inside(arguments)
+
+    def _guard_arguments(self, case: Case) -> dict[str, object]:
         complete = self._outline.complete(case)
         arguments = {**complete}
         for name, parameter in self._outline.guard_names.items():
             if parameter in complete:
                 arguments[name] = complete[parameter]
+        return arguments
+
+    def _may_be_inside(self, arguments: dict[str, object]) -> bool:
         patching = self._evidence.setup.patching
         own = [guard for guard in patching.guards if guard.is_own]
         if not own or not patching.is_all_guarded:
@@ -153,15 +167,14 @@ class Explorer:
         self._evidence.note(f"{headline}; to keep it, add this to `cases`:\n{as_toml(trial.case)}")
 
     def _report_no_failure(self, doubtful: list[Trial], outside: int, refused: int) -> None:
-        text = (
-            f"explored {len(self._evidence.explored)} more cases inside the guard, varying {', '.join(self._choices)}"
-        )
+        inside = len(self._evidence.explored) + len(doubtful)
+        text = f"explored {inside} more cases inside the guard, varying {', '.join(self._choices)}"
         if outside or refused:
             text += f"; {outside} fell outside it, and the workload or the original refused {refused}"
         self._evidence.note(text)
         self._evidence.trials += doubtful[:1]
         if len(doubtful) > 1:
-            self._evidence.note(f"{len(doubtful) - 1} more explored cases were unsettled")
+            self._evidence.note(f"{len(doubtful)} of the explored cases were unsettled, and the first is shown")
 
     def _shrunk(self, trial: Trial) -> Trial:
         """Takes each simplification that still fails, until none does."""

@@ -106,3 +106,10 @@ def test_exploring_stays_inside_the_guard_and_within_what_varies(project, verify
     report = verify(plant("return $_", "return y * (1 + (len(x) > 6))", guard="when = { negate = false }"), explore=0.5)
     assert report.verdict == "pass"
     assert "more cases inside the guard, varying rows, negate, extreme" in report.notes[0]
+
+
+def test_exploring_goes_on_from_a_listed_size_that_is_rounded_up_to_the_guards(project, verify, plant):
+    rounding = WORKLOAD.replace("size=8, ", "").replace("rand(rows, size), size", "rand(rows), -(-rows // 800) * 800")
+    project.write("work.py", rounding + '\n    GUARD_NAMES = {"size": "rows"}')
+    report = verify(plant("return $_", "return y + 0", guard="when = { size = 800 }"), explore=20)
+    assert "negate=true" in report.failures[0]
