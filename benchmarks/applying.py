@@ -18,7 +18,7 @@ from measure import header, row, timed, unpack_aiter
 
 import kpatch
 
-ROUNDS = 5
+ROUNDS = 9
 FUNCTION = "compile_mixed_moe_gemm2_common"
 OLD, NEW = "e_vec = 2 if accumulate else min(body_tile_n // 32, 8)", "e_vec = 8"
 BLOCK = "if accumulate:\n    e_vec = 2\nelse:\n    e_vec = 8"

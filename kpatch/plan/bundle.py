@@ -57,11 +57,16 @@ def files_to_render(patches: Iterable[SourcePatch]) -> list[FileToRender]:
             own = patch._replace(path=file.path) if patch.path == path else patch
             files[real] = file._replace(patches=(*file.patches, own))
             supports.add(file.support)
-        if len(supports) > 1:  # The files of one launch guard must share its state.
-            for real, file in files.items():
-                if file.support in supports:
-                    files[real] = file._replace(support=min(supports))
+        if len(supports) > 1:
+            _share_support(files, supports)
     return list(files.values())
+
+
+def _share_support(files: dict[str, FileToRender], supports: set[str]) -> None:
+    """The files of one launch guard must share its state."""
+    for real, file in files.items():
+        if file.support in supports:
+            files[real] = file._replace(support=min(supports))
 
 
 def by_kind(changes: Iterable["Change"]) -> dict[type["Change"], list["Change"]]:

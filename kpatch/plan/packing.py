@@ -58,7 +58,7 @@ def _pieces(old: Sequence[bytes], new: Sequence[bytes], origins: Sequence[int | 
     pieces: list[Copied | bytes] = []
     for line, origin in zip(new, origins):
         last = pieces[-1] if pieces else None
-        if isinstance(last, Copied) and Copied(last.last + 1, last.last + 1, last.indent).taken_from(old) == line:
+        if isinstance(last, Copied) and _line_after(last, old) == line:
             pieces[-1] = last._replace(last=last.last + 1)
         elif copied := _as_copied(line, origin, old):
             pieces.append(copied)
@@ -67,6 +67,10 @@ def _pieces(old: Sequence[bytes], new: Sequence[bytes], origins: Sequence[int | 
         else:
             pieces.append(line)
     return pieces
+
+
+def _line_after(copied: Copied, old: Sequence[bytes]) -> bytes:
+    return copied._replace(first=copied.last + 1, last=copied.last + 1).taken_from(old)
 
 
 def _as_copied(line: bytes, origin: int | None, old: Sequence[bytes]) -> Copied | None:

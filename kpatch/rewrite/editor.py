@@ -53,13 +53,11 @@ def edited(excerpt: Excerpt, code: str, splices: Sequence[Splice], newline: str)
     suffix += "#"  # libcst drops a carriage return that ends a module.
     edits = [MemberEdit(splice.place, splice.text) for splice in splices if isinstance(splice.place, Inside)]
     of_statements = [edit for edit in edits if edit.place.part == "statements"]
+    of_parts = [edit for edit in edits if edit.place.part != "statements"]
     try:
         with deep_recursion():
             module = cst.parse_module(prefix + code + suffix)
-            by_node = _by_node(
-                module, excerpt, len(prefix), [edit for edit in edits if edit.place.part != "statements"]
-            )
-            module = _with_fewest_parentheses(module, by_node)
+            module = _with_fewest_parentheses(module, _by_node(module, excerpt, len(prefix), of_parts))
             if of_statements:
                 return _on_separate_lines(module, excerpt, of_statements, newline)
             return module.code[len(prefix) : -len(suffix)]

@@ -100,38 +100,39 @@ def value_of(node: ast.expr, names: Mapping[str, object]) -> object:
 def _kept_by_callee(call: ast.Call, flow: _Flow, names: Mapping[str, object], depth: int) -> list[Keeper]:
     """For a call that is given the value."""
     callee = value_of(call.func, names)
-    holder = call.func.value if isinstance(call.func, ast.Attribute) else None
+    if not isinstance(call.func, ast.Attribute):
+        return _kept_inside(callee, None, call, flow, depth)
+    place = _keeper_of(call.func.value)
     if callee is None:  # A method of an object that outlives the call may well be a cache's.
-        keeper = _keeper_of(holder or call.func)
-        if holder and keeper.name in ("self", "cls"):
-            return [keeper]
-        return []
+        return [place] if place.name in ("self", "cls") else []
+    receiver = value_of(call.func.value, names)
+    # The callee's own names mean nothing to the caller, who knows the place through the module or the object.
+    if isinstance(receiver, ModuleType):
+        found = _kept_inside(callee, None, call, flow, depth)
+        return [Keeper(place.name, place.attribute or keeper.name) for keeper in found]
+    is_unbound = isinstance(callee, staticmethod) or (isinstance(receiver, type) and isinstance(callee, FunctionType))
+    found = _kept_inside(callee, None if is_unbound else receiver, call, flow, depth)
+    return [Keeper(place.name, place.attribute or keeper.attribute) for keeper in found]
+
+
+def _kept_inside(callee: object, receiver: object, call: ast.Call, flow: _Flow, depth: int) -> list[Keeper]:
+    """Where a callee keeps the arguments that carry the value. `receiver` is what a method gets as `self`."""
     function = getattr(callee, "__func__", callee)
     if not isinstance(function, FunctionType) or depth == _HELPER_DEPTH:
         return []
     if str(function.__module__).partition(".")[0] in _TRUSTED:
         return []
     code = function.__code__
-    parameters = code.co_varnames[: code.co_argcount]
-    receiver = value_of(holder, names) if holder is not None else None
-    inner_names = dict(function.__globals__)
-    if parameters and receiver is not None and not isinstance(receiver, ModuleType):
-        is_unbound = isinstance(callee, staticmethod) or (isinstance(receiver, type) and callee is function)
-        if not is_unbound:
-            inner_names[parameters[0]], parameters = receiver, parameters[1:]
-    given = {name for name, argument in zip(parameters, call.args) if flow.carries(argument)}
-    given |= {keyword.arg or "" for keyword in call.keywords if flow.carries(keyword.value)}
     definition = definition_at(code, code.co_firstlineno)
     if definition is None:
         return []
-    found = keepers(definition, lambda node: getattr(node, "id", None) in given, inner_names, depth + 1)
-    if holder is None:
-        return found
-    # The callee's own names mean nothing to the caller, who knows the place through the object or the module.
-    name, attribute = _keeper_of(holder)
-    if isinstance(receiver, ModuleType):
-        return [Keeper(name, attribute or keeper.name) for keeper in found]
-    return [Keeper(name, attribute or keeper.attribute) for keeper in found]
+    parameters = list(code.co_varnames[: code.co_argcount])
+    names = dict(function.__globals__)
+    if parameters and receiver is not None:
+        names[parameters.pop(0)] = receiver
+    given = {name for name, argument in zip(parameters, call.args) if flow.carries(argument)}
+    given |= {keyword.arg or "" for keyword in call.keywords if flow.carries(keyword.value)}
+    return keepers(definition, lambda node: isinstance(node, ast.Name) and node.id in given, names, depth + 1)
 
 
 class _Flow:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
 import inspect
 import os
@@ -92,22 +93,20 @@ class Heap:
         """By the key of each def."""
         made: dict[str, Made] = defaultdict(Made)
         for filename in self._filenames_of(real):
-            keys_by_name: dict[str, dict[str, difference.Function]] = defaultdict(dict)
             nodes = difference.functions_of(self.source_of(filename))
-            for key, node in nodes.items():
-                keys_by_name[node.name][key] = node
+            keys, first_lines = list(nodes), list(map(difference.first_line_of, nodes.values()))
             for each in self._by_file[filename]:
                 function = _function_in(each)
                 assert function
                 code = function.__code__
-                is_kernel = routing.kernel_form(type(each)) is not None
-                for key, node in keys_by_name.get(code.co_name, {}).items():
-                    if _is_code_of(code, node, is_kernel):
-                        made[key].add(each)
-                if isinstance(each, Cache):
-                    for key, node in nodes.items():
-                        if node.lineno < code.co_firstlineno <= (node.end_lineno or 0):
-                            made[key].inner_caches.append(each)
+                index = bisect.bisect_right(first_lines, code.co_firstlineno) - 1
+                if index < 0:
+                    continue
+                key = keys[index]
+                if _is_code_of(code, nodes[key], is_kernel=routing.kernel_form(type(each)) is not None):
+                    made[key].add(each)
+                elif isinstance(each, Cache) and code.co_firstlineno <= (nodes[key].end_lineno or 0):
+                    made[key].inner_caches.append(each)
         return made
 
 
@@ -123,6 +122,8 @@ def _function_in(made: object) -> FunctionType | None:
 
 
 def _is_code_of(code: CodeType, node: difference.Function, is_kernel: bool) -> bool:
+    if code.co_name != node.name:
+        return False
     first = difference.first_line_of(node)
     if is_kernel:  # FlyDSL compiles it anew, without its decorators.
         return first <= code.co_firstlineno <= node.body[0].lineno
