@@ -242,6 +242,13 @@ def test_new_code_that_would_not_do_its_work_is_a_conflict(old, patch, upstream,
     assert [conflict.reason for conflict in result.conflicts] == [reason]
 
 
+def test_docstrings_merge_by_line_and_never_conflict():
+    old = 'def f():\n    """One.\n\n    Two.\n\n    Three.\n    """\n'
+    patched = changed(old, "One", "First")
+    assert merged_tree(old, patched, changed(old, "Three", "Third")) == tree(changed(patched, "Three", "Third"))
+    assert merged_tree(old, patched, changed(old, "One", "1")) == tree(changed(old, "One", "1"))
+
+
 def test_an_import_stays_in_its_block_while_the_target_uses_it():
     old = "try:\n    setup()\n    import a\nexcept OSError:\n    pass\n\n\ndef f():\n    return a.x\n"
     patched = changed(old, "    import a\n", "", "a.x", "1")

@@ -13,6 +13,7 @@ from typing import Any
 
 from kpatch.recorder.merge.items import DIVISIBLE_EXPRESSIONS, Clash, Named, Sides, is_same, merge_items
 from kpatch.recorder.merge.outline import Piece
+from kpatch.rewrite.source import parse
 
 Part = Any
 """What a field of an `ast` node holds: a node, a list of nodes, an identifier or None."""
@@ -22,8 +23,20 @@ def merge_head(old: Piece, patched: Piece, target: Piece) -> Piece:
     """The target's head with the patch's change. Raises Clash."""
     if target.words == old.words:
         return patched
+    if old.kind == "Docstring":
+        return _merge_docstrings(Sides(old, patched, target))
     head = _merge(Sides(old.head, patched.head, target.head))
     return target.with_head(head, _spelt(head, [patched, target]))
+
+
+def _merge_docstrings(docstrings: Sides[Piece]) -> Piece:
+    """Prose merges line by line."""
+    lines = docstrings.map(lambda docstring: "\n".join(docstring.rows).split("\n"))
+    text = "\n".join(merge_items(lines, _merge, keep_order=True))
+    try:
+        return docstrings.target.with_head(parse(text).body[0], text)
+    except SyntaxError:  # One side has changed the quotes.
+        raise Clash from None
 
 
 def _spelt(head: ast.AST, origins: Sequence[Piece]) -> str:
