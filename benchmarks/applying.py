@@ -108,7 +108,7 @@ def scaling(folder):
             source, recipe = make(count)
             (folder / "big.py").write_text(source)
             work = applying(folder, "many", recipe) + "import big"
-            setup = "import kpatch.plan.planner, kpatch.runtime.api, kpatch.runtime.counting, kpatch.rewrite.combining"
+            setup = "import kpatch.plan.planner, kpatch.runtime.api, kpatch.runtime.counting, kpatch.rewrite.editor"
             seconds.append(min(cpu_seconds(folder, work, is_cold=True, setup=setup) for _ in range(3)))
         few, many = seconds
         row(make.__name__.replace("_", " "), f"{few * 1e3:.0f}", f"{many * 1e3:.0f}", f"{many / few:.1f}")

@@ -95,6 +95,8 @@ def test_run_passes_on_the_exit_code(lib):
 
 @pytest.mark.parametrize("options", [["-p", "r"], ["--emulate"]])
 def test_run_passes_on_signals(lib, options):
+    if "--emulate" in options:
+        pytest.importorskip("llvmlite")
     program = (
         "import os, signal, time; signal.signal(signal.SIGUSR1, lambda *_: os.write(1, b'got it\\n')); "
         "os.write(1, b'\\n'); time.sleep(60)"
