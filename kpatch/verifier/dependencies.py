@@ -30,7 +30,7 @@ class Dependencies:
     def _note(self, event: str, arguments: tuple[Any, ...]) -> None:
         if event in _READS and (event != "open" or arguments[2] & os.O_ACCMODE == os.O_RDONLY):
             self._add(arguments[0])
-        elif event in _ASKS_ELSEWHERE and _package_behind(sys._getframe(1)) not in _TOOLCHAIN:
+        elif event in _ASKS_ELSEWHERE and not _is_toolchain(sys._getframe(1)):
             self._are_known = False
 
     def _stat_and_note(self, path: Any, **options: Any) -> os.stat_result:
@@ -61,14 +61,16 @@ class Dependencies:
         return frozenset(paths | {os.path.dirname(path) for path in paths if os.path.isfile(path)})
 
 
-def _package_behind(frame: FrameType | None) -> str:
-    """The nearest caller outside the standard library."""
+def _is_toolchain(frame: FrameType | None) -> bool:
+    """Whether the nearest caller outside the standard library is."""
     while frame:
         package = str(frame.f_globals.get("__name__")).partition(".")[0]
         if package not in sys.stdlib_module_names:
-            return package
+            # aiter imports its build tools as top-level modules.
+            folders = tuple(os.path.join(path, "") for path in getattr(sys.modules.get("aiter"), "__path__", ()))
+            return package in _TOOLCHAIN or frame.f_code.co_filename.startswith(folders)
         frame = frame.f_back
-    return ""
+    return False
 
 
 def stamp(path: str) -> str | None:
