@@ -172,7 +172,10 @@ def no_new_finding(trial: Trial) -> Iterator[Objection]:
         for finding in kernel.outcome.findings:
             if not findings.is_fault(finding):
                 placed = findings.with_installed_lines(finding, trial.setup.patching)
-                yield doubt(f"{placed}\nthe patch changes this kernel, so it may have broken what cannot be checked")
+                yield doubt(
+                    f"{placed}\nthe patch changes this kernel, so it may have broken what the emulator cannot check; "
+                    "verify it on a GPU"
+                )
 
 
 def guard_holds(trial: Trial) -> Iterator[Objection]:
