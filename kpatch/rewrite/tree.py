@@ -7,6 +7,7 @@ and which parses a kernel file several times faster than libcst does.
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Hashable, Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -16,6 +17,7 @@ Sort = Literal["statement", "argument", "element", "entry", "parameter", "import
 """What a list holds. A `part` is a child that cannot be added to or removed."""
 
 DEFINITIONS = ("FunctionDef", "AsyncFunctionDef", "ClassDef")
+_DEFINING_WORD = re.compile("def|class")
 _IGNORED_FIELDS = {"ctx", "type_comment", "type_ignores", "kind", "simple", "keywords", "is_lazy", "op", "ops"}
 _SORTS: dict[str, Sort] = {"elts": "element", "decorator_list": "decorator", "handlers": "statement"}
 
@@ -188,8 +190,16 @@ def definitions(scope: Node, nested: bool = True) -> Iterator[Node]:
         for node in group.nodes:
             if node.kind in DEFINITIONS:
                 yield node
-            if node.is_compound and (nested or not node.kind.endswith("FunctionDef")):
+            if _may_hold_definitions(node) and (nested or not node.kind.endswith("FunctionDef")):
                 yield from definitions(node, nested)
+
+
+def _may_hold_definitions(node: Node) -> bool:
+    """A look at its text spares building the nodes of most blocks."""
+    if not node.has_span:  # A `case`
+        return True
+    start, end = node.span
+    return node.is_compound and _DEFINING_WORD.search(node.source.text, start + 1, end) is not None
 
 
 def _node(source: Source, value: ast.AST | str | int | None) -> Node:
