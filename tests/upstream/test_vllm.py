@@ -80,10 +80,12 @@ class Vllm:
     def logprobs(self, path, is_eager, workers=1, **variables):
         caches = {"VLLM_CACHE_ROOT": f"{path}/cache", "PYTHONPYCACHEPREFIX": str(self.project.folder / "pyc")}
         arguments = self.python, self.program, json.dumps([is_eager, workers])
-        done = self.project.run(*arguments, path=path, PYTHONDONTWRITEBYTECODE="", **caches, **LOCAL_ONLY, **variables)
-        self.log = done.stdout + done.stderr
-        assert done.returncode == 0, self.log[-6000:]
-        (line,) = [line for line in done.stdout.splitlines() if line.startswith("logprobs ")]
+        variables |= {"PYTHONDONTWRITEBYTECODE": "", **caches, **LOCAL_ONLY}
+        with self.project.start(*arguments, path=path, **variables) as process:
+            output, errors = process.communicate(timeout=3600)  # Compiling the model's C++ is slow on a busy machine.
+        self.log = output + errors
+        assert process.returncode == 0, self.log[-6000:]
+        (line,) = [line for line in output.splitlines() if line.startswith("logprobs ")]
         return json.loads(line.removeprefix("logprobs "))
 
     @property
