@@ -148,6 +148,8 @@ class Subject:
         if memory_of(self.original) != memory_of(self.run_on_disk(self.source)):
             sys.exit(f"{kernel.test} differs from itself")
         self.mutants = self._shuffled_mutants()
+        if not self.mutants:
+            sys.exit(f"{kernel.test} runs no line of {kernel.name}")
 
     def _chosen_cases(self, path):
         """Those that run the most of the kernel, and of those the largest that are quick."""
@@ -160,7 +162,9 @@ class Subject:
             if not chosen:
                 sys.exit(f"no case of {self.kernel.test} passes and runs {self.kernel.name}")
             path.write_text(json.dumps(chosen))
-        return json.loads(path.read_text())
+        # pytest names a case from the folder of its settings, which in FlyDSL is not the checkout.
+        test_file = self.kernel.test.partition("::")[0]
+        return [f"{test_file}::{name.partition('::')[2]}" for name in json.loads(path.read_text())]
 
     def _shuffled_mutants(self):
         """The kinds take turns."""
