@@ -103,7 +103,7 @@ def server(recipes, library, workers):
 
 
 def commands_in(folder, stack):
-    aiter = Path(unpack_aiter("v0.1.14", folder / "aiter"))
+    aiter = Path(unpack_aiter("v0.1.14", folder / "aiter", "csrc/ck_gemm_moe_2stages_codegen"))
     on_aiter = ["--source", aiter]
     repository = os.environ["KPATCH_AITER_REPO"]
     history = ["--repo", repository, "--rev"]

@@ -66,10 +66,18 @@ def as_file(text: str) -> bytes:
 
 
 def is_same_code(one: Source, other: Source) -> bool:
-    if len(one.tree.body) != len(other.tree.body):
-        return False
-    for mine, theirs in zip(one.tree.body, other.tree.body):
-        if one.code(mine) != other.code(theirs) and ast.dump(mine) != ast.dump(theirs):
+    """Statements with the same text, which most are, are not looked into."""
+    pending: list[tuple[object, object]] = [(one.tree, other.tree)]
+    for mine, theirs in pending:
+        if type(mine) is not type(theirs):
+            return False
+        if isinstance(mine, ast.stmt) and isinstance(theirs, ast.stmt) and one.code(mine) == other.code(theirs):
+            continue
+        if isinstance(mine, ast.AST):
+            pending += [(value, getattr(theirs, field)) for field, value in ast.iter_fields(mine)]
+        elif isinstance(mine, list) and isinstance(theirs, list) and len(mine) == len(theirs):
+            pending += zip(mine, theirs)
+        elif mine != theirs:
             return False
     return True
 
