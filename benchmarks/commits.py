@@ -121,11 +121,12 @@ def kept_cases(tried, changed_tests):
 
 
 def plain_verdict(before, after, unreached):
+    known = {kind for case in before.values() for kind in case.findings} | {"unproven"}
     for name, case in after.items():
         original = before.get(name, plain_run.Case())
         if original.outcome == "passed" and original.checked != case.checked:
             return "fail"
-        if case.findings - original.findings - {"unproven"}:
+        if case.findings - known:
             return "fail"
     return "inconclusive" if unreached else "pass"
 

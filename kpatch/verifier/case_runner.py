@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from kpatch.emulator.findings import Finding
 from kpatch.errors import RecipeError
 from kpatch.recipe.check import Case
 from kpatch.verifier.observations import Cause, Observation
@@ -31,14 +32,17 @@ class CaseRunner:
         self._setup = setup
         self._where = where
         self._can_original_start = can_original_start
+        self._original_findings: list[Finding] = []
         self._whole: Trial | None = None
         """A case that ran whole with the patched kernel, and agreed."""
 
     def run(self, cases: Sequence[PlannedCase]) -> list[Trial]:
         runs = _GPU_RUNS if self._setup.machine.is_gpu else 1
         requests = [Work(planned.task, planned.case, planned.label, runs) for planned in cases]
+        answers = self._ask(requests)
+        self._original_findings += [finding for seen in answers for finding in seen.original.activity.findings]
         trials = []
-        for planned, request, seen in zip(cases, requests, self._ask(requests)):
+        for planned, request, seen in zip(cases, requests, answers):
             failure = seen.original.failure
             if failure and failure.cause is Cause.USAGE and planned.role in (Role.LISTED, Role.OUTSIDE):
                 raise RecipeError(f"{self._where}: {failure.message}")
@@ -81,7 +85,9 @@ class CaseRunner:
         if has_died and request.task is not Task.COMPILE and not seen.patched.activity.is_partial:
             alone = self.sides.original.work(replace(request, task=Task.REFERENCE))
             original = replace(original, inputs=alone.inputs, reference=alone.reference)
-        return Trial(self._setup, planned.label, planned.role, original, seen.patched, planned.case)
+        trial = Trial(self._setup, planned.label, planned.role, original, seen.patched, planned.case)
+        trial.original_findings = self._original_findings
+        return trial
 
     def _with_more_runs(self, trial: Trial, request: Work) -> Trial:
         """Sides that agree show that the original is steady. If they do not, it must be held against itself."""

@@ -41,6 +41,15 @@ def _distance_outside(finding: Finding) -> int:
     return max(-finding.offset, finding.offset - finding.size)
 
 
+def unknown(original: Sequence[Finding], patched: Sequence[Finding], patching: Patching) -> list[Finding]:
+    """Those at lines where the original has none. Its cases may be others, so counts and offsets tell nothing."""
+    new = []
+    for finding in patched:
+        if finding.kind == "never-ends" or not any(_is_same(each, finding, patching) for each in original):
+            new.append(finding)
+    return new
+
+
 def removed(original: Sequence[Finding], patched: Sequence[Finding], patching: Patching) -> list[Finding]:
     return [each for each in original if not any(_is_same(each, finding, patching) for finding in patched)]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kpatch.emulator.findings import Finding
@@ -70,6 +71,8 @@ class Trial:
     follows_difference: bool = False
     """An earlier call of the command gave different results, which may be this one's inputs."""
     is_sample_comparable: bool = True
+    original_findings: Sequence[Finding] = ()
+    """Those of all cases, for one that the original does not get through."""
 
     @property
     def expect(self) -> Expectation:
@@ -193,7 +196,10 @@ class Trial:
 
     @functools.cached_property
     def added_findings(self) -> list[Finding]:
-        return findings.added(self.original.activity.findings, self.patched.activity.findings, self.setup.patching)
+        added = findings.added(self.original.activity.findings, self.patched.activity.findings, self.setup.patching)
+        if self.original.runs:
+            return added
+        return findings.unknown(self.original_findings, added, self.setup.patching)
 
     @property
     def fault_of_original(self) -> str:

@@ -94,6 +94,16 @@ def test_triton(project):
     assert places == ["8  3", "10  value += 2", "14  value += 6"]
 
 
+def test_an_old_finding_is_not_new_in_a_case_that_only_the_patch_takes(project, verify):
+    stray = TRITON.replace("index, mask=index < count) * 2", "index) * 2")
+    project.module("m", stray.replace("y = torch.empty_like(x)", "assert len(x) > 60\n        y = torch.empty_like(x)"))
+    calls = "for size in (100, 50):\n    assert m.f(torch.ones(size, device='cuda')).min() > 1.9"
+    project.write("script.py", f"import torch\nfrom lib import m\n{calls}")
+    report = verify(project.simple("fix", "len(x) > 60", "len(x) > 0"), "python", "script.py")
+    assert report.verdict == "pass"
+    assert "the original has a finding: out-of-bounds" in "".join(report.notes)
+
+
 def test_an_autotuned_kernel_runs_in_its_other_configurations(project, verify):
     project.module("m", TRITON)
     workload = "import torch\nfrom lib import m\ninputs = lambda: torch.zeros(64)\ncall = lambda y: m.fill[(1,)](y)"

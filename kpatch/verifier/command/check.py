@@ -106,6 +106,8 @@ def _tests(original: CommandRun, patched: CommandRun) -> dict[str, Test]:
 def _trials(check: PreparedCheck, pairs: list[Pair], tests: dict[str, Test]) -> list[Trial]:
     trials = []
     tests_with_a_difference = set()
+    originals = [pair.original.observation for pair in pairs if pair.original]
+    original_findings = [finding for observation in originals for finding in observation.activity.findings]
     for before, after in pairs:
         trial = Trial(
             check.setup,
@@ -115,6 +117,7 @@ def _trials(check: PreparedCheck, pairs: list[Pair], tests: dict[str, Test]) -> 
             after.observation,
             test=tests.get(after.test, tests[""]),
             follows_difference=after.test in tests_with_a_difference,
+            original_findings=original_findings,
         )
         if trial.differences and not trial.different_inputs:
             tests_with_a_difference.add(after.test)
