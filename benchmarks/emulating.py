@@ -9,6 +9,7 @@ import os
 import statistics
 import sys
 import tempfile
+import time
 import timeit
 from pathlib import Path
 
@@ -39,11 +40,11 @@ with kpatch.emulate():
 """
 
 
-def best_seconds(call):
+def best_seconds(call, timer=time.perf_counter):
     """Of up to five calls. Only one that takes seconds is not repeated."""
-    times = [timeit.timeit(call, number=1)]
+    times = [timeit.timeit(call, timer=timer, number=1)]
     while len(times) < 5 and sum(times[1:]) + times[-1] < SECONDS_TO_REPEAT:
-        times.append(timeit.timeit(call, number=1))
+        times.append(timeit.timeit(call, timer=timer, number=1))
     return min(times)
 
 
@@ -63,7 +64,7 @@ def time_emulated(names):
 
 
 def time_interpreted(names):
-    """The same for the interpreter, whose outputs are often wrong. Emulation only lets aiter be imported."""
+    """CPU seconds of the interpreter, whose outputs are often wrong. Emulation only lets aiter be imported."""
     with kpatch.emulate():
         os.environ["TRITON_INTERPRET"] = "1"
         import real_kernels
@@ -73,7 +74,7 @@ def time_interpreted(names):
             if kernel not in real_kernels.NOT_FOR_THE_INTERPRETER:
                 run, _ = kernel()
                 try:
-                    print(json.dumps([name, best_seconds(run)]))
+                    print(json.dumps([name, best_seconds(run, time.process_time)]), flush=True)
                 except Exception as error:
                     print(json.dumps([name, f"fails: {type(error).__name__}"]))
 
