@@ -65,17 +65,17 @@ def gemm_bf16():
     return lambda: gemm(x, w), lambda: xs @ ws.T
 
 
-def gemm_fp4():
-    (x, x_scales), (w, w_scales) = mxfp4(512, 4096), mxfp4(4096, 4096)
+def gemm_fp4(m=512, n=4096, k=4096):
+    (x, x_scales), (w, w_scales) = mxfp4(m, k), mxfp4(n, k)
     arrays = [each.cpu().numpy() for each in (x, x_scales, w, w_scales)]
     gemm = triton_op("gemm.basic.gemm_afp4wfp4.gemm_afp4wfp4")
     return lambda: gemm(x, w, x_scales, w_scales), lambda: decoded(*arrays[:2]) @ decoded(*arrays[2:]).T
 
 
-def gemm_fp8():
-    (x, xs), (w, ws) = normal(1024, 4096, dtype=FP8), normal(2048, 4096, dtype=FP8)
-    (x_scale, rows), (w_scale, columns) = normal(1024, 1, dtype=torch.float32), normal(1, 2048, dtype=torch.float32)
-    gemm = triton_op("gemm.basic.gemm_a8w8.gemm_a8w8")
+def gemm_fp8(m=1024, operation="gemm.basic.gemm_a8w8.gemm_a8w8"):
+    (x, xs), (w, ws) = normal(m, 4096, dtype=FP8), normal(2048, 4096, dtype=FP8)
+    (x_scale, rows), (w_scale, columns) = normal(m, 1, dtype=torch.float32), normal(1, 2048, dtype=torch.float32)
+    gemm = triton_op(operation)
     return lambda: gemm(x, w, x_scale, w_scale), lambda: xs @ ws.T * rows * columns
 
 
@@ -258,17 +258,11 @@ def gemm_bf16_by_fp8():
 
 
 def decode_gemm_fp4():
-    (x, x_scales), (w, w_scales) = mxfp4(16, 7168), mxfp4(2048, 7168)
-    arrays = [each.cpu().numpy() for each in (x, x_scales, w, w_scales)]
-    gemm = triton_op("gemm.basic.gemm_afp4wfp4.gemm_afp4wfp4")
-    return lambda: gemm(x, w, x_scales, w_scales), lambda: decoded(*arrays[:2]) @ decoded(*arrays[2:]).T
+    return gemm_fp4(m=16, n=2048, k=7168)
 
 
 def gluon_gemm_fp8():
-    (x, xs), (w, ws) = normal(512, 4096, dtype=FP8), normal(2048, 4096, dtype=FP8)
-    (x_scale, rows), (w_scale, columns) = normal(512, 1, dtype=torch.float32), normal(1, 2048, dtype=torch.float32)
-    gemm = triton_op("gluon.gemm_a8w8.gemm_a8w8")
-    return lambda: gemm(x, w, x_scale, w_scale), lambda: xs @ ws.T * rows * columns
+    return gemm_fp8(m=512, operation="gluon.gemm_a8w8.gemm_a8w8")
 
 
 TUNED = [gemm_bf16, gemm_fp8, gemm_fp4, attention, softmax, rope, quantise_fp4, flydsl_gemm, flydsl_softmax, moe_stage2]
