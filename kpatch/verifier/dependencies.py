@@ -9,6 +9,7 @@ from types import FrameType
 from typing import Any
 
 from kpatch import cache
+from kpatch.verifier import callers
 
 _READS = ("open", "os.listdir", "os.scandir")
 _ASKS_ELSEWHERE = ("subprocess.Popen", "os.system", "os.posix_spawn", "socket.connect")
@@ -61,16 +62,11 @@ class Dependencies:
         return frozenset(paths | {os.path.dirname(path) for path in paths if os.path.isfile(path)})
 
 
-def _is_toolchain(frame: FrameType | None) -> bool:
-    """Whether the nearest caller outside the standard library is."""
-    while frame:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in sys.stdlib_module_names:
-            # aiter imports its build tools as top-level modules.
-            folders = tuple(os.path.join(path, "") for path in getattr(sys.modules.get("aiter"), "__path__", ()))
-            return package in _TOOLCHAIN or frame.f_code.co_filename.startswith(folders)
-        frame = frame.f_back
-    return False
+def _is_toolchain(frame: FrameType) -> bool:
+    caller = callers.past_standard_library(frame)
+    # aiter imports its build tools as top-level modules.
+    folders = tuple(os.path.join(path, "") for path in getattr(sys.modules.get("aiter"), "__path__", ()))
+    return callers.package_of(caller) in _TOOLCHAIN or caller.f_code.co_filename.startswith(folders)
 
 
 def stamp(path: str) -> str | None:

@@ -13,6 +13,7 @@ from typing import Any
 from unittest import mock
 
 from kpatch.process.after_import import when_imported
+from kpatch.verifier import callers
 from kpatch.verifier.job import EntryLookup, Lookup, RowLookup, VariableLookup
 from kpatch.verifier.tracing import real_path
 
@@ -50,12 +51,7 @@ def _noting_variables(
 
 def _asking_package() -> str:
     """That of whoever has led to the caller, past the standard library."""
-    frame = sys._getframe(2)
-    while True:
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in sys.stdlib_module_names or frame.f_back is None:
-            return package
-        frame = frame.f_back
+    return callers.package_of(callers.past_standard_library(sys._getframe(2)))
 
 
 def _noting_entries(files: set[str], note: Note) -> contextlib.AbstractContextManager[object]:
